@@ -1,0 +1,1 @@
+"""The shipped search spaces. `sweeper run NAME` finds them here."""

@@ -1,0 +1,39 @@
+"""Sweeps of many small models. This module is the whole public interface."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from sweeper.contract.config import Config, FieldError, Unhashed
+from sweeper.contract.errors import InputError
+from sweeper.contract.file import File
+from sweeper.contract.need import Need
+from sweeper.contract.plateau import Plateau
+from sweeper.contract.stack import Prefix, Stack
+from sweeper.contract.trial import Checkpoint, Trial
+
+if TYPE_CHECKING:
+    from sweeper.verbs import plan, results, run
+
+__all__ = [
+    "Checkpoint",
+    "Config",
+    "FieldError",
+    "File",
+    "InputError",
+    "Need",
+    "Plateau",
+    "Prefix",
+    "Stack",
+    "Trial",
+    "Unhashed",
+    "plan",
+    "results",
+    "run",
+]
+
+
+def __getattr__(name: str) -> Any:
+    """The verbs load the engine, which a trainable that wants only the contract need not wait for."""
+    if name in __all__:
+        return getattr(import_module("sweeper.verbs"), name)
+    raise AttributeError(f"module 'sweeper' has no attribute {name!r}")

@@ -1,0 +1,1 @@
+"""Reading a sweep out of the store. It imports no trainable."""

@@ -1,0 +1,45 @@
+"""What the store knows of one trial."""
+
+from contextlib import suppress
+from dataclasses import dataclass, field
+from functools import cached_property
+
+from sweeper.contract.trial import Curve
+from sweeper.store.objects import DamagedError
+from sweeper.store.records import Commit, Failure, Result, Spec
+from sweeper.store.store import Store
+
+
+@dataclass
+class Outcome:
+    spec: Spec
+    status: str
+    commit: Commit | None = None  # its result, or else its latest checkpoint
+    curves: dict[str, Curve] = field(default_factory=dict)
+    failure: Failure | None = None
+
+    @classmethod
+    def read(cls, store: Store, spec: Spec, running: bool = False) -> "Outcome":
+        if result := store.result(spec.id):
+            return cls(spec, result.status, result, store.curves(result))
+        failure = store.failure(spec.id)
+        outcome = cls(spec, "failed" if failure else "running" if running else "pending", failure=failure)
+        if mark := store.furthest(spec):
+            with suppress(DamagedError):  # a worker may have just replaced it
+                commit = store.checkpoint(mark)
+                outcome.curves, outcome.commit = store.curves(commit), commit
+        return outcome
+
+    @cached_property
+    def summary(self) -> dict[str, int | bool]:
+        """The plateau of a finished trial, by the sweep's present rule."""
+        rule = self.spec.plateau
+        if not rule or not isinstance(self.commit, Result) or rule.metric not in self.curves:
+            return {}
+        curve = self.curves[rule.metric]
+        end = rule.end(curve.steps, curve.values)
+        return {"plateau_steps": curve.steps[-1] if end is None else end, "plateau_censored": end is None}
+
+    @property
+    def metrics(self) -> dict[str, float]:
+        return {name: curve.values[-1] for name, curve in self.curves.items()} | dict(self.summary)

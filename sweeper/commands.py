@@ -1,0 +1,90 @@
+"""The command line. Each command imports what it uses, so that `--help` is instant."""
+
+import shlex
+import sys
+from enum import StrEnum
+from typing import Annotated
+
+import typer
+
+from sweeper.contract.errors import InputError
+
+app = typer.Typer(
+    help="Sweeps of many small models: one YAML file in, curves in MLflow and an answer out.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+)
+
+File = Annotated[str, typer.Argument(help="A search space: a path, or the name of a shipped one.")]
+Scale = Annotated[str | None, typer.Option(help="One of the file's scales, such as paper.")]
+Set = Annotated[
+    list[str] | None,
+    typer.Option("--set", metavar="KEY=VALUE", help="Set a field or a section's key. A list makes an axis."),
+]
+
+
+class Format(StrEnum):
+    TABLE = "table"
+    CSV = "csv"
+    JSON = "json"
+
+
+@app.command()
+def run(file: File, scale: Scale = None, overrides: Set = None) -> None:
+    """Do what is missing of a sweep, then print the answer."""
+    from sweeper import conduct
+    from sweeper.terminal import answer, text
+    from sweeper.tracking.location import how_to_open
+
+    try:
+        found = conduct.run(file, scale, overrides or ())
+    except KeyboardInterrupt:
+        text.say("Interrupted. The same command goes on from the checkpoints.")
+        raise typer.Exit(130) from None
+    print(f"\n{answer.summary(found)}\n")
+    print(f"Every trial:  sweeper results {shlex.quote(found.sweep.name)}")
+    print(f"The curves:   {how_to_open()}")
+    if any(found.outcome(trial).status not in ("done", "diverged") for trial in found.sweep.trials):
+        raise typer.Exit(1)
+
+
+@app.command()
+def plan(
+    file: File,
+    scale: Scale = None,
+    overrides: Set = None,
+    json: Annotated[bool, typer.Option("--json", help="Print every point and trial.")] = False,
+    measure: Annotated[bool, typer.Option("--measure", help="Time a few steps, for the estimate.")] = False,
+) -> None:
+    """Show what would run, what is stored already, and what it would cost."""
+    from pydantic_core import to_json
+
+    from sweeper import conduct
+    from sweeper.terminal.plan import as_data, describe
+
+    found = conduct.plan(file, scale, overrides or (), measure)
+    print(to_json(as_data(*found), inf_nan_mode="strings").decode() if json else describe(*found))
+
+
+@app.command()
+def results(
+    name: Annotated[str, typer.Argument(help="The sweep's name: NAME, or NAME@SCALE.")],
+    format: Format = Format.TABLE,
+    curves: Annotated[bool, typer.Option("--curves", help="Add every point of every curve.")] = False,
+) -> None:
+    """Print a row for each point of a sweep."""
+    from sweeper import conduct
+    from sweeper.terminal import answer
+
+    answer.write(conduct.results(name), format, curves)
+
+
+def main() -> None:
+    try:
+        app(prog_name="sweeper")
+    except InputError as error:
+        from sweeper.terminal.text import say
+
+        say(str(error))
+        sys.exit(2)

@@ -1,0 +1,1 @@
+"""What a trainable is written against. `sweeper` exports it."""

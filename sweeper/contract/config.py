@@ -1,0 +1,65 @@
+"""A trainable's config, and the form of it that a trial's id hashes."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any
+
+from pydantic import BaseModel, ConfigDict, SerializationInfo, SerializerFunctionWrapHandler, WrapSerializer
+
+if TYPE_CHECKING:
+    from sweeper.contract.file import File
+
+
+class Config(BaseModel):
+    """A pydantic model that is immutable and refuses unknown fields. Validators give it its normal form."""
+
+    model_config = ConfigDict(
+        extra="forbid",
+        frozen=True,
+        validate_default=True,
+        allow_inf_nan=False,
+        protected_namespaces=(),
+        defer_build=True,
+    )
+
+    @classmethod
+    def nest(cls, values: Mapping[str, Any], onto: Mapping[str, Any] | None = None) -> dict[str, Any]:
+        """Lay `values`, whose keys may be dotted, over a nested mapping."""
+        merged = dict(onto or {})
+        for key, value in values.items():
+            head, dot, rest = key.partition(".")
+            inner = {rest: value} if dot else value
+            if isinstance(inner, dict) and all(isinstance(name, str) for name in inner):
+                below = merged.get(head)
+                inner = cls.nest(inner, below if isinstance(below, dict) else None)
+            merged[head] = inner
+        return merged
+
+
+class FieldError(ValueError):
+    """Raise it in a validator to blame one field: `FieldError("heads", "does not divide ...")`.
+
+    `field` is dotted, from the config that raises. `rule` completes "heads is 5, which ...".
+    """
+
+    def __init__(self, field: str, rule: str) -> None:
+        super().__init__(field, rule)
+        self.field, self.rule = field, rule
+
+    def __str__(self) -> str:
+        return f"{self.field} {self.rule}"
+
+
+@dataclass
+class Hashing:
+    """The context in which a config is dumped for its id. It collects the data files that it meets."""
+
+    files: list["File"] = field(default_factory=list)
+
+
+def _leave_out(value: Any, dump: SerializerFunctionWrapHandler, info: SerializationInfo) -> Any:
+    return None if isinstance(info.context, Hashing) else dump(value)
+
+
+Unhashed = WrapSerializer(_leave_out)
+"""`Annotated[T, Unhashed]` keeps a field out of the id. It is for a field that only selects a need."""

@@ -1,0 +1,16 @@
+"""How bad input is reported."""
+
+from collections.abc import Iterable
+from difflib import get_close_matches
+
+
+class InputError(Exception):
+    """Bad input, found before any training. The message says where it is and how to mend it."""
+
+
+def suggest(word: str, known: Iterable[str]) -> str:
+    """A sentence that offers the known word nearest to a mistyped one, or else the known words."""
+    choices = sorted(known)
+    if nearest := get_close_matches(word, choices, n=1):
+        return f"Did you mean {nearest[0]}?"
+    return f"The choices are {', '.join(choices)}." if choices else "There are none."

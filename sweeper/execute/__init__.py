@@ -1,0 +1,1 @@
+"""Training the stacks: on Ray Tune, which only `cluster` and `tune` import."""

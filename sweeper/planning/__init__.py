@@ -1,0 +1,1 @@
+"""From points to trials, and from trials to stacks. Planning trains nothing and fetches nothing."""

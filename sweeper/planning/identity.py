@@ -1,0 +1,35 @@
+"""Ids: hashes of canonical JSON."""
+
+import hashlib
+import json
+from collections.abc import Mapping
+from typing import Any
+
+from pydantic import BaseModel
+from pydantic_core import to_jsonable_python
+
+from sweeper.contract.config import Hashing
+
+LENGTH = 20  # hex digits: a billion trials collide with a chance under one in a million
+
+
+def digest(value: Any, context: Hashing | None = None) -> str:
+    """Configs count with every field, defaults included. `context` collects their data files."""
+    return hashlib.sha256(_canonical(value, context or Hashing()).encode()).hexdigest()[:LENGTH]
+
+
+def trial_id(
+    name: str, code: str, config: Any, needs: Mapping[str, str], context: Hashing | None = None
+) -> str:
+    return digest({"trainable": name, "code": code, "config": config, "needs": needs}, context)
+
+
+def _canonical(value: Any, context: Hashing) -> str:
+    def plain(item: Any) -> Any:
+        if isinstance(item, BaseModel):
+            return item.model_dump(context=context)
+        if isinstance(item, set | frozenset):
+            return sorted(_canonical(member, context) for member in item)
+        return to_jsonable_python(item)
+
+    return json.dumps(value, sort_keys=True, separators=(",", ":"), default=plain)

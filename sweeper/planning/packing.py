@@ -1,0 +1,62 @@
+"""Packing trials into stacks. It depends on no timing, so the same plan gives the same stacks."""
+
+import math
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass
+from graphlib import TopologicalSorter
+from itertools import pairwise
+from typing import TypeVar
+
+from sweeper.planning.sharing import Member
+from sweeper.planning.slots import Slots
+
+T = TypeVar("T")
+
+
+@dataclass(eq=False)
+class PlannedStack:
+    members: list[Member]
+    deaths: int = 0  # times that its process has died
+
+    @property
+    def steps(self) -> int:
+        """For each member. A function, whose length is unknown, counts as one."""
+        first = self.members[0]
+        return 1 if first.trial.steps is None else first.trial.steps - first.start
+
+
+def pack(members: Sequence[Member], slots: Slots) -> list[PlannedStack]:
+    """Stacks in an order that has each after those it waits for."""
+    waves = _waves(members)
+    groups: dict[tuple[object, ...], list[Member]] = defaultdict(list)
+    for member in sorted(members, key=lambda member: waves[member.trial.id]):
+        trial = member.trial
+        groups[waves[trial.id], trial.shape, member.start, trial.steps].append(member)
+    stacks = []
+    for group in groups.values():
+        trial = group[0].trial
+        stack = trial.trainable.stack
+        most = min(stack.size(trial.config, slots.device), slots.stack or len(group)) if stack else 1
+        rounds = math.ceil(len(group) / (most * slots.count))  # every slot gets an equal share
+        group.sort(key=lambda member: member.trial.kind)
+        stacks += [PlannedStack(part) for part in split(group, rounds * slots.count)]
+    return stacks
+
+
+def split(items: list[T], parts: int) -> list[list[T]]:
+    """Into at most so many runs, as even as can be."""
+    cuts = [math.ceil(len(items) * i / parts) for i in range(parts + 1)]
+    return [items[start:stop] for start, stop in pairwise(cuts) if start < stop]
+
+
+def _waves(members: Sequence[Member]) -> dict[str, int]:
+    """The length of the longest chain of trials that each must wait for."""
+    pending = {member.trial.id for member in members}
+    before = {
+        m.trial.id: [id for id in (*m.trial.needs.values(), m.leader) if id in pending] for m in members
+    }
+    waves: dict[str, int] = {}
+    for id in TopologicalSorter(before).static_order():
+        waves[id] = 1 + max((waves[other] for other in before[id]), default=0)
+    return waves

@@ -1,0 +1,80 @@
+"""All that is decided before training starts."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+from sweeper.contract.file import File
+from sweeper.planning import slots
+from sweeper.planning.packing import PlannedStack, pack
+from sweeper.planning.sharing import Member, share
+from sweeper.planning.trials import PlannedTrial, Resolver
+from sweeper.space.load import SearchSpace
+from sweeper.space.points import expand
+from sweeper.store.records import Spec, Sweep, SweepPoint
+from sweeper.store.store import Store
+
+
+@dataclass(frozen=True)
+class Savings:
+    """Steps, over the trials whose length is known. `asked` less the next four is `left`."""
+
+    asked: int  # if every point trained alone from the start, with its own needs
+    equivalent: int  # points that are the same trial
+    needs: int  # needs that several trials have
+    stored: int  # finished trials, and checkpoints
+    prefixes: int  # steps that trials of this sweep share
+    left: int
+
+
+class Plan:
+    def __init__(self, space: SearchSpace, store: Store) -> None:
+        resolver = Resolver(space, store)
+        self.space, self.store = space, store
+        self.points = [
+            SweepPoint(params=params, trial=resolver.point(settings).id)
+            for params, settings in expand(space.space)
+        ]
+        self.trials: dict[str, PlannedTrial] = resolver.trials  # each after its needs
+        self.specs: dict[str, Spec] = resolver.specs
+        self.stored = store.finished() & self.specs.keys()
+        self._headline = list(getattr(resolver.main.module, "headline", ()))
+
+    @cached_property
+    def slots(self) -> slots.Slots:
+        return slots.find(self.space)
+
+    @cached_property
+    def members(self) -> list[Member]:
+        missing = [trial for id, trial in self.trials.items() if id not in self.stored]
+        return share(missing, self.store.checkpoints()) if missing else []
+
+    @cached_property
+    def stacks(self) -> list[PlannedStack]:
+        return pack(self.members, self.slots) if self.members else []
+
+    @cached_property
+    def downloads(self) -> list[File]:
+        files = {file.sha256: file for member in self.members for file in member.trial.files if file.url}
+        return [file for file in files.values() if not file.path.exists()]
+
+    @cached_property
+    def sweep(self) -> Sweep:
+        return Sweep(
+            name=self.space.name,
+            description=self.space.sections.description.strip(),
+            headline=self._headline,
+            points=self.points,
+            trials=self.specs,
+        )
+
+    @cached_property
+    def savings(self) -> Savings:
+        alone: dict[str, int] = {}
+        for id, trial in self.trials.items():
+            alone[id] = (trial.steps or 0) + sum(alone.get(need, 0) for need in trial.needs.values())
+        asked = sum(alone[point.trial] for point in self.points)
+        distinct = sum(alone[id] for id in {point.trial for point in self.points})
+        once = sum(trial.steps or 0 for trial in self.trials.values())
+        unstored = sum(m.trial.steps - m.stored for m in self.members if m.trial.steps)
+        left = sum(m.trial.steps - m.start for m in self.members if m.trial.steps)
+        return Savings(asked, asked - distinct, distinct - once, once - unstored, unstored - left, left)

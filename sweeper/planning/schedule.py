@@ -1,0 +1,57 @@
+"""Which stack goes next. The driver follows it on a real clock, and the estimate on a simulated one."""
+
+import heapq
+from collections import defaultdict
+from collections.abc import Sequence
+from itertools import count
+
+from sweeper.planning.packing import PlannedStack
+from sweeper.planning.sharing import Member
+from sweeper.store.records import Mark
+
+Event = str | Mark  # a trial's end, or a checkpoint
+
+
+class Schedule:
+    """Of the stacks that wait for nothing, the one with the longest chain of work behind it goes first."""
+
+    def __init__(self, stacks: Sequence[PlannedStack]) -> None:
+        """`stacks` come after those that they wait for."""
+        pending = {member.trial.id for stack in stacks for member in stack.members}
+        self._ready: list[tuple[float, int, PlannedStack]] = []
+        self._tickets = count()
+        self._waiting: dict[Event, list[PlannedStack]] = defaultdict(list)
+        self._blocked: dict[PlannedStack, int] = {}
+        self._chain: dict[PlannedStack, int] = {}
+        for stack in reversed(stacks):
+            events: list[Event] = [e for m in stack.members for e in (m.trial.id, *m.keeps)]
+            behind = (self._chain[other] for event in events for other in self._waiting.get(event, ()))
+            self._chain[stack] = stack.steps * len(stack.members) + max(behind, default=0)
+            awaited: set[Event] = {
+                id for m in stack.members for id in m.trial.needs.values() if id in pending
+            }
+            awaited |= {member.fork for member in stack.members if member.fork}
+            self._blocked[stack] = len(awaited)
+            for event in awaited:
+                self._waiting[event].append(stack)
+        for stack in stacks:
+            if not self._blocked[stack]:
+                self.push(stack)
+
+    def push(self, stack: PlannedStack) -> None:
+        """Queue a stack that is ready. One that is new to the schedule is a retry, and goes first."""
+        heapq.heappush(self._ready, (-self._chain.get(stack, float("inf")), next(self._tickets), stack))
+
+    def pop(self) -> PlannedStack | None:
+        return heapq.heappop(self._ready)[2] if self._ready else None
+
+    def reached(self, event: Event) -> None:
+        for stack in reversed(self._waiting.pop(event, [])):
+            self._blocked[stack] -= 1
+            if not self._blocked[stack]:
+                self.push(stack)
+
+    def ended(self, member: Member) -> None:
+        """However it ended: those that wait for a checkpoint it never left will train those steps themselves."""
+        for event in (member.trial.id, *member.keeps):
+            self.reached(event)

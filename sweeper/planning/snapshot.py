@@ -1,0 +1,110 @@
+"""A user's source files, read once. What is hashed is what the driver and the workers import."""
+
+import ast
+import hashlib
+import importlib.abc
+import importlib.util
+import linecache
+import sys
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from importlib.machinery import ModuleSpec
+from pathlib import Path
+from typing import Any
+
+
+@dataclass(frozen=True)
+class Source:
+    path: Path
+    text: str
+    is_package: bool
+
+
+class Snapshot(importlib.abc.MetaPathFinder, importlib.abc.SourceLoader):
+    """A module, and the modules in the same `root` that its import statements reach."""
+
+    def __init__(self, module: str, root: Path, file: Path | None = None) -> None:
+        self.sources: dict[str, Source] = {}
+        installed = root.name in ("site-packages", "dist-packages")  # the neighbours are not the user's
+        waiting = _with_parents(module)
+        for name in waiting:  # it grows, each package before what is in it
+            top, parent = name.partition(".")[0], name.rpartition(".")[0]
+            foreign = top == "sweeper" or (installed and top != module.partition(".")[0])
+            if name in self.sources or foreign or (parent and parent not in self.sources):
+                continue
+            if source := _read(file) if file and name == module else _find(name, root):
+                self.sources[name] = source
+                waiting.extend(_imports(name, source))
+
+    def digest(self) -> str:
+        """Of the code alone: moving it, or saving it with other line ends, changes nothing."""
+        code = sorted((name, source.text) for name, source in self.sources.items())
+        return hashlib.sha256(repr(code).encode()).hexdigest()
+
+    def install(self) -> None:
+        """Make imports find these sources, in place of the disk's and of an earlier snapshot's."""
+        earlier = [finder for finder in sys.meta_path if isinstance(finder, Snapshot)]
+        if any(finder.sources == self.sources for finder in earlier):
+            return
+        for name in {name for snapshot in (self, *earlier) for name in snapshot.sources}:
+            sys.modules.pop(name, None)
+        sys.meta_path[:] = [self, *(finder for finder in sys.meta_path if finder not in earlier)]
+        for source in self.sources.values():  # so that tracebacks quote what ran
+            file = str(source.path)
+            linecache.cache[file] = (len(source.text), None, source.text.splitlines(keepends=True), file)
+
+    def find_spec(
+        self, name: str, path: Sequence[str] | None = None, target: Any = None
+    ) -> ModuleSpec | None:
+        if source := self.sources.get(name):
+            folders = [str(source.path.parent)] if source.is_package else None
+            return importlib.util.spec_from_file_location(
+                name, source.path, loader=self, submodule_search_locations=folders
+            )
+        return None
+
+    def get_filename(self, name: str | None = None) -> str:
+        return str(self.sources[str(name)].path)
+
+    def get_code(self, name: str) -> Any:
+        return compile(self.sources[name].text, self.get_filename(name), "exec", dont_inherit=True)
+
+    def get_data(self, path: str) -> bytes:
+        return Path(path).read_bytes()
+
+
+def _read(path: Path) -> Source:
+    return Source(path, importlib.util.decode_source(path.read_bytes()), path.name == "__init__.py")
+
+
+def _find(name: str, root: Path) -> Source | None:
+    base = root.joinpath(*name.split("."))
+    for path in (base / "__init__.py", base.with_name(f"{base.name}.py")):
+        if path.is_file() and name.partition(".")[0] not in sys.stdlib_module_names:
+            return _read(path)
+    # As in Python, a folder without __init__.py is a package only if nothing else has its name.
+    if base.is_dir() and ("." in name or _is_free(name)):
+        return Source(base / "__init__.py", "", is_package=True)
+    return None
+
+
+def _is_free(name: str) -> bool:
+    found = importlib.util.find_spec(name)
+    return found is None or found.origin is None or isinstance(found.loader, Snapshot)
+
+
+def _imports(name: str, source: Source) -> Iterator[str]:
+    package = name if source.is_package else name.rpartition(".")[0]
+    for node in ast.walk(ast.parse(source.text, source.path)):
+        if isinstance(node, ast.Import):
+            for alias in node.names:
+                yield from _with_parents(alias.name)
+        elif isinstance(node, ast.ImportFrom) and (package or not node.level):
+            module = importlib.util.resolve_name("." * node.level + (node.module or ""), package)
+            for alias in node.names:
+                yield from _with_parents(f"{module}.{alias.name}")
+
+
+def _with_parents(name: str) -> list[str]:
+    parts = name.split(".")
+    return [".".join(parts[: count + 1]) for count in range(len(parts))]

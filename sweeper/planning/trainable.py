@@ -1,0 +1,101 @@
+"""Finding a trainable, and asking it about a config."""
+
+import importlib
+import importlib.util
+import sys
+import traceback
+from dataclasses import dataclass
+from pathlib import Path
+from types import ModuleType
+from typing import Any
+
+from pydantic import BaseModel
+
+from sweeper.contract.errors import InputError
+from sweeper.contract.stack import Stack
+from sweeper.planning.snapshot import Snapshot
+
+
+@dataclass(frozen=True, eq=False)
+class Trainable:
+    """A module with `train` or `Stack`, and at will `Config`, `version`, `needs`, `plateau` and `describe`."""
+
+    name: str
+    code: str  # what stands for its code in an id
+    snapshot: Snapshot | None
+
+    @property
+    def module(self) -> ModuleType:
+        return _import(self.name, self.snapshot)
+
+    @property
+    def stack(self) -> type[Stack[Any]] | None:
+        found = getattr(self.module, "Stack", None)
+        return found if isinstance(found, type) and issubclass(found, Stack) and found is not Stack else None
+
+    @property
+    def model(self) -> type[BaseModel] | None:
+        return getattr(self.module, "Config", None)
+
+    def ask(self, question: str, config: Any, default: Any) -> Any:
+        """The answer of one of the module's optional functions."""
+        function = getattr(self.module, question, None)
+        return function(config) if callable(function) else default
+
+
+def load(reference: str, folder: Path, where: str) -> Trainable:
+    """`reference` is a module's name, or a .py file in or below `folder`."""
+    try:
+        name, snapshot = _locate(reference, folder, where)
+        module = _import(name, snapshot)
+        version = getattr(module, "version", None)
+        if not isinstance(version, int | str):
+            version = None
+            snapshot = snapshot or Snapshot(name, _root(module))
+    except InputError:
+        raise
+    except (Exception, SystemExit) as error:
+        raise InputError(f"{where}: {reference} can't be imported. {describe_error(error)}") from None
+    code = snapshot.digest() if snapshot and version is None else f"version {version}"
+    trainable = Trainable(name, code, snapshot)
+    if not trainable.stack and not callable(getattr(module, "train", None)):
+        raise InputError(f"{where}: {reference} has no `train(config, trial)` and no subclass `Stack`.")
+    model = trainable.model
+    if model is not None and not (isinstance(model, type) and issubclass(model, BaseModel)):
+        raise InputError(f"{where}: the Config of {reference} should be a subclass of sweeper.Config.")
+    return trainable
+
+
+def describe_error(error: BaseException) -> str:
+    """An exception in one line, with the last place in a user's code that it passed."""
+    what = f"{type(error).__name__}: {error}".removesuffix(": ")
+    frames = traceback.extract_tb(error.__traceback__)
+    own = {str(s.path) for f in sys.meta_path if isinstance(f, Snapshot) for s in f.sources.values()}
+    places = [f"{frame.filename}:{frame.lineno}" for frame in frames if frame.filename in own]
+    return f"{what} ({places[-1]})" if places else what
+
+
+def _locate(reference: str, folder: Path, where: str) -> tuple[str, Snapshot | None]:
+    if reference.endswith(".py"):
+        file = (folder / Path(reference).expanduser()).resolve()
+        if not file.is_file():
+            raise InputError(f"{where}: there is no file {file}. The path is relative to the search space.")
+        name = file.stem.replace(".", "_")
+        if name in sys.stdlib_module_names or name == "sweeper":
+            raise InputError(f"{where}: {file.name} would hide the module {name}. Rename it.")
+        return name, Snapshot(name, file.parent, file)
+    if not all(part.isidentifier() for part in reference.split(".")):
+        raise InputError(f"{where}: the trainable {reference} is neither a module's name nor a .py file.")
+    beside = Snapshot(reference, folder.resolve())
+    return reference, beside if reference in beside.sources else None
+
+
+def _import(name: str, snapshot: Snapshot | None) -> ModuleType:
+    if snapshot:
+        snapshot.install()
+    return importlib.import_module(name)
+
+
+def _root(module: ModuleType) -> Path:
+    """The folder on `sys.path` that the module was found in."""
+    return Path(str(module.__file__)).parents[module.__name__.count(".") + hasattr(module, "__path__")]

@@ -1,0 +1,1 @@
+"""From a search space's file to its points."""

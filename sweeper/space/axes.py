@@ -1,0 +1,176 @@
+"""Fixed values and axes, as a search space writes them."""
+
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from sweeper.space.document import Node
+
+MOST_POINTS = 250_000
+SAMPLED = ("uniform", "log_uniform", "int")
+FORMS = ("value", "range", "geometric", "arms", *SAMPLED)
+
+Settings = dict[str, Node]  # by dotted field; each node holds plain data
+
+
+@dataclass
+class Space:
+    """Fixed values, and axes that are crossed. An arm is a small space of its own."""
+
+    fixed: Settings = field(default_factory=dict)
+    axes: dict[str, "Axis"] = field(default_factory=dict)
+
+    def count(self) -> int:
+        return math.prod(axis.count() for axis in self.axes.values())
+
+    def fields(self) -> Settings:
+        """Every field that is set anywhere in it, with a place that sets it."""
+        return self.fixed | {
+            name: node for axis in self.axes.values() for name, node in axis.fields().items()
+        }
+
+
+@dataclass
+class Axis:
+    """The values of one field, or else named arms."""
+
+    name: str
+    node: Node
+    values: Sequence[Any] = ()
+    arms: dict[str, Space] = field(default_factory=dict)
+
+    def count(self) -> int:
+        return len(self.values) + sum(arm.count() for arm in self.arms.values())
+
+    def fields(self) -> Settings:
+        if self.arms:
+            return {name: node for arm in self.arms.values() for name, node in arm.fields().items()}
+        if all(isinstance(value, dict) for value in self.values):
+            return {name: self.node for value in self.values for name in assign(self.name, value, "")}
+        return {self.name: self.node}
+
+
+def overlap(one: str, other: str) -> bool:
+    """Whether two dotted names are the same field, or one holds the other."""
+    return f"{one}.".startswith(f"{other}.") or f"{other}.".startswith(f"{one}.")
+
+
+def assign(name: str, value: Any, where: str) -> Settings:
+    """A value for a field. A mapping sets only the fields that it names."""
+    if not (isinstance(value, dict) and value):
+        return {name: Node(value, where)}
+    return {key: node for part in value for key, node in assign(f"{name}.{part}", value[part], where).items()}
+
+
+def form(node: Node) -> str | None:
+    """The keyword of a one-key mapping such as `{range: 3}`."""
+    keys = list(node.value) if isinstance(node.value, dict) else []
+    return keys[0] if len(keys) == 1 and keys[0] in FORMS else None
+
+
+def is_axis(node: Node) -> bool:
+    return isinstance(node.value, list) or form(node) not in (None, "value")
+
+
+def leaves(entries: dict[str, Node]) -> dict[str, Node]:
+    """The entries by dotted name, down to values and axes."""
+
+    def walk(entries: dict[str, Node], prefix: str) -> Iterator[tuple[str, Node]]:
+        for key, node in entries.items():
+            if not all(key.split(".")):
+                raise node.error(f"{prefix + key!r} is not a field's name.")
+            if isinstance(node.value, dict) and node.value and not form(node):
+                yield from walk(node.value, f"{prefix}{key}.")
+            else:
+                yield prefix + key, node
+
+    found: dict[str, Node] = {}
+    holders: dict[str, str] = {}
+    for name, node in walk(entries, ""):
+        above = [name[:at] for at, letter in enumerate(name) if letter == "."]
+        if clash := holders.get(name) or next((part for part in above if part in found), None):
+            raise node.error(f"{name} is repeated. {clash} was given at {found[clash].where}.")
+        found[name] = node
+        holders |= dict.fromkeys([*above, name], name)
+    return found
+
+
+def value_of(node: Node) -> Any:
+    return (node.value["value"] if form(node) == "value" else node).plain()
+
+
+def parse_axis(name: str, node: Node) -> Axis:
+    keyword = form(node)
+    if keyword in SAMPLED:
+        raise node.error(f"{name} is sampled ({keyword}), but a grid takes a list, range or geometric.")
+    if keyword == "arms":
+        arms = node.value["arms"].entries(f"{name}.arms")
+        axis = Axis(name, node, arms={label: _parse_arm(label, arm) for label, arm in arms.items()})
+    elif keyword == "range":
+        axis = Axis(name, node, _range(name, node.value["range"]))
+    elif keyword == "geometric":
+        axis = Axis(name, node, _geometric(name, node.value["geometric"]))
+    elif node.value == {}:
+        axis = Axis(name, node)
+    else:
+        items = node.value if isinstance(node.value, list) else [node]
+        axis = Axis(name, node, [value_of(item) for item in items])
+    if not axis.count():
+        raise node.error(f"the axis {name} has no values. Give it one, or remove it.")
+    return axis
+
+
+def check_apart(axes: Sequence[Axis]) -> None:
+    """Refuse two axes that set one field, for either could win."""
+    setters: dict[str, tuple[Axis, Node]] = {}
+    for axis in axes:
+        fields = axis.fields()
+        for name, node in fields.items():
+            for other, (first, place) in setters.items():
+                if overlap(name, other):
+                    raise node.error(
+                        f"the axes {axis.name} and {first.name} ({place.where}) both set {name}. Keep one."
+                    )
+        setters |= {name: (axis, node) for name, node in fields.items()}
+
+
+def _parse_arm(label: str, node: Node) -> Space:
+    arm = Space()
+    for name, leaf in leaves(node.entries(f"the arm {label}")).items():
+        if is_axis(leaf):
+            arm.axes[name] = parse_axis(name, leaf)
+        else:
+            arm.fixed |= assign(name, value_of(leaf), leaf.where)
+    check_apart(list(arm.axes.values()))
+    return arm
+
+
+def _numbers(node: Node) -> list[Any]:
+    """The node's finite numbers, or none if it holds anything else."""
+    given = node.plain() if isinstance(node.value, list) else [node.value]
+    return given if all(type(n) in (int, float) and abs(n) < 1e300 for n in given) else []
+
+
+def _range(name: str, node: Node) -> range:
+    numbers = _numbers(node)
+    if not 1 <= len(numbers) <= 3 or any(n % 1 for n in numbers) or numbers[2:] == [0]:
+        raise node.error(f"the range of {name} takes whole numbers: n, [start, stop] or [start, stop, step].")
+    values = range(*map(int, numbers))
+    if values[MOST_POINTS:]:
+        raise node.error(
+            f"{name} has more than {MOST_POINTS:,} values, the most points that a sweep may have."
+        )
+    return values
+
+
+def _geometric(name: str, node: Node) -> list[float]:
+    numbers = _numbers(node)
+    if len(numbers) != 3 or min(numbers) <= 0 or numbers[2] % 1 or not 2 <= numbers[2] <= MOST_POINTS:
+        rule = f"[first, last, count], with positive ends and a count from 2 to {MOST_POINTS:,}"
+        raise node.error(f"geometric, for {name}, takes {rule}.")
+    first, last, count = numbers
+    # Rounded, so that 1e-3 is the same trial here and in a list, and on every machine.
+    values = [float(f"{first * (last / first) ** (i / (count - 1)):.12g}") for i in range(int(count))]
+    whole = isinstance(first, int) and isinstance(last, int) and all(v.is_integer() for v in values)
+    return [int(v) for v in values] if whole else values

@@ -1,0 +1,118 @@
+"""YAML 1.2 as a tree in which every value knows where it was written."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from ruamel.yaml import YAML, nodes
+from ruamel.yaml.error import MarkedYAMLError, YAMLError
+
+from sweeper.contract.errors import InputError
+
+MOST_BYTES = 100_000
+MOST_DEPTH = 32
+MOST_VALUES = 200_000  # once aliases are expanded
+TAG = "tag:yaml.org,2002:"
+
+
+@dataclass(frozen=True, slots=True)
+class Node:
+    """A scalar, a list of nodes, or a dict of nodes by name."""
+
+    value: Any
+    where: str
+
+    @classmethod
+    def of(cls, value: Any, where: str) -> "Node":
+        if isinstance(value, Mapping):
+            return cls({str(key): cls.of(item, where) for key, item in value.items()}, where)
+        if isinstance(value, list | tuple | range):
+            return cls([cls.of(item, where) for item in value], where)
+        return cls(value, where)
+
+    def plain(self) -> Any:
+        if isinstance(self.value, dict):
+            return {key: node.plain() for key, node in self.value.items()}
+        return [node.plain() for node in self.value] if isinstance(self.value, list) else self.value
+
+    def entries(self, what: str) -> dict[str, "Node"]:
+        """The node as a mapping. One left empty is an empty one."""
+        if not isinstance(self.value, dict | None):
+            raise self.error(f"{what} should hold `name: value` lines. Is a space missing after a colon?")
+        return self.value or {}
+
+    def error(self, message: str) -> InputError:
+        return InputError(f"{self.where}: {message}")
+
+
+def read(path: Path) -> Node:
+    with path.open("rb") as file:
+        text = file.read(MOST_BYTES + 1)
+    if len(text) > MOST_BYTES:
+        raise InputError(f"{path}: a search space may have {MOST_BYTES:,} bytes at most.")
+    return parse(text, str(path))
+
+
+def parse(text: str | bytes, source: str, numbered: bool = True) -> Node:
+    """`source` names the text in messages, with the line if it is `numbered`."""
+    reader = _Reader(source, numbered)
+    try:
+        root = reader.yaml.compose(text)
+        return Node(None, source) if root is None else reader.convert(root, root, 0)
+    except MarkedYAMLError as error:
+        where = reader.where(error.problem_mark or error.context_mark)
+        tab = " YAML is indented with spaces, not tabs." if "'\\t'" in str(error.problem) else ""
+        context = f" ({error.context} on line {error.context_mark.line + 1})" if error.context_mark else ""
+        raise InputError(f"{where}: this is not valid YAML: {error.problem}{context}.{tab}") from None
+    except YAMLError as error:
+        raise InputError(f"{source}: {str(error).splitlines()[0]}. Save it as UTF-8 text.") from None
+    except RecursionError:
+        raise InputError(f"{source}: values may be nested {MOST_DEPTH} deep at most.") from None
+
+
+class _Reader:
+    def __init__(self, source: str, numbered: bool) -> None:
+        self.yaml = YAML(typ="safe", pure=True)
+        self._source, self._numbered, self._count = source, numbered, 0
+
+    def where(self, mark: Any) -> str:
+        return f"{self._source}:{mark.line + 1}" if self._numbered else self._source
+
+    def convert(self, node: nodes.Node, at: nodes.Node, depth: int) -> Node:
+        """`at` is the node whose line is blamed: a value's key."""
+        where = self.where(at.start_mark)
+        self._count += 1
+        if depth > MOST_DEPTH:
+            raise InputError(f"{where}: values may be nested {MOST_DEPTH} deep at most.")
+        if self._count > MOST_VALUES:
+            raise InputError(f"{where}: aliases may expand to {MOST_VALUES:,} values at most.")
+        kind = str(node.tag).removeprefix(TAG)
+        if isinstance(node, nodes.MappingNode) and kind == "map":
+            return Node(self._mapping(node, depth), where)
+        if isinstance(node, nodes.SequenceNode) and kind == "seq":
+            return Node([self.convert(item, item, depth + 1) for item in node.value], where)
+        if isinstance(node, nodes.ScalarNode) and kind in ("str", "timestamp", "value"):
+            return Node(node.value, where)
+        if kind not in ("int", "float", "bool", "null"):
+            raise InputError(f"{where}: the tag {node.tag} has no meaning in a search space.")
+        try:
+            return Node(self.yaml.constructor.construct_object(node), where)
+        except (ValueError, KeyError):
+            raise InputError(f"{where}: {node.value} is not a valid {kind}. Put text in quotes.") from None
+
+    def _mapping(self, node: nodes.MappingNode, depth: int) -> dict[str, Node]:
+        merged: dict[str, Node] = {}
+        own: dict[str, Node] = {}
+        for key, value in node.value:
+            child = self.convert(value, key, depth + 1)
+            if not isinstance(key, nodes.ScalarNode):
+                raise child.error("a key should be a name.")
+            if key.tag == f"{TAG}merge":
+                for source in child.value if isinstance(child.value, list) else [child]:
+                    merged = source.entries("what << merges") | merged
+            elif key.value in own:
+                raise child.error(f"{key.value} is repeated. It was first given at {own[key.value].where}.")
+            else:
+                own[key.value] = child  # as typed, so that an arm may be called `true` or `0.10`
+        return merged | own

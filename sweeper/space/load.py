@@ -1,0 +1,154 @@
+"""A search space: its file, then its scale, then each `--set`."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from importlib.resources import files
+from pathlib import Path
+from typing import Any
+
+from sweeper.contract.errors import InputError, suggest
+from sweeper.space import axes, document
+from sweeper.space.axes import Settings, Space, overlap
+from sweeper.space.document import Node
+from sweeper.space.sections import NAME, NAME_RULE, Sections
+from sweeper.space.validation import nested, validate
+
+KEYS = ("config", "sweep", *Sections.model_fields)
+Overrides = Sequence[str] | Mapping[str, Any]
+
+
+@dataclass(frozen=True)
+class SearchSpace:
+    file: Path
+    name: str
+    sections: Sections
+    space: Space
+    written: Settings  # the sections, for messages about them
+
+
+def load(file: str | Path, scale: str | None = None, overrides: Overrides = ()) -> SearchSpace:
+    path = find(file)
+    top = dict(document.read(path).entries("a search space"))
+    scales = top.pop("scales", Node(None, "")).entries("scales")
+    layers = _Layers(sections={"name": Node(path.stem, str(path))})
+    layers.add(top)
+    if scale is not None:
+        if scale not in scales:
+            raise InputError(f"{path}: there is no scale {scale}. {suggest(scale, scales)}")
+        if not NAME.fullmatch(scale):
+            raise scales[scale].error(f"the scale {scale} {NAME_RULE}")
+        layers.add(scales[scale].entries(f"the scale {scale}"))
+    for key, node in _parse_overrides(overrides):
+        layers.override(key, node)
+    if (count := layers.space.count()) > axes.MOST_POINTS:
+        raise InputError(f"{path}: the axes make {count:,} points. A sweep may have {axes.MOST_POINTS:,}.")
+    axes.check_apart(list(layers.space.axes.values()))
+    sections = validate(Sections, nested(layers.sections), layers.sections, path)
+    name = sections.name if scale is None else f"{sections.name}@{scale}"
+    return SearchSpace(path, name, sections, layers.space, layers.sections)
+
+
+def find(file: str | Path) -> Path:
+    """A path, or else the name of a shipped search space."""
+    path = Path(file).expanduser()
+    if path.is_file():
+        return path
+    shipped = {item.stem: item for item in Path(str(files("search_spaces"))).rglob("*.yaml")}
+    if (name := str(file).removesuffix(".yaml")) in shipped:
+        return shipped[name]
+    raise InputError(f"{file} is neither a file nor a shipped search space. {suggest(path.stem, shipped)}")
+
+
+def _parse_overrides(overrides: Overrides) -> list[tuple[str, Node]]:
+    if isinstance(overrides, Mapping):
+        return [(key, Node.of(value, f"set {key}")) for key, value in overrides.items()]
+    parsed = []
+    for text in overrides:
+        key, _, value = (part.strip() for part in text.partition("="))
+        if not key or not value:
+            raise InputError(f"--set {text}: write KEY=VALUE, as in --set train.steps=500.")
+        parsed.append((key, document.parse(value, f"--set {text}", numbered=False)))
+    return parsed
+
+
+@dataclass
+class _Layers:
+    space: Space = field(default_factory=Space)
+    sections: Settings = field(default_factory=dict)
+
+    def add(self, top: dict[str, Node]) -> None:
+        """Lay a file, or a scale, over what there is."""
+        groups: dict[str, dict[str, Node]] = {"config": {}, "sweep": {}, "": {}}
+        for name, node in axes.leaves({key: node for key, node in top.items() if key not in groups}).items():
+            section, _, rest = name.partition(".")
+            if section not in KEYS:
+                raise top.get(section, node).error(
+                    f"unknown key {section}. {suggest(section, [*KEYS, 'scales'])}"
+                )
+            groups.get(section, groups[""])[rest if section in groups else name] = node
+        for name, node in groups[""].items():
+            self._set_section(name, node)
+        for section, place in (("config", self._fix), ("sweep", self._vary)):
+            entries = top[section].entries(section) if section in top else {}
+            if repeated := entries.keys() & groups[section].keys():
+                raise entries[min(repeated)].error(f"{min(repeated)} is repeated.")
+            for name, node in axes.leaves(entries | groups[section]).items():
+                place(name, node)
+
+    def override(self, key: str, value: Node) -> None:
+        for name, node in axes.leaves({key: value}).items():
+            section, _, rest = name.partition(".")
+            if section in Sections.model_fields:
+                self._set_section(name, node)
+                continue
+            name = rest if section in ("config", "sweep") and rest else name
+            axis = self.space.axes.get(name)
+            if axis and axis.arms and node.value is not None and axes.form(node) != "arms":
+                _keep_arms(axis, node)
+                continue
+            for other in self.space.axes.values():
+                if other.arms and other is not axis and any(overlap(name, f) for f in other.fields()):
+                    raise node.error(
+                        f"an arm of {other.name} sets {name}. Edit that arm, or first --set {other.name}=null."
+                    )
+            (self._vary if axes.is_axis(node) or section == "sweep" else self._fix)(name, node)
+
+    def _set_section(self, name: str, node: Node) -> None:
+        rival = {"plateau.above": "plateau.below", "plateau.below": "plateau.above"}.get(name, name)
+        for earlier in [key for key in self.sections if overlap(key, name)]:
+            del self.sections[earlier]
+        if rival in self.sections and self.sections[rival].where != node.where:
+            del self.sections[rival]
+        if node.value is not None:
+            self.sections[name] = Node(node.plain(), node.where)
+
+    def _fix(self, name: str, node: Node) -> None:
+        if axes.form(node) not in (None, "value"):
+            raise node.error(f"{name} is an axis, so it belongs under `sweep:`.")
+        replaced = [key for key, axis in self.space.axes.items() if _replaces(name, axis)]
+        for key in replaced:
+            del self.space.axes[key]
+        if node.value is None and replaced:
+            return
+        for key, setting in axes.assign(name, axes.value_of(node), node.where).items():
+            self.space.fixed = {k: v for k, v in self.space.fixed.items() if not overlap(k, key)}
+            self.space.fixed[key] = setting
+
+    def _vary(self, name: str, node: Node) -> None:
+        if node.value is not None:
+            self.space.axes[name] = axes.parse_axis(name, node)
+        elif not self.space.axes.pop(name, None):
+            raise node.error(f"the axis {name} has no values, and there is no earlier one to remove.")
+
+
+def _replaces(name: str, axis: axes.Axis) -> bool:
+    return name == axis.name or (not axis.arms and any(overlap(name, other) for other in axis.fields()))
+
+
+def _keep_arms(axis: axes.Axis, node: Node) -> None:
+    """`--set remedy=mix`, or a list of names."""
+    labels = [str(label) for label in (node.plain() if isinstance(node.value, list) else [node.value])]
+    for label in labels or [""]:
+        if label not in axis.arms:
+            raise node.error(f"{axis.name} has no arm {label}. {suggest(label, axis.arms)}")
+    axis.arms = {label: axis.arms[label] for label in labels}

@@ -1,0 +1,102 @@
+"""Validating settings, and saying what is wrong with them in the user's terms."""
+
+import json
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any, TypeVar, get_args
+
+from pydantic import BaseModel, ValidationError
+from pydantic_core import ErrorDetails
+
+from sweeper.contract.config import Config, FieldError
+from sweeper.contract.errors import InputError, suggest
+from sweeper.space.axes import Settings, overlap
+
+M = TypeVar("M", bound=BaseModel)
+
+
+def nested(settings: Settings) -> dict[str, Any]:
+    return Config.nest({name: node.value for name, node in settings.items()})
+
+
+def validate(model: type[M], values: Any, settings: Settings, file: Path) -> M:
+    """`values` as a `model`. `settings` tell where in `file` each was written."""
+    try:
+        valid = model.model_validate(values, context={"folder": file.parent})
+    except ValidationError as error:
+        first = min(error.errors(), key=lambda problem: problem["type"] != "extra_forbidden")
+        raise _explain(first, model, settings, file) from None
+    for name, node in settings.items():
+        if isinstance(node.value, bool) and type(_follow(valid, name)) in (int, float):
+            raise blame(name, "should be a number.", settings, file)
+    return valid
+
+
+def blame(field: str, rule: str, settings: Settings, file: Path, value: Any = ...) -> InputError:
+    """`file:line: field is value, which rule`, at the setting that is nearest to the field."""
+    name = _nearest(field, settings)
+    if name and f".{name}".endswith(f".{field}"):
+        field, value = name, settings[name].value
+    where = settings[name].where if name else file
+    if value is ... or isinstance(value, dict | BaseModel):
+        return InputError(f"{where}: {field or 'the config'} {rule}")
+    return InputError(
+        f"{where}: {field} is {json.dumps(value, default=str, ensure_ascii=False)}, which {rule}"
+    )
+
+
+def _nearest(field: str, settings: Settings) -> str | None:
+    """The latest setting of the field, or else one in or beside it. A need's fields lie under a prefix."""
+    while field:
+        for name in reversed(settings):
+            if overlap(name, field) or name.endswith(f".{field}"):
+                return name
+        field = field.rpartition(".")[0]
+    return None
+
+
+def _explain(problem: ErrorDetails, model: type[BaseModel], settings: Settings, file: Path) -> InputError:
+    known = list(_fields(model))
+    field = ".".join(map(str, problem["loc"]))
+    cause, given = problem.get("ctx", {}).get("error"), problem["input"]
+    if problem["type"] == "extra_forbidden":
+        name = _nearest(field, settings)
+        where = settings[name].where if name else file
+        return InputError(f"{where}: unknown field {name or field}. {_mend(field, known)}")
+    if problem["type"] == "missing":
+        return blame(field, "is missing.", settings, file)
+    if isinstance(cause, FieldError):
+        return blame(f"{field}.{cause.field}".lstrip("."), cause.rule, settings, file)
+    while "." in field and field not in known:  # pydantic adds a union's branch or an item's index
+        field = field.rpartition(".")[0]
+    rule = problem["msg"].removeprefix("Value error, ").removeprefix("Input ").rstrip(".")
+    if problem["type"] == "model_type":
+        rule = f"should hold fields, such as {next(name for name in known if name.startswith(f'{field}.'))}"
+    elif not rule.startswith(("is ", "should ", "leaves ", "needs ", "can't ")):
+        rule = f"is refused: {rule}"
+    hint = " To try each of these, put it under `sweep:`." if isinstance(given, list) else ""
+    return blame(field, f"{rule}{'' if rule.endswith('?') else '.'}{hint}", settings, file, given)
+
+
+def _mend(field: str, known: list[str]) -> str:
+    """Knows that `learning_rate` is `lr`, and that `lr` is `train.lr`."""
+    group, _, last = field.rpartition(".")
+    initials = "".join(word[:1] for word in last.split("_"))
+    alike = [name for name in known if name.rpartition(".")[2] in (last, initials)]
+    if alike:
+        return f"Did you mean {max(alike, key=lambda name: name.startswith(group))}?"
+    return suggest(field, (name for name in known if name.rpartition(".")[0] == group))
+
+
+def _fields(model: type[BaseModel], prefix: str = "") -> Iterator[str]:
+    for name, info in model.model_fields.items():
+        yield prefix + name
+        for kind in (info.annotation, *get_args(info.annotation)):
+            if isinstance(kind, type) and issubclass(kind, BaseModel) and prefix.count(".") < 8:
+                yield from _fields(kind, f"{prefix}{name}.")
+
+
+def _follow(value: Any, field: str) -> Any:
+    for part in field.split("."):
+        value = getattr(value, part, None)
+    return value

@@ -1,0 +1,1 @@
+"""Where trials live: a folder, or an object store. docs/store.md gives the format."""

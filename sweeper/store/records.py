@@ -1,0 +1,88 @@
+"""The store's JSON documents."""
+
+from collections.abc import Callable, Iterable
+from typing import Any, Literal, NamedTuple
+
+from pydantic import BaseModel, ConfigDict
+
+from sweeper.contract.plateau import Plateau
+
+
+class Record(BaseModel):
+    model_config = ConfigDict(ser_json_inf_nan="constants", defer_build=True)
+
+
+class Mark(NamedTuple):
+    """A step of the training that `key` names. Trials that have the same key up to a step share it."""
+
+    key: str
+    step: int
+
+
+class Spec(Record):
+    """All that is known of a trial before it trains."""
+
+    id: str
+    trainable: str
+    code: str
+    config: dict[str, Any]
+    needs: dict[str, str]
+    steps: int | None  # unknown for a function
+    route: list[Mark]  # its keys in order, each with the last step that it holds for
+    plateau: Plateau | None
+    facts: dict[str, int | float | str]
+
+
+class Commit(Record):
+    """The manifest of a checkpoint or of a finished trial. Writing it is what makes its files count."""
+
+    prefix: str = ""
+    files: dict[str, str] = {}  # SHA-256 by name
+    step: int
+    time: int  # milliseconds since 1970
+    info: dict[str, str]
+    warnings: list[str]
+
+
+class Result(Commit):
+    status: Literal["done", "diverged"]
+    spec: Spec
+
+
+class Failure(Record):
+    error: str
+    traceback: str = ""
+
+
+class SweepPoint(Record):
+    params: dict[str, Any]
+    trial: str
+
+
+class Sweep(Record):
+    """A search space as it was last run. Reading its results takes nothing else, and no trainable."""
+
+    name: str
+    description: str
+    headline: list[str]
+    points: list[SweepPoint]
+    trials: dict[str, Spec]  # needs included
+
+
+class Heartbeat(Record):
+    time: float
+    trials: list[str]
+
+
+class Speed(Record):
+    """What a member of a stack cost on a slot."""
+
+    step_seconds: float
+    fixed_seconds: float  # setting up and finishing
+    memory: int  # bytes at the peak, for the whole stack
+
+
+def furthest(route: list[Mark], steps_of: Callable[[str], Iterable[int]]) -> Mark | None:
+    """The latest checkpoint on a trial's route, given the steps that are stored under each key."""
+    marks = [Mark(key, step) for key, until in route for step in steps_of(key) if step <= until]
+    return max(marks, key=lambda mark: mark.step, default=None)

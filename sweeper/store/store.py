@@ -1,0 +1,184 @@
+"""The store's layout: trials, checkpoints, sweeps and speeds."""
+
+import os
+import time
+from collections import defaultdict
+from collections.abc import Iterable
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from obstore.exceptions import BaseError
+
+from sweeper.contract.errors import InputError, suggest
+from sweeper.contract.trial import Checkpoint, Curve, Trial
+from sweeper.store import codec
+from sweeper.store.objects import DamagedError, Objects
+from sweeper.store.records import (
+    Commit,
+    Failure,
+    Heartbeat,
+    Mark,
+    Record,
+    Result,
+    Spec,
+    Speed,
+    Sweep,
+    furthest,
+)
+
+FORMAT = 1
+CURVES, STATE, OUTPUTS = "curves.safetensors", "state.safetensors", "outputs/"
+SILENCE = 30  # seconds without a heartbeat after which a driver is taken for dead
+
+
+class Format(Record):
+    format: int
+
+
+class Store:
+    def __init__(self, location: str | None = None, create: bool = False) -> None:
+        """Unless asked to `create` it, a store that is not there reads as empty."""
+        location = location or os.environ.get("SWEEPER_STORE") or "sweeps"
+        self.location = location if "://" in location else str(Path(location).expanduser().resolve())
+        try:
+            self._objects = Objects(self.location, create)
+            found = self._objects.get("format.json", Format)
+            if create and not found:
+                self._objects.create("format.json", Format(format=FORMAT))
+        except (BaseError, OSError, ValueError) as error:
+            reason = str(error).splitlines()[0]
+            raise InputError(f"The store {self.location} can't be opened: {reason}") from None
+        if found and found.format > FORMAT:
+            raise InputError(
+                f"The store {self.location} has format {found.format}, and this sweeper reads up to {FORMAT}."
+                " Upgrade sweeper, or set SWEEPER_STORE to another place."
+            )
+
+    # Trials
+
+    def finished(self) -> set[str]:
+        return {name.removesuffix(".json") for name in self._objects.names("trials")}
+
+    def result(self, trial: str) -> Result | None:
+        return self._objects.get(f"trials/{trial}.json", Result)
+
+    def finish(self, spec: Spec, trial: Trial) -> None:
+        fields = _header(trial, trial.step)
+        result = Result(status="diverged" if trial.diverged else "done", spec=spec, **fields)
+        self._objects.commit(f"trials/{spec.id}.json", result, _files(trial))
+
+    def failure(self, trial: str) -> Failure | None:
+        return self._objects.get(f"failures/{trial}.json", Failure)
+
+    def fail(self, trial: str, failure: Failure) -> None:
+        self._objects.put(f"failures/{trial}.json", failure)
+
+    def forgive(self, trials: set[str]) -> None:
+        for name in self._objects.names("failures"):
+            if name.removesuffix(".json") in trials:
+                self._objects.delete(f"failures/{name}")
+
+    def curves(self, commit: Commit) -> dict[str, Curve]:
+        return codec.decode_curves(self._objects.read(commit, CURVES))
+
+    def fetch_outputs(self, commit: Commit, folder: Path) -> None:
+        folder.mkdir(parents=True, exist_ok=True)
+        for name in commit.files:
+            if name.startswith(OUTPUTS):
+                target = (folder / name.removeprefix(OUTPUTS)).resolve()
+                if not target.is_relative_to(folder.resolve()):
+                    raise DamagedError(
+                        f"A manifest in {self.location} names a file outside its trial: {name}"
+                    )
+                self._objects.download(commit, name, target)
+
+    # Checkpoints. A `kept` one stays for other trials to start from; a `latest` one gives way to the next.
+
+    def checkpoints(self) -> dict[str, list[int]]:
+        """The steps stored under each key."""
+        steps = defaultdict(list)
+        for name in self._objects.names("checkpoints"):
+            key, _, file = name.partition("/")
+            steps[key].append(_step(file))
+        return dict(steps)
+
+    def furthest(self, spec: Spec) -> Mark | None:
+        return furthest(spec.route, lambda key: map(_step, self._objects.names(f"checkpoints/{key}")))
+
+    def checkpoint(self, mark: Mark) -> Commit:
+        found = (self._objects.get(_checkpoint(mark, kept), Commit) for kept in (True, False))
+        if commit := next(filter(None, found), None):
+            return commit
+        raise DamagedError(f"The checkpoint at step {mark.step} is gone.")
+
+    def save(self, mark: Mark, trial: Trial, state: Any, kept: bool) -> None:
+        files = _files(trial) | {STATE: codec.encode_state(state)}
+        self._objects.commit(_checkpoint(mark, kept), Commit(**_header(trial, mark.step)), files)
+
+    def restore(self, mark: Mark, trial: Trial) -> Checkpoint:
+        """Put the trial's curves and outputs back as they were at `mark`. A damaged checkpoint is removed."""
+        try:
+            commit = self.checkpoint(mark)
+            state = codec.decode_state(self._objects.read(commit, STATE))
+            trial.curves = self.curves(commit)
+            self.fetch_outputs(commit, trial.outputs)
+        except DamagedError:
+            self.drop(mark, kept=True)
+            self.drop(mark)
+            raise
+        trial.step = max((curve.steps[-1] for curve in trial.curves.values()), default=-1)
+        return Checkpoint(mark.step, state)
+
+    def drop(self, mark: Mark, kept: bool = False) -> None:
+        self._objects.withdraw(_checkpoint(mark, kept))
+
+    # Sweeps
+
+    def sweep(self, name: str) -> Sweep:
+        known = [file.removesuffix(".json") for file in self._objects.names("sweeps")]
+        found = self._objects.get(f"sweeps/{name}.json", Sweep) if name in known else None
+        if found is None:
+            raise InputError(f"There is no sweep {name} in {self.location}. {suggest(name, known)}")
+        return found
+
+    def announce(self, sweep: Sweep) -> None:
+        self._objects.put(f"sweeps/{sweep.name}.json", sweep)
+
+    def running(self, sweep: str) -> set[str]:
+        beat = self._objects.get(f"running/{sweep}.json", Heartbeat)
+        return set(beat.trials) if beat and time.time() - beat.time < SILENCE else set()
+
+    def beat(self, sweep: str, trials: Iterable[str]) -> None:
+        self._objects.put(f"running/{sweep}.json", Heartbeat(time=time.time(), trials=list(trials)))
+
+    def rest(self, sweep: str) -> None:
+        self._objects.delete(f"running/{sweep}.json")
+
+    # Speeds
+
+    def speed(self, key: str) -> Speed | None:
+        with suppress(DamagedError):  # only a cache
+            return self._objects.get(f"speeds/{key}.json", Speed)
+        return None
+
+    def note_speed(self, key: str, speed: Speed) -> None:
+        self._objects.put(f"speeds/{key}.json", speed)
+
+
+def _checkpoint(mark: Mark, kept: bool) -> str:
+    return f"checkpoints/{mark.key}/{mark.step}.{'kept' if kept else 'latest'}.json"
+
+
+def _step(file: str) -> int:
+    return int(file.partition(".")[0])
+
+
+def _header(trial: Trial, step: int) -> dict[str, Any]:
+    return {"step": step, "time": time.time_ns() // 10**6, "info": trial.info, "warnings": trial.warnings}
+
+
+def _files(trial: Trial) -> dict[str, bytes | Path]:
+    paths = sorted(path for path in trial.outputs.rglob("*") if path.is_file())
+    outputs = {OUTPUTS + path.relative_to(trial.outputs).as_posix(): path for path in paths}
+    return {CURVES: codec.encode_curves(trial.curves), **outputs}

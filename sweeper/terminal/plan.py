@@ -1,0 +1,75 @@
+"""A plan, for people and as data."""
+
+from dataclasses import asdict
+from typing import Any
+
+from sweeper.planning.estimate import Estimate
+from sweeper.planning.plan import Plan
+from sweeper.terminal import text
+from sweeper.terminal.text import count
+
+SAVINGS = {
+    "asked": "every point alone, with its needs",
+    "equivalent": "less points that are the same trial",
+    "needs": "less needs that are shared",
+    "stored": "less what is stored",
+    "prefixes": "less first steps that are shared",
+    "left": "to train",
+}
+
+
+def opening(plan: Plan) -> str:
+    """What `run` says as it starts."""
+    own = len({point.trial for point in plan.points})
+    needs = f" and {count(len(plan.specs) - own, 'more need')}" if len(plan.specs) > own else ""
+    lines = [
+        f"{plan.sweep.name}: {plan.sweep.description}".removesuffix(": "),
+        f"{count(len(plan.points), 'point')}: {count(own, 'distinct trial')}{needs}. {len(plan.stored):,} stored.",
+    ]
+    if plan.members:
+        slots = f"{count(plan.slots.count, 'slot')} of {plan.slots}"
+        lines.append(f"{len(plan.members):,} to train, in {count(len(plan.stacks), 'stack')}, on {slots}.")
+    lines += [f"To download: {file.url} (sha256 {file.sha256})" for file in plan.downloads]
+    return "\n".join(lines)
+
+
+def describe(plan: Plan, estimate: Estimate | None) -> str:
+    parts = [opening(plan)]
+    if plan.savings.asked:
+        width = len(f"{plan.savings.asked:,}")
+        rows = [(SAVINGS[name], f"{steps:>{width},}") for name, steps in asdict(plan.savings).items()]
+        parts.append(text.table(("", "steps"), rows))
+    if not plan.members:
+        parts.append("Nothing is left to train.")
+    elif estimate:
+        where = "of GPU memory a slot" if plan.slots.gpu else "of memory"
+        parts.append(
+            f"Expect about {text.duration(estimate.seconds)} and {estimate.memory / 1e9:.1f} GB {where}."
+        )
+    elif all(member.trial.steps is not None for member in plan.members):
+        parts.append("Time and memory are not known on this machine yet. --measure times a few steps.")
+    else:
+        parts.append("Time and memory will be known once a trial of it has run on this machine.")
+    return text.printable("\n\n".join(parts))
+
+
+def as_data(plan: Plan, estimate: Estimate | None) -> dict[str, Any]:
+    trials = [
+        {
+            "id": id,
+            "trainable": spec.trainable,
+            "config": spec.config,
+            "needs": list(spec.needs.values()),
+            "stored": id in plan.stored,
+        }
+        for id, spec in plan.specs.items()
+    ]
+    return {
+        "name": plan.sweep.name,
+        "points": [{"params": point.params, "trial": point.trial} for point in plan.points],
+        "trials": trials,
+        "stacks": [[member.trial.id for member in stack.members] for stack in plan.stacks],
+        "steps": asdict(plan.savings),
+        "downloads": [{"url": file.url, "sha256": file.sha256} for file in plan.downloads],
+        "estimate": estimate and asdict(estimate),
+    }

@@ -1,0 +1,80 @@
+"""Live progress: a bar on a terminal, and plain lines anywhere else."""
+
+import time
+from collections import deque
+from typing import Self
+
+from rich.console import Console
+from rich.progress import BarColumn, Progress, SpinnerColumn, TextColumn
+
+from sweeper.planning.plan import Plan
+from sweeper.terminal import text
+
+LINE_SECONDS = 10
+WINDOW_SECONDS = 30
+
+
+class LiveProgress:
+    def __init__(self, plan: Plan) -> None:
+        self._total, self._ended, self._failed = len(plan.members), 0, 0
+        known = all(member.trial.steps is not None for member in plan.members)
+        self._total_steps, self._steps = plan.savings.left if known else 0, 0
+        self._history: deque[tuple[float, int]] = deque()
+        self._warned: set[str] = set()
+        self._began = self._printed = time.monotonic()
+        console = Console(stderr=True)
+        columns = (SpinnerColumn(), BarColumn(20), TextColumn("{task.description}"))
+        self._bar = Progress(*columns, console=console, transient=True, refresh_per_second=4)
+        self._live = console.is_terminal and self._total > 0
+        self._task = self._bar.add_task("starting Ray", total=1)
+
+    def __enter__(self) -> Self:
+        if self._live:
+            self._bar.start()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        if self._live:
+            self._bar.stop()
+        if self._total:
+            text.say(f"{self._trials()} in {text.duration(time.monotonic() - self._began)}")
+
+    def changed(self, trial: str, status: str) -> None:
+        self._ended += status != "running"
+        self._failed += status == "failed"
+        self._show()
+
+    def stepped(self, steps: int) -> None:
+        now = time.monotonic()
+        self._steps += steps
+        if self._steps:
+            self._history.append((now, self._steps))
+            while now - self._history[0][0] > WINDOW_SECONDS:
+                self._history.popleft()
+        self._show()
+
+    def warned(self, message: str) -> None:
+        if message not in self._warned:
+            self._warned.add(message)
+            text.say(f"warning: {message}")
+
+    def _trials(self) -> str:
+        failed = f", {self._failed:,} failed" if self._failed else ""
+        return f"{self._ended - self._failed:,} of {text.count(self._total, 'trial')} done{failed}"
+
+    def _show(self) -> None:
+        now, parts = time.monotonic(), [self._trials()]
+        share = min(1, self._steps / self._total_steps) if self._total_steps else self._ended / self._total
+        if len(self._history) > 1:
+            (then, before), (latest, steps) = self._history[0], self._history[-1]
+            rate = (steps - before) / max(latest - then, 1e-3)
+            parts.append(f"{rate:,.0f} steps/s")
+            if self._total_steps and rate:
+                parts.append(f"{text.duration((1 - share) * self._total_steps / rate)} left")
+        if not self._total_steps and share:
+            parts.append(f"{text.duration((now - self._began) * (1 / share - 1))} left")
+        if self._live:
+            self._bar.update(self._task, completed=share, description=", ".join(parts))
+        elif now - self._printed >= LINE_SECONDS:
+            self._printed = now
+            text.say(", ".join(parts))

@@ -1,0 +1,1 @@
+"""MLflow, kept as a view of the store by the sweep's driver."""

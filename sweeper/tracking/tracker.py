@@ -1,0 +1,81 @@
+"""A thread that keeps MLflow up to date, so that training never waits for it."""
+
+from collections.abc import Callable
+from threading import Condition, Thread
+from typing import TYPE_CHECKING
+
+from sweeper.answer.results import Results
+from sweeper.store.records import Sweep
+from sweeper.store.store import Store
+from sweeper.tracking.location import tracking_uri, without_secrets
+
+if TYPE_CHECKING:
+    from sweeper.tracking.view import View
+
+RETRY_SECONDS = 10
+PATIENCE_SECONDS = 30  # at the end, for MLflow to take one more trial
+
+
+class Tracker:
+    def __init__(self, store: Store, sweep: Sweep, warn: Callable[[str], None]) -> None:
+        self._store, self._sweep, self._warn, self._uri = store, sweep, warn, tracking_uri()
+        self._stale = dict.fromkeys(sweep.trials)
+        self._running: set[str] = set()
+        self._closing, self._shown = False, 0
+        self._wake = Condition()
+        self._thread = Thread(target=self._work, daemon=True)
+
+    def start(self) -> None:
+        if not self._thread.ident:
+            self._thread.start()
+
+    def changed(self, trial: str, status: str) -> None:
+        with self._wake:
+            (self._running.add if status == "running" else self._running.discard)(trial)
+            self._stale[trial] = None
+            self._wake.notify()
+
+    def close(self) -> None:
+        """Wait for as long as MLflow keeps taking trials."""
+        with self._wake:
+            self._stale |= dict.fromkeys(self._running)
+            self._running.clear()
+            self._closing = True
+            self._wake.notify()
+        self.start()
+        shown = -1
+        while self._thread.is_alive() and shown < self._shown:
+            shown = self._shown
+            self._thread.join(PATIENCE_SECONDS)
+        if self._thread.is_alive() or self._stale:
+            self._warn(
+                "MLflow is behind. Nothing is lost: run the sweep again, and it catches up from the store."
+            )
+
+    def _work(self) -> None:
+        view: View | None = None
+        while True:
+            with self._wake:
+                self._wake.wait_for(lambda: self._stale or self._closing)
+                if not self._stale:
+                    return
+                trial, last_try = next(iter(self._stale)), self._closing
+                del self._stale[trial]
+                running = {trial} & self._running
+            try:
+                view = view or self._connect()
+                view.show(trial, Results(self._store, self._sweep, running))
+                self._shown += 1
+            except Exception as error:
+                view = None  # what it knew of MLflow may no longer hold
+                self._warn(without_secrets(f"MLflow can't be written to: {str(error).strip()[:200]}"))
+                with self._wake:
+                    self._stale[trial] = None
+                    if last_try:
+                        return
+                    self._wake.wait_for(lambda: self._closing, RETRY_SECONDS)
+
+    def _connect(self) -> "View":
+        from sweeper.tracking.view import View
+
+        return View(self._uri, self._sweep)

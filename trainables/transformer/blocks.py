@@ -1,0 +1,88 @@
+"""A run of transformer blocks in plain PyTorch: the CPU's path, and the twin of the kernels.
+
+Shapes: K members, L layers, B sequences, T tokens, D width, H heads.
+"""
+
+from dataclasses import dataclass
+from functools import cache, partial
+from typing import NamedTuple
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from trainables.transformer.config import Activation
+from trainables.transformer.linear import linear
+
+EVERY = slice(None)
+ACTIVATIONS = {"gelu": F.gelu, "gelu_tanh": partial(F.gelu, approximate="tanh"), "relu": F.relu}
+
+
+@dataclass(frozen=True)
+class Options:
+    heads: int
+    activation: Activation
+    dropout: float
+    dtype: torch.dtype  # of the matrix products' operands
+
+
+class Weights(NamedTuple):
+    """Matrices (K, L, in, out) and biases (K, L, out). Each norm's gain and shift are folded into them."""
+
+    qkv: Tensor
+    qkv_bias: Tensor
+    project: Tensor
+    project_bias: Tensor
+    up: Tensor
+    up_bias: Tensor
+    down: Tensor
+    down_bias: Tensor
+
+
+def blocks(x: Tensor, weights: Weights, seeds: Tensor, options: Options, read: slice = EVERY) -> Tensor:
+    """The residual stream (K, B, T, D) after L blocks, at the positions `read`. `seeds` is (K, L)."""
+    layers = [
+        Weights(*layer) for layer in zip(*(w.to(options.dtype).unbind(1) for w in weights), strict=True)
+    ]
+    for i, layer in enumerate(layers):
+        x = _block(x, layer, seeds[:, i], options, read if layer is layers[-1] else EVERY)
+    return x
+
+
+def _block(x: Tensor, w: Weights, seed: Tensor, options: Options, read: slice) -> Tensor:
+    """Positions that nobody reads still give keys and values, but get no query and no MLP."""
+    K, B, T, D = x.shape
+    H, low = options.heads, options.dtype
+
+    def drop(values: Tensor, site: int, *whole: int) -> Tensor:
+        if not options.dropout:
+            return values
+        index = torch.arange(torch.Size(whole).numel(), dtype=torch.int32, device=x.device).view(whole)
+        kept = keep(seed, site, index[..., read, :], options.dropout).view(values.shape)
+        return values * kept * (1 / (1 - options.dropout))
+
+    qkv = linear(normalise(x).to(low), w.qkv, w.qkv_bias).view(K * B, T, 3, H, D // H)
+    q, k, v = qkv.permute(2, 0, 3, 1, 4).flatten(1, 2).unbind()  # each (K B H, T, D / H)
+    scores = torch.baddbmm(_causal(T, low, x.device)[read], q[:, read], k.mT, alpha=(D // H) ** -0.5)
+    mixed = torch.bmm(drop(scores.softmax(-1), 0, B, H, T, T), v)
+    mixed = mixed.view(K, B, H, -1, D // H).transpose(2, 3).flatten(3)
+    x = x[:, :, read] + drop(linear(mixed, w.project, w.project_bias), 1, B, T, D)
+    hidden = ACTIVATIONS[options.activation](linear(normalise(x).to(low), w.up, w.up_bias))
+    return x + drop(linear(hidden, w.down, w.down_bias), 2, B, T, D)
+
+
+def normalise(x: Tensor) -> Tensor:
+    return F.layer_norm(x, x.shape[-1:])
+
+
+def keep(seed: Tensor, site: int, index: Tensor, dropout: float) -> Tensor:
+    """Dropout's mask (K, *index.shape): a 32-bit hash, which the kernels recompute and never store."""
+    h = index * 0x2C1B3C6D + (seed + site * 0x1B873593).view(-1, *[1] * index.dim())
+    h = (h ^ ((h >> 16) & 0xFFFF)) * 0x7FEB352D
+    h = (h ^ ((h >> 15) & 0x1FFFF)) * 0x297A2D39
+    return h >= int(dropout * 2**32) - 2**31
+
+
+@cache
+def _causal(length: int, dtype: torch.dtype, device: torch.device) -> Tensor:
+    return torch.full((length, length), -torch.inf, dtype=dtype, device=device).triu(1)

@@ -1,0 +1,128 @@
+"""The fields that every experiment on the transformer has."""
+
+import re
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import (
+    BeforeValidator,
+    Field,
+    NonNegativeFloat,
+    NonNegativeInt,
+    PositiveFloat,
+    PositiveInt,
+    ValidationInfo,
+    field_validator,
+    model_validator,
+)
+
+import sweeper
+from sweeper import FieldError
+
+Fraction = Annotated[float, Field(ge=0, lt=1)]
+Activation = Literal["gelu", "gelu_tanh", "relu"]
+
+
+class Model(sweeper.Config):
+    """A pre-norm decoder with learned positions, and an MLP four times as wide as it is."""
+
+    layers: PositiveInt = Field(12, description="Blocks.")
+    heads: PositiveInt = Field(4, description="Attention heads in a block.")
+    width: PositiveInt = Field(128, description="Size of the residual stream.")
+    dropout: Fraction = Field(0, description="On attention's weights, and on both outputs of a block.")
+    activation: Activation = Field("gelu", description="The MLP's. GPT-2's own is `gelu_tanh`.")
+    qkv_bias: bool = Field(True, description="Whether queries, keys and values have a bias.")
+    weight_std: PositiveFloat = Field(0.02, description="Matrices start normal, with this deviation.")
+    position_std: NonNegativeFloat = Field(0.02, description="The same for the positions.")
+    input_std: PositiveFloat | None = Field(
+        None, description="The same for the input layer; null starts it as `nn.Linear` does."
+    )
+
+    @model_validator(mode="after")
+    def _heads_divide_width(self) -> Self:
+        if self.width % self.heads:
+            fits = [n for n in range(1, min(self.width, 4096) + 1) if self.width % n == 0]
+            nearest = [n for n in fits if n < self.heads][-1:] + [n for n in fits if n > self.heads][:1]
+            advice = " or ".join(map(str, nearest))
+            raise FieldError("heads", f"does not divide model.width, {self.width}. Try {advice}.")
+        return self
+
+
+class Train(sweeper.Config):
+    """AdamW at a constant rate."""
+
+    steps: PositiveInt = Field(10_000, description="Updates. Raising it continues a stored trial.")
+    batch: PositiveInt = Field(128, description="Sequences a step.")
+    lr: NonNegativeFloat = Field(1e-4, description="Learning rate.")
+    weight_decay: NonNegativeFloat = Field(0, description="Decoupled, on every weight that trains.")
+    betas: tuple[Fraction, Fraction] = Field((0.9, 0.999), description="Adam's two decay rates.")
+    eps: PositiveFloat = Field(1e-8, description="Added to Adam's denominator.")
+    clip: PositiveFloat | None = Field(None, description="The most that the gradient's norm may be.")
+    precision: Literal["float32", "bf16", "float64"] = Field(
+        "float32", description="`bf16` is for the blocks' matrix products; the weights stay float32."
+    )
+    log_every: PositiveInt = Field(10, description="`train_loss` is the mean over this many steps.")
+    eval_every: PositiveInt = Field(100, description="Steps between evaluations.")
+    test_sequences: PositiveInt = Field(1024, description="Sequences in the test set.")
+
+
+def _overrides_or_id(donor: Any) -> Any:
+    if not (isinstance(donor, dict) or (isinstance(donor, str) and re.fullmatch("[0-9a-f]+", donor))):
+        raise ValueError("is neither the fields in which the donor differs, nor a trial's id in quotes.")
+    return donor
+
+
+class Transfer(sweeper.Config):
+    """Which parts of a trained donor a new model starts from."""
+
+    order: Literal["input", "output"] = Field("input", description="The end of the donor to take from.")
+    depth: NonNegativeInt = Field(0, description="Components taken; the embeddings count as one.")
+    components: tuple[str, ...] = Field(
+        (), description="In place of order and depth, a list such as `[embeddings, blocks.2]`."
+    )
+    freeze: bool = Field(False, description="Keep what was taken fixed.")
+    donor: Annotated[dict[str, Any] | str, BeforeValidator(_overrides_or_id), sweeper.Unhashed] = Field(
+        {}, description="The fields in which the donor differs from this config, or a stored trial's id."
+    )
+
+    def taken(self, layers: int) -> list[str]:
+        """The donor's parts to copy. Its final norm and head are never among them."""
+        parts = components(layers)
+        ends = parts[: self.depth] if self.order == "input" else parts[len(parts) - self.depth :]
+        return [part for part in parts if part in (self.components or ends)]
+
+
+def components(layers: int) -> list[str]:
+    return ["embeddings", *(f"blocks.{i}" for i in range(layers))]
+
+
+class Config(sweeper.Config):
+    seed: NonNegativeInt = Field(0, description="Keys every random draw.")
+    model: Model = Model()
+    train: Train = Train()
+    transfer: Transfer = Transfer()
+
+    @field_validator("transfer")
+    @classmethod
+    def _normal_transfer(cls, transfer: Transfer, info: ValidationInfo) -> Transfer:
+        """Settings that take the same components are one trial, however they were written."""
+        if "model" not in info.data:
+            return transfer
+        layers = info.data["model"].layers
+        parts = components(layers)
+        if transfer.depth > len(parts):
+            raise FieldError("depth", f"is more than the {len(parts)} components of a {layers}-layer model.")
+        if transfer.components and transfer.depth:
+            raise FieldError("components", "can't be given together with transfer.depth. Remove one.")
+        if unknown := [part for part in transfer.components if part not in parts]:
+            rule = f"names {unknown[0]}. The components are embeddings and blocks.0 to {parts[-1]}."
+            raise FieldError("components", rule)
+        taken = transfer.taken(layers)
+        if not taken:
+            return Transfer()
+        ways: list[dict[str, Any]] = [
+            {"order": "input", "depth": len(taken)},
+            {"order": "output", "depth": len(taken)},
+            {"components": taken},
+        ]
+        forms = (Transfer(freeze=transfer.freeze, donor=transfer.donor, **way) for way in ways)
+        return next(form for form in forms if form.taken(layers) == taken)

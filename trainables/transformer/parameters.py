@@ -1,0 +1,83 @@
+"""A model's parameters: their names, their place in one flat row, and their first values."""
+
+import math
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from trainables.streams import Stream, normal, uniform
+from trainables.transformer.config import Model
+
+ALIGN = 16  # elements; vector units and cuBLAS are fastest on aligned rows
+
+
+@dataclass(frozen=True)
+class Interface:
+    """What a task asks of the model."""
+
+    inputs: int  # features of a token
+    length: int  # tokens in a sequence
+    outputs: int  # numbers predicted at a position
+
+
+class Layout:
+    """A stack's parameters are one (members, size) tensor, so the optimizer handles one tensor, not hundreds.
+
+    Matrices are (in, out). Those of the blocks have a leading layer axis.
+    """
+
+    def __init__(self, model: Model, interface: Interface) -> None:
+        self.model, self.interface = model, interface
+        d = model.width
+        block = _norm("norm1", d) | _linear("qkv", d, 3 * d) | _linear("project", d, d)
+        block |= _norm("norm2", d) | _linear("up", d, 4 * d) | _linear("down", 4 * d, d)
+        if not model.qkv_bias:
+            del block["qkv.bias"]
+        self.shapes = {
+            **_linear("embeddings.input", interface.inputs, d),
+            "embeddings.positions": (interface.length, d),
+            **{f"blocks.{name}": (model.layers, *shape) for name, shape in block.items()},
+            **_norm("norm", d),
+            **_linear("head", d, interface.outputs),
+        }
+        self.count = sum(map(math.prod, self.shapes.values()))
+        self._spans = [-(-math.prod(shape) // ALIGN) * ALIGN for shape in self.shapes.values()]
+        self.size = sum(self._spans)
+
+    def views(self, flat: Tensor) -> dict[str, Tensor]:
+        """Each parameter as a view of `flat`, with its leading axes."""
+        spans = zip(self.shapes.items(), flat.split(self._spans, -1), strict=True)
+        return {name: span[..., : math.prod(shape)].unflatten(-1, shape) for (name, shape), span in spans}
+
+    def named(self, row: Tensor) -> dict[str, Tensor]:
+        """One member's parameters as views, layer by layer: `blocks.0.qkv.weight` and so on."""
+        named = {}
+        for name, view in self.views(row).items():
+            if name.startswith("blocks."):
+                named |= {name.replace(".", f".{i}.", 1): layer for i, layer in enumerate(view)}
+            else:
+                named[name] = view
+        return named
+
+    def initial(self, seed: int, generation: int) -> Tensor:
+        """One member's fresh row, in float64. Each parameter has its own stream."""
+        model, row = self.model, torch.zeros(self.size, dtype=torch.float64)
+        stds = {"embeddings.positions": model.position_std, "embeddings.input.weight": model.input_std}
+        for name, view in self.named(row).items():
+            bits = Stream(f"init/{name}", [seed], [generation]).bits(0, view.numel()).view(view.shape)
+            if name.startswith("embeddings.input") and model.input_std is None:
+                view.copy_((2 * uniform(bits) - 1) / self.interface.inputs**0.5)
+            elif name.endswith("gain"):
+                view.fill_(1)
+            elif name.endswith(("weight", "positions")):
+                view.copy_(normal(bits) * (stds.get(name, model.weight_std) or 0))
+        return row
+
+
+def _linear(name: str, inputs: int, outputs: int) -> dict[str, tuple[int, ...]]:
+    return {f"{name}.weight": (inputs, outputs), f"{name}.bias": (outputs,)}
+
+
+def _norm(name: str, width: int) -> dict[str, tuple[int, ...]]:
+    return {f"{name}.gain": (width,), f"{name}.shift": (width,)}

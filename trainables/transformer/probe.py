@@ -1,0 +1,62 @@
+"""Linear probes: what can be read from a hidden state with one linear layer and a softmax."""
+
+from collections.abc import Sequence
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+PENALTY = 1e-4  # on the squared weights over whitened features, so that an optimum always exists
+RIDGE = 1e-4  # of the mean variance: fainter directions are not blown up, for they may be rounding
+ITERATIONS = 100
+
+
+def score(fit: Tensor, fit_labels: Tensor, test: Tensor, test_labels: Tensor, sizes: Sequence[int]) -> Tensor:
+    """Test accuracy (K,), averaged over a probe for each target.
+
+    Features are (K, n, D) and labels (K, n, targets). Target i has `sizes[i]` classes.
+    """
+    fit, test = _whiten(fit, test)
+    weights = _fit(fit, fit_labels, sizes)
+    guesses = _logits(weights, test, sizes).argmax(2)
+    return (guesses == test_labels.mT).double().mean((1, 2))
+
+
+def _whiten(fit: Tensor, test: Tensor) -> tuple[Tensor, Tensor]:
+    """Both sets as (K, D + 1, n), where `fit` has unit covariance. The last feature is 1, for the bias."""
+    mean = fit.mean(1, keepdim=True)
+    centred = (fit - mean).double()
+    covariance = centred.mT @ centred / fit.shape[1]
+    variances = covariance.diagonal(dim1=1, dim2=2)
+    variances += RIDGE * variances.mean(1, keepdim=True) + 1e-30
+    root = torch.linalg.cholesky_ex(covariance).L.to(fit.dtype)  # never raises for a diverged member
+
+    def white(x: Tensor) -> Tensor:
+        return F.pad(torch.linalg.solve_triangular(root, (x - mean).mT, upper=False), (0, 0, 0, 1), value=1.0)
+
+    return white(fit), white(test)
+
+
+def _logits(weights: Tensor, features: Tensor, sizes: Sequence[int]) -> Tensor:
+    """(K, targets, classes, n). Classes that a target lacks are never chosen."""
+    logits = (weights @ features).unflatten(1, (len(sizes), -1))
+    for target, size in enumerate(sizes):
+        if size < logits.shape[2]:
+            logits[:, target, size:] = -torch.inf
+    return logits
+
+
+def _fit(features: Tensor, labels: Tensor, sizes: Sequence[int]) -> Tensor:
+    """Minimise the cross-entropy with Nesterov's method.
+
+    On whitened features its curvature is at most 1/2 (Böhning, 1992), so the step needs no search.
+    """
+    count, rate = features.shape[2], 1 / (0.5 + PENALTY)
+    wanted = F.one_hot(labels, max(sizes)).flatten(2).mT.to(features.dtype) @ features.mT / count
+    weights = ahead = torch.zeros_like(wanted)
+    for i in range(ITERATIONS):
+        chosen = _logits(ahead, features, sizes).softmax(2).flatten(1, 2)
+        slope = torch.baddbmm(wanted, chosen, features.mT, beta=-1, alpha=1 / count)
+        previous, weights = weights, ahead * (1 - rate * PENALTY) - rate * slope
+        ahead = weights.lerp(previous, -i / (i + 3))
+    return weights
