@@ -5,6 +5,7 @@ The generator is SplitMix64 (Steele, Lea and Flood, 2014), which can jump to any
 """
 
 import hashlib
+import math
 from collections.abc import Sequence
 
 import torch
@@ -43,7 +44,7 @@ class Stream:
 
 
 def _shift(z: Tensor, by: int) -> Tensor:
-    return (z >> by) & (2 ** (64 - by) - 1)  # >> alone would copy the sign
+    return (z >> by) & ((1 << 64 - by) - 1)  # >> alone would copy the sign
 
 
 def uniform(bits: Tensor) -> Tensor:
@@ -53,4 +54,4 @@ def uniform(bits: Tensor) -> Tensor:
 
 def normal(bits: Tensor) -> Tensor:
     """Random bits as float64 from N(0, 1)."""
-    return (2 * uniform(bits) - 1).erfinv() * 2**0.5
+    return (2 * uniform(bits) - 1).erfinv() * math.sqrt(2)

@@ -28,9 +28,8 @@ class Results:
         found = list(outcome.commit.warnings) if isinstance(outcome.commit, Result) else []
         rule = outcome.spec.plateau
         if rule and outcome.status == "done" and rule.metric not in outcome.curves:
-            found.append(
-                f"plateau.metric is {rule.metric}, which was not reported. {suggest(rule.metric, outcome.curves)}"
-            )
+            advice = suggest(rule.metric, outcome.curves)
+            found.append(f"plateau.metric is {rule.metric}, which was not reported. {advice}")
         for name, id in outcome.spec.needs.items():
             summary = self.outcome(id).summary if id in self.sweep.trials else {}
             if summary.get("plateau_censored"):

@@ -68,7 +68,7 @@ class Stack(ABC, Generic[C]):
 
     @classmethod
     def periods(cls, config: C) -> list[int]:
-        """The intervals at which a step has extra work, each a multiple of the last. Calibration times them."""
+        """For timing: the intervals at which a step has extra work, each a multiple of the last."""
         return []
 
     @classmethod

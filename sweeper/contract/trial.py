@@ -69,6 +69,8 @@ class Trial:
             if curve.steps and step < curve.steps[-1]:
                 raise ValueError(f"{name} was reported at step {step} after step {curve.steps[-1]}.")
             if curve.steps and step == curve.steps[-1]:
+                if value == curve.values[-1]:
+                    continue
                 del curve.steps[-1], curve.values[-1], curve.times[-1]
             curve.steps.append(step)
             curve.values.append(value)

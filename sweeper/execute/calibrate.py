@@ -3,19 +3,15 @@
 import tempfile
 import time
 from pathlib import Path
-from typing import Any
 
 from joblib.externals.loky import ProcessPoolExecutor
 
-from sweeper.contract.stack import Stack
 from sweeper.contract.trial import Trial
 from sweeper.execute import device
 from sweeper.execute.job import Job
 from sweeper.planning.estimate import speed_keys
 from sweeper.planning.plan import Plan
-from sweeper.planning.packing import PlannedStack
 from sweeper.store.records import Speed
-from sweeper.store.store import Store
 
 TIMED_SECONDS = 0.3
 PATIENCE_SECONDS = 90
@@ -26,7 +22,7 @@ class CannotMeasureError(Exception):
 
 
 def calibrate(plan: Plan) -> dict[str, Speed]:
-    """Speeds by key. A need that is not stored is stood in for by its own few steps, or by those of its like."""
+    """Speeds by key. For a need that is not stored, a few steps of a trial of its shape stand in."""
     if plan.downloads:
         raise CannotMeasureError("its data is not downloaded yet")
     speeds: dict[str, Speed] = {}

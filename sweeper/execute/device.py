@@ -1,4 +1,4 @@
-"""Setting up a worker's device, and measuring its memory. A trainable that does without torch never waits for it."""
+"""A worker's device and its memory. A trainable that does without torch never waits for its import."""
 
 import gc
 import platform

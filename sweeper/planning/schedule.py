@@ -24,7 +24,7 @@ class Schedule:
         self._blocked: dict[PlannedStack, int] = {}
         self._chain: dict[PlannedStack, int] = {}
         for stack in reversed(stacks):
-            events: list[Event] = [e for m in stack.members for e in (m.trial.id, *m.keeps)]
+            events = [event for member in stack.members for event in _events(member)]
             behind = (self._chain[other] for event in events for other in self._waiting.get(event, ()))
             self._chain[stack] = stack.steps * len(stack.members) + max(behind, default=0)
             awaited: set[Event] = {
@@ -52,6 +52,10 @@ class Schedule:
                 self.push(stack)
 
     def ended(self, member: Member) -> None:
-        """However it ended: those that wait for a checkpoint it never left will train those steps themselves."""
-        for event in (member.trial.id, *member.keeps):
+        """However it ended. Those that wait for a checkpoint it never left train those steps themselves."""
+        for event in _events(member):
             self.reached(event)
+
+
+def _events(member: Member) -> list[Event]:
+    return [member.trial.id, *member.keeps]

@@ -10,6 +10,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from importlib.machinery import ModuleSpec
 from pathlib import Path
+from types import ModuleType
 from typing import Any
 
 
@@ -20,7 +21,7 @@ class Source:
     is_package: bool
 
 
-class Snapshot(importlib.abc.MetaPathFinder, importlib.abc.SourceLoader):
+class Snapshot(importlib.abc.MetaPathFinder, importlib.abc.Loader):
     """A module, and the modules in the same `root` that its import statements reach."""
 
     def __init__(self, module: str, root: Path, file: Path | None = None) -> None:
@@ -63,14 +64,9 @@ class Snapshot(importlib.abc.MetaPathFinder, importlib.abc.SourceLoader):
             )
         return None
 
-    def get_filename(self, name: str | None = None) -> str:
-        return str(self.sources[str(name)].path)
-
-    def get_code(self, name: str) -> Any:
-        return compile(self.sources[name].text, self.get_filename(name), "exec", dont_inherit=True)
-
-    def get_data(self, path: str) -> bytes:
-        return Path(path).read_bytes()
+    def exec_module(self, module: ModuleType) -> None:
+        source = self.sources[module.__name__]
+        exec(compile(source.text, source.path, "exec", dont_inherit=True), vars(module))
 
 
 def _read(path: Path) -> Source:

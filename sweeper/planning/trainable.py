@@ -18,7 +18,7 @@ from sweeper.planning.snapshot import Snapshot
 
 @dataclass(frozen=True, eq=False)
 class Trainable:
-    """A module with `train` or `Stack`, and at will `Config`, `version`, `needs`, `plateau` and `describe`."""
+    """A module that has `train` or `Stack`. docs/trainables.md lists what else it may have."""
 
     name: str
     code: str  # what stands for its code in an id

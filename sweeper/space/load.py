@@ -109,7 +109,7 @@ class _Layers:
             for other in self.space.axes.values():
                 if other.arms and other is not axis and any(overlap(name, f) for f in other.fields()):
                     raise node.error(
-                        f"an arm of {other.name} sets {name}. Edit that arm, or first --set {other.name}=null."
+                        f"an arm of {other.name} sets {name}. Edit it, or first --set {other.name}=null."
                     )
             (self._vary if axes.is_axis(node) or section == "sweep" else self._fix)(name, node)
 

@@ -21,10 +21,12 @@ SAVINGS = {
 def opening(plan: Plan) -> str:
     """What `run` says as it starts."""
     own = len({point.trial for point in plan.points})
-    needs = f" and {count(len(plan.specs) - own, 'more need')}" if len(plan.specs) > own else ""
+    trials = count(own, "distinct trial")
+    if len(plan.specs) > own:
+        trials += f", and {len(plan.specs) - own:,} more that they need"
     lines = [
         f"{plan.sweep.name}: {plan.sweep.description}".removesuffix(": "),
-        f"{count(len(plan.points), 'point')}: {count(own, 'distinct trial')}{needs}. {len(plan.stored):,} stored.",
+        f"{count(len(plan.points), 'point')}: {trials}. {len(plan.stored):,} stored.",
     ]
     if plan.members:
         slots = f"{count(plan.slots.count, 'slot')} of {plan.slots}"

@@ -84,7 +84,7 @@ class View:
         if run and run.state == state:
             return
         metrics = {_identify(metric): metric for metric in _metrics(outcome)}
-        # MLflow can neither change a param nor remove a point, so a run that contradicts the store is replaced.
+        # MLflow can't change a param or remove a point, so a run that contradicts the store is replaced.
         contradicts = run and any(params.get(key, value) != value for key, value in run.params.items())
         if run and (contradicts or not self._logged(run) <= metrics.keys()):
             self._client.delete_run(run.id)
@@ -103,9 +103,7 @@ class View:
         if outcome.status == "running":
             self._client.update_run(run.id, "RUNNING")
         else:
-            self._client.set_terminated(
-                run.id, STATUS[outcome.status], outcome.commit and outcome.commit.time
-            )
+            self._client.set_terminated(run.id, STATUS[outcome.status], _ended(outcome))
         last = [
             RunTag(key, value[:LONGEST_VALUE]) for key, value in (tags | {"sweeper.state": state}).items()
         ]
@@ -126,12 +124,16 @@ def _identify(metric: Metric) -> tuple[str, int, int, float | None]:
     return metric.key, metric.step, metric.timestamp, value
 
 
+def _ended(outcome: Outcome) -> int | None:
+    return outcome.commit.time if outcome.commit else None
+
+
 def _metrics(outcome: Outcome) -> Iterator[Metric]:
     for name, curve in outcome.curves.items():
         for step, value, time in zip(curve.steps, curve.values, curve.times, strict=True):
             yield Metric(name, value, time, step)
     for name, figure in outcome.summary.items():
-        yield Metric(name, float(figure), outcome.commit.time if outcome.commit else 0, 0)
+        yield Metric(name, float(figure), _ended(outcome), 0)
 
 
 def _params(outcome: Outcome, axes: dict[str, Any]) -> dict[str, str]:

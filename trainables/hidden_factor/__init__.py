@@ -6,7 +6,6 @@ from sweeper import Need, Plateau
 from trainables import tokenizer
 from trainables.hidden_factor.config import Config, Task
 from trainables.hidden_factor.experiment import Stack
-from trainables.transformer.parameters import Layout
 from trainables.transformer.transfer import donor_need
 
 __all__ = ["Config", "Stack", "describe", "headline", "needs", "plateau", "version"]
@@ -37,5 +36,5 @@ def describe(config: Config) -> dict[str, float | str]:
     return {
         "entropy": config.task.entropy,
         "images": tokenizer.source(config.tokenizer),
-        "parameters": Layout(config.model, Stack.interface(config)).count,
+        **Stack.describe(config),
     }

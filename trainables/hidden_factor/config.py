@@ -51,7 +51,7 @@ def _count_or_all(mappings: Any) -> Any:
 
 
 class Task(sweeper.Config):
-    """A sequence has a hidden factor and a mapping. An image's label is the mapping of its value of that factor."""
+    """An image's label is its value of the sequence's hidden factor, through the sequence's mapping."""
 
     pairs: PositiveInt = Field(40, description="Images in a sequence. Accuracy is on the last.")
     factors: Factors = Factors()

@@ -15,7 +15,7 @@ def linear(x: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
     rows = x.flatten(1, -2)
     large = rows.shape[1] * weight.shape[1] * weight.shape[2] >= ONEDNN_FROM
     if ONEDNN and large and x.is_cpu and x.dtype == torch.float32:
-        y: Tensor = _OneDnn.apply(rows, weight, bias)
+        y: Tensor = _OneDnn.apply(rows, weight, bias)  # type: ignore[no-untyped-call]
     else:
         y = torch.baddbmm(bias[:, None], rows, weight)
     return y.view(*x.shape[:-1], -1)

@@ -52,7 +52,7 @@ class Layout:
 
     def named(self, row: Tensor) -> dict[str, Tensor]:
         """One member's parameters as views, layer by layer: `blocks.0.qkv.weight` and so on."""
-        named = {}
+        named: dict[str, Tensor] = {}
         for name, view in self.views(row).items():
             if name.startswith("blocks."):
                 named |= {name.replace(".", f".{i}.", 1): layer for i, layer in enumerate(view)}
@@ -60,9 +60,9 @@ class Layout:
                 named[name] = view
         return named
 
-    def initial(self, seed: int, generation: int) -> Tensor:
-        """One member's fresh row, in float64. Each parameter has its own stream."""
-        model, row = self.model, torch.zeros(self.size, dtype=torch.float64)
+    def initial(self, model: Model, seed: int, generation: int) -> Tensor:
+        """One member's fresh row, in float64, by its own `model`. Each parameter has its own stream."""
+        row = torch.zeros(self.size, dtype=torch.float64)
         stds = {"embeddings.positions": model.position_std, "embeddings.input.weight": model.input_std}
         for name, view in self.named(row).items():
             bits = Stream(f"init/{name}", [seed], [generation]).bits(0, view.numel()).view(view.shape)

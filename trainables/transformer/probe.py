@@ -39,7 +39,7 @@ def _whiten(fit: Tensor, test: Tensor) -> tuple[Tensor, Tensor]:
 
 def _logits(weights: Tensor, features: Tensor, sizes: Sequence[int]) -> Tensor:
     """(K, targets, classes, n). Classes that a target lacks are never chosen."""
-    logits = (weights @ features).unflatten(1, (len(sizes), -1))
+    logits: Tensor = (weights @ features).unflatten(1, (len(sizes), -1))
     for target, size in enumerate(sizes):
         if size < logits.shape[2]:
             logits[:, target, size:] = -torch.inf

@@ -26,6 +26,9 @@ PRECISIONS = {  # of the weights, and of the blocks' matrix products
     "bf16": (torch.float32, torch.bfloat16),
     "float64": (torch.float64, torch.float64),
 }
+# The size of a stack's residual stream: of one block on a CPU, and of all blocks on a GPU.
+CPU_ACTIVATIONS = 200_000
+GPU_ACTIVATIONS = 16 * 100 * 100 * 128 * 10
 
 
 class Training(sweeper.Stack[C]):
@@ -67,7 +70,7 @@ class Training(sweeper.Stack[C]):
     def _start(self, member: int) -> tuple[Tensor, Tensor]:
         """A member's first weights, and which of them train."""
         config = self.configs[member]
-        row = self.layout.initial(config.seed, self.generations[member]).to(self.dtype)
+        row = self.layout.initial(config.model, config.seed, self.generations[member]).to(self.dtype)
         trains = torch.ones_like(row)
         if taken := config.transfer.taken(config.model.layers):
             transfer.receive(transfer.parts(self.layout, row, taken), self.trials[member].needs["donor"])
@@ -76,7 +79,7 @@ class Training(sweeper.Stack[C]):
         return row, trains
 
     def stream(self, purpose: str, inherited: bool = False) -> Stream:
-        """Each member's stream. An `inherited` one, as for a test set, is the same for donor and recipient."""
+        """Each member's stream. An `inherited` one, as for a test set, is also its donor's."""
         seeds = [config.seed for config in self.configs]
         return Stream(purpose, seeds, () if inherited else self.generations, self.device)
 
@@ -103,7 +106,10 @@ class Training(sweeper.Stack[C]):
         return losses.detach()
 
     @cached_property
-    def _replay(self) -> Callable[[], Tensor]:
+    def stepper(self) -> Callable[[], Tensor]:
+        """`train_step` as this device runs it best."""
+        if self.device == "cpu":
+            return self.train_step
         return capture(self.train_step, [self._step, *self._state.values()])
 
     def advance(self, start: int, stop: int) -> None:
@@ -111,10 +117,9 @@ class Training(sweeper.Stack[C]):
         if start == 0:
             self._evaluate(0)
         self._step.fill_(start)
-        train_step = self.train_step if self.device == "cpu" else self._replay
         while start < stop:
             end = min(stop, (start // every + 1) * every)
-            self._log(start, torch.stack([train_step() for _ in range(start, end)], 1).tolist())
+            self._log(start, torch.stack([self.stepper() for _ in range(start, end)], 1).tolist())
             if end % every == 0:
                 self._evaluate(end)
             start = end
@@ -153,6 +158,10 @@ class Training(sweeper.Stack[C]):
         self._unlogged[member] = list(state["unlogged"])
 
     @classmethod
+    def describe(cls, config: C) -> dict[str, float | str]:
+        return {"parameters": Layout(config.model, cls.interface(config)).count}
+
+    @classmethod
     def steps(cls, config: C) -> int:
         return config.train.steps
 
@@ -184,10 +193,6 @@ class Training(sweeper.Stack[C]):
         """Nothing in training reads `train.steps`."""
         endless = config.model_copy(update={"train": config.train.model_copy(update={"steps": 0})})
         return [sweeper.Prefix(config.train.steps, endless)]
-
-
-CPU_ACTIVATIONS = 200_000
-GPU_ACTIVATIONS = 16 * 100 * 100 * 128 * 10
 
 
 def _frozen(config: Config) -> set[str]:

@@ -1,0 +1,1 @@
+"""Each benchmark times sweeper beside stock tools, in one run. docs/performance.md has the figures."""

@@ -1,0 +1,31 @@
+"""python -m benchmarks"""
+
+from typing import Annotated
+
+import typer
+
+app = typer.Typer(add_completion=False, no_args_is_help=True)
+
+
+@app.callback()
+def main() -> None:
+    """Time sweeper beside stock tools."""
+
+
+@app.command()
+def step(
+    shape: Annotated[
+        list[str] | None, typer.Option(help="paper or laptop. By default both on a GPU.")
+    ] = None,
+    compile: Annotated[
+        bool, typer.Option(help="Also time torch.compile, which needs a C++ compiler.")
+    ] = True,
+    seconds: Annotated[float, typer.Option(help="Of timing, for each way.")] = 3,
+) -> None:
+    """The recycling paper's training step: data, forward, backward and AdamW."""
+    from benchmarks.step import compare
+
+    compare(shape, compile, seconds)
+
+
+app()

@@ -1,0 +1,31 @@
+# Smith et al. (2024), Figure 2: which parts of a trained model remove the plateau for a new one?
+description: >
+  A laptop-sized experiment: 5 dimensions, 12 pairs and a 4-layer model. --scale paper is the paper's.
+trainable: trainables.regression
+config:
+  task: {dim: 5, pairs: 12}
+  model: {layers: 4, heads: 4, width: 32, dropout: 0}
+  train: {steps: 1000, batch: 32, lr: 1e-3, eval_every: 250, test_sequences: 256}
+  transfer.donor.train.steps: 2500  # pinned, so that a longer run keeps its donors and continues
+sweep:
+  start:
+    arms:
+      original: {train.steps: 2500}  # the donor itself
+      recycled:
+        transfer: {order: [input, output], depth: [1, 2, 3, 5], freeze: [false, true]}
+  seed: {range: 5}
+scales:
+  paper:
+    description: "The paper's experiment: 10 dimensions, 50 pairs, a 10-layer model, 10,000 steps. It needs a GPU."
+    config:
+      task: {dim: 10, pairs: 50}
+      model: {layers: 10, heads: 8, width: 128, dropout: 0.1}
+      train: {steps: 10_000, batch: 100, lr: 3e-4, eval_every: 100, test_sequences: 1000, precision: bf16}
+      transfer.donor.train.steps: 10_000
+      seed: 0
+    sweep:
+      start:
+        arms:
+          original: {}
+          recycled:
+            transfer: {order: [input, output], depth: {range: [1, 12]}, freeze: [false, true]}

@@ -1,0 +1,62 @@
+import csv
+import io
+import json
+
+import pytest
+
+from sweeper import conduct
+from sweeper.answer.groups import Length, median_length
+from sweeper.terminal import answer
+from tests.support import counter_space
+
+
+@pytest.mark.parametrize(
+    ("lengths", "median"),
+    [
+        ([(10, False), (20, False), (99, True)], (20, False)),
+        ([(10, False), (99, True), (99, True)], (99, True)),
+        ([(10, False), (100, True)], (55, True)),
+        ([(5, True), (10, False), (20, False)], (10, True)),
+    ],
+)
+def test_a_median_that_a_longer_run_could_move_is_censored(lengths, median):
+    assert median_length([Length(*length) for length in lengths]) == median
+
+
+def test_the_table_takes_seeds_together_and_shows_what_is_censored_or_diverged(project):
+    body = """
+    plateau: {metric: loss, above: 15}
+    sweep: {arm: {arms: {slow: {rate: 1}, fast: {rate: 4}, broken: {fault: diverge}}}, seed: {range: 2}}
+    """
+    project.train(counter_space(project, body))
+    slow, fast, broken = (
+        line.split() for line in answer.summary(conduct.results("counting")).splitlines()[2:5]
+    )
+    assert slow == ["slow", ">10", ">10", ">10", "10", "2", "done"]
+    assert fast == ["fast", "4", "4", "4", "40", "2", "done"]
+    assert broken == ["broken", "2", "diverged"]
+
+
+def test_a_need_that_never_left_its_plateau_is_flagged_in_every_format(project, capsys):
+    project.train(counter_space(project, "plateau: {metric: loss, above: 15}\nsweep: {parent: [1, 2]}"))
+    results = conduct.results("counting")
+    assert [bool(row["warnings"]) for row in results.rows()] == [True, False]
+    assert "never left its own plateau" in answer.summary(results)
+    for format in ("table", "csv", "json"):
+        answer.write(results, format, curves=False)
+        assert capsys.readouterr().out.count("never left its own plateau") == 1
+
+
+def test_a_plateau_of_an_unreported_metric_says_so(project):
+    project.train(counter_space(project, "plateau: {metric: los, above: 1}"))
+    assert "Did you mean loss?" in answer.summary(conduct.results("counting"))
+
+
+def test_json_is_strict_and_csv_holds_no_formula(project, capsys):
+    project.train(counter_space(project, "sweep: {arm: {arms: {'=1+1': {fault: diverge}}}, rate: [-1]}"))
+    answer.write(conduct.results("counting"), "json", curves=True)
+    (row,) = json.loads(capsys.readouterr().out, parse_constant=pytest.fail)
+    assert row["curves"]["loss"][-2:] == [[4, -4], [5, None]]
+    answer.write(conduct.results("counting"), "csv", curves=False)
+    (line,) = csv.DictReader(io.StringIO(capsys.readouterr().out))
+    assert (line["arm"], line["rate"]) == ("'=1+1", "-1")

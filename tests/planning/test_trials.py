@@ -1,0 +1,151 @@
+import re
+import shutil
+
+import pytest
+
+import sweeper
+from sweeper import InputError
+from tests.support import counter_space
+
+TYPED = """
+import sweeper
+import shapes
+
+class Config(sweeper.Config):
+    lr: float = 1e-3
+    tags: set[str] = set()
+    data: sweeper.File | None = None
+
+def train(config, trial):
+    from parts import late
+"""
+
+
+@pytest.fixture
+def study(project):
+    project.write("a/typed.py", TYPED)
+    project.write("a/shapes.py", "WIDTH = 1")
+    project.write("a/parts/late.py", "from . import sibling")
+    project.write("a/parts/sibling.py", "")
+    project.write("a/unused.py", "")
+    project.write("a/s.yaml", "trainable: typed.py")
+    return project
+
+
+def id_of(file="a/s.yaml", *overrides):
+    (point,) = sweeper.plan(file, set=overrides)["points"]
+    return point["trial"]
+
+
+def test_the_id_is_of_the_config_and_not_of_how_it_is_written(study):
+    plain = id_of()
+    assert id_of("a/s.yaml", "lr=0.001") == id_of("a/s.yaml", "lr=1e-3", "name=other") == plain
+    assert id_of("a/s.yaml", "plateau={metric: loss, below: 1}", "resources.stack=1") == plain
+    assert id_of("a/s.yaml", "lr=1") == id_of("a/s.yaml", "lr=1.0") != plain
+    assert id_of("a/s.yaml", "tags={value: [x, y, z]}") == id_of("a/s.yaml", "tags={value: [z, x, y]}")
+
+
+@pytest.mark.parametrize(
+    ("file", "changes"),
+    [
+        ("typed.py", True),
+        ("shapes.py", True),
+        ("parts/late.py", True),
+        ("parts/sibling.py", True),
+        ("unused.py", False),
+    ],
+)
+def test_an_edit_makes_new_trials_if_the_trainable_imports_the_file(study, file, changes):
+    before = id_of()
+    with (study.folder / "a" / file).open("a") as source:
+        source.write("\nEDITED = True\n")
+    assert (id_of() != before) == changes
+
+
+def test_moving_the_folder_or_changing_line_ends_keeps_the_id(study):
+    before = id_of()
+    shutil.move("a", "é b")
+    source = study.folder / "é b" / "typed.py"
+    source.write_bytes(source.read_bytes().replace(b"\n", b"\r\n"))
+    assert id_of("é b/s.yaml") == before
+
+
+def test_a_declared_version_stands_for_the_code(study):
+    study.write("a/typed.py", TYPED + "version = 1")
+    before = id_of()
+    study.write("a/shapes.py", "WIDTH = 2")
+    assert id_of() == before
+    study.write("a/typed.py", TYPED + "version = 2")
+    assert id_of() != before
+
+
+def test_a_data_file_counts_by_its_content(study):
+    for name, text in {"one": "same", "two": "same", "three": "other"}.items():
+        study.write(f"a/{name}.txt", text)
+    one, two, three = (id_of("a/s.yaml", f"data={name}.txt") for name in ("one", "two", "three"))
+    assert one == two != three
+
+
+def test_a_need_is_a_trial_and_enters_the_id(project):
+    planned = sweeper.plan(counter_space(project, "sweep: {parent: [2, 3], rate: [5, 6]}"))
+    trials = {trial["id"]: trial for trial in planned["trials"]}
+    assert len(trials) == 6
+    for point in planned["points"]:
+        (need,) = trials[point["trial"]]["needs"]
+        assert trials[need]["config"]["rate"] == point["params"]["parent"]
+        assert list(trials).index(need) < list(trials).index(point["trial"])
+
+
+def test_planning_writes_nothing(project):
+    sweeper.plan("entropy_plateau", scale="paper")
+    assert not list(project.folder.iterdir())
+
+
+@pytest.mark.parametrize(
+    ("source", "message"),
+    [
+        ("import nowhere_to_be_found", "can't be imported. ModuleNotFoundError"),
+        ("def train(:", "SyntaxError"),
+        ("x = 1", "has no `train(config, trial)`"),
+        ("def train(c, t): pass\ndef needs(c): return 1 / 0", "ZeroDivisionError"),
+        (
+            "import sweeper\ndef train(c, t): pass\ndef needs(c): return {'me': sweeper.Need('t.py')}",
+            "needs itself",
+        ),
+    ],
+)
+def test_a_broken_trainable_is_bad_input(project, source, message):
+    project.write("t.py", source)
+    with pytest.raises(InputError, match=re.escape(message)):
+        sweeper.plan(project.write("s.yaml", "trainable: t.py"))
+
+
+@pytest.mark.parametrize(
+    ("line", "message"),
+    [
+        ("model.heads: 5", "s.yaml:3: model.heads is 5, which does not divide model.width, 128. Try 4 or 8."),
+        ("train.learning_rate: 1", "s.yaml:3: unknown field train.learning_rate. Did you mean train.lr?"),
+        ("lr: 1", "s.yaml:3: unknown field lr. Did you mean train.lr?"),
+        ("train.steps: 0", "s.yaml:3: train.steps is 0, which should be greater than 0."),
+        ("train.steps: true", "s.yaml:3: train.steps is true, which should be a number."),
+        ("train.lr: [1, 2]", "To try each of these, put it under `sweep:`."),
+        ("train.lr: .nan", "should be a finite number"),
+        ("model: 3", "s.yaml:3: model is 3, which should hold fields, such as model.layers."),
+        (
+            "task.mappings: some",
+            'task.mappings is "some", which is neither a whole number from 1 up, nor `all`.',
+        ),
+        ("task.mappings: 1e9", "is more than the 1,048,576 that a pool can hold"),
+        ("tokenizer.images: nowhere.h5", "is not a file: there is none at"),
+        ("tokenizer.images: s.yaml", "is not a whole HDF5 file"),
+    ],
+)
+def test_a_bad_value_is_named_with_its_line_and_its_fix(project, line, message):
+    project.write("s.yaml", f"trainable: trainables.hidden_factor\nconfig:\n  {line}")
+    with pytest.raises(InputError, match=re.escape(message)):
+        sweeper.plan("s.yaml")
+
+
+def test_more_than_the_machine_has_is_refused(project):
+    with pytest.raises(InputError, match="is more than this machine's"):
+        sweeper.plan(counter_space(project, "resources: {cpu: 100000}"))

@@ -1,0 +1,120 @@
+"""Without a GPU, the kernels run in Triton's interpreter, which has no bfloat16. float16 stands in for it."""
+
+import os
+import subprocess
+import sys
+
+import pytest
+import torch
+
+from tests.support import ROOT, TINY_REGRESSION, make_stack, values
+from trainables import regression
+from trainables.transformer import blocks, kernels
+from trainables.transformer.blocks import Options, Weights
+
+pytest.importorskip("triton", reason="Triton is built for Linux only")
+
+from trainables.transformer.kernels import adamw, check, dense, fused
+
+interpreted = pytest.mark.skipif(
+    torch.cuda.is_available(), reason="test_gpu.py runs the kernels on the device"
+)
+
+
+@interpreted
+@pytest.mark.parametrize(
+    ("members", "sequences", "length", "width", "options"),
+    [
+        (2, 1, 99, 128, Options(8, "relu", 0.1, torch.float32)),
+        (2, 2, 79, 64, Options(2, "gelu", 0, torch.float32)),
+        (1, 1, 128, 32, Options(2, "gelu_tanh", 0.2, torch.float32)),
+        (3, 5, 17, 16, Options(1, "gelu", 0.5, torch.float32)),
+    ],
+)
+def test_the_blocks_kernels_match_their_twin_forward_and_backward(members, sequences, length, width, options):
+    torch.manual_seed(0)
+    x, grad = torch.randn(2, members, sequences, length, width)
+    shapes = [(width, 3 * width), (width, width), (width, 4 * width), (4 * width, width)]
+    weights = [torch.randn(members, 1, *s) / shape[0] ** 0.5 for shape in shapes for s in (shape, shape[1:])]
+    seeds = torch.randint(2**31, (members, 1), dtype=torch.int32)
+
+    def run(function, dtype):
+        stream, *rest = leaves = [tensor.to(dtype, copy=True).requires_grad_() for tensor in (x, *weights)]
+        chosen = Options(options.heads, options.activation, options.dropout, dtype)
+        y = function(stream, Weights(*rest), seeds, chosen, slice(0, None, 2))
+        return y, [y, *torch.autograd.grad(y, leaves, grad[:, :, ::2].to(dtype))]
+
+    (y, ours), (_, exact) = run(fused.blocks, torch.float32), run(blocks.blocks, torch.float64)
+    assert "_Blocks" in y.grad_fn.next_functions[0][0].name()
+    for got, want in zip(ours, exact, strict=True):
+        assert (got - want).norm() < 2e-6 * want.norm()
+
+
+@interpreted
+def test_a_stack_on_the_kernels_trains_as_on_the_plain_path(tmp_path):
+    base = TINY_REGRESSION | {
+        "task.pairs": 9,
+        "model.heads": 1,
+        "model.layers": 2,
+        "train.batch": 2,
+        "train.test_sequences": 2,
+    }
+    settings = [
+        {"train.log_every": 1, "train.eps": 1e-4} | own for own in ({}, {"seed": 1, "train.clip": 0.1})
+    ]
+    plain, fast = (make_stack(regression, settings, tmp_path, base) for _ in range(2))
+    fast.model.blocks, fast.optimizer.update = fused.blocks, adamw.update
+    plain.advance(0, 2), fast.advance(0, 2)
+    assert values(fast.trials[1]) == pytest.approx(values(plain.trials[1]), rel=1e-5)
+    torch.testing.assert_close(fast.model.flat, plain.model.flat, rtol=0, atol=1e-6)
+
+
+@interpreted
+def test_the_check_passes_sound_kernels_and_catches_wrong_or_oversized_ones(monkeypatch):
+    import triton
+
+    verdict = lambda: check.blocks.__wrapped__("cpu", 16, 16, Options(1, "gelu", 0.1, torch.float16))
+    assert check.adamw("cpu") is None
+    assert verdict() is None
+
+    assemble = fused._assemble
+    monkeypatch.setattr(fused, "_assemble", lambda parts: assemble(parts * 1.01))
+    assert "disagree with plain PyTorch" in verdict()
+
+    class TooLarge:
+        def __getitem__(self, grid):
+            raise triton.OutOfResources(200_000, 100_000, "shared memory")
+
+    monkeypatch.setattr(dense, "norm_qkv", TooLarge())
+    assert "can't run on this device" in verdict()
+
+
+def test_a_failed_check_is_said_and_leaves_the_plain_path(tmp_path, monkeypatch):
+    base = TINY_REGRESSION | {"task.pairs": 9, "model.heads": 1, "train.precision": "bf16"}
+    stack = make_stack(regression, [{}], tmp_path, base)
+    monkeypatch.setattr(check, "blocks", lambda *_: "disagree")
+    monkeypatch.setattr(check, "adamw", lambda *_: None)
+    used, problems = kernels._install(stack.model, stack.optimizer, 8)
+    assert (used, problems) == (["adamw"], ["The blocks kernels disagree, so they are not used."])
+    assert stack.model.blocks is blocks.blocks
+
+
+@pytest.mark.parametrize(
+    ("length", "width", "heads", "batch"),
+    [(99, 48, 3, 8), (99, 32, 4, 8), (129, 64, 2, 8), (128, 128, 8, 2**14)],
+)
+def test_other_shapes_are_left_to_the_plain_path(length, width, heads, batch):
+    assert not kernels.covers((1, batch, length, width), Options(heads, "relu", 0, torch.bfloat16))
+
+
+@pytest.mark.parametrize("capability", [80, 90])
+def test_every_kernel_compiles_and_fits_in_shared_memory(capability, tmp_path):
+    env = {name: value for name, value in os.environ.items() if name != "TRITON_INTERPRET"}
+    command = [sys.executable, "-m", "tests.trainables.transformer.compile_kernels", str(capability)]
+    done = subprocess.run(
+        command, env=env | {"TRITON_CACHE_DIR": str(tmp_path)}, cwd=ROOT, capture_output=True, text=True
+    )
+    assert done.returncode == 0, done.stderr
+    shared = [line.split() for line in done.stdout.splitlines()]
+    assert {name for name, _ in shared} == {*fused.TILES, "adamw"}
+    assert max(int(size) for _, size in shared) <= {80: 163, 90: 227}[capability] * 1024

@@ -1,0 +1,21 @@
+"""In-context linear regression, the task of the model recycling paper (Smith et al., 2024)."""
+
+from sweeper import Need, Plateau
+from trainables.regression.config import Config
+from trainables.regression.experiment import Stack
+from trainables.transformer.transfer import donor_need
+
+__all__ = ["Config", "Stack", "describe", "headline", "needs", "plateau", "version"]
+
+version = 1
+headline = ("train_loss", "test_loss")
+describe = Stack.describe
+
+
+def needs(config: Config) -> dict[str, Need]:
+    return donor_need(__name__, config, lambda c: {"task.dim": c.task.dim, "task.pairs": c.task.pairs})
+
+
+def plateau(config: Config) -> Plateau:
+    """Predicting 0 costs 1 + σ². The plateau ends when the training loss stays 0.1 below that."""
+    return Plateau(metric="train_loss", below=round(0.9 + config.task.noise**2, 12), lasting=3)

@@ -1,0 +1,120 @@
+"""Causal attention, with dropout, for sequences of up to 128 tokens.
+
+B sequences a member, T tokens, D width, H heads, P dropout. QKV is (sequences, T, 3 D).
+"""
+
+import triton
+import triton.language as tl
+
+from trainables.transformer.kernels.pieces import dropout
+
+LOG2_E = tl.constexpr(1.44269504)
+
+
+@triton.jit(do_not_specialize=["Seed", "B"])
+def attend(
+    QKV: tl.tensor,
+    Out: tl.tensor,
+    LogSum: tl.tensor,
+    Seed: tl.tensor,
+    B: int,
+    T: tl.constexpr,
+    D: tl.constexpr,
+    H: tl.constexpr,
+    P: tl.constexpr,
+    ROWS: tl.constexpr,
+) -> None:
+    """A program takes some queries of one head, and goes through their keys with a running softmax."""
+    head, start = tl.program_id(0), tl.program_id(1) * ROWS
+    sequence, e = head // H, (head % H) * (D // H) + tl.arange(0, D // H)
+    seed = tl.load(Seed + sequence // B)
+    base = QKV + sequence * T * 3 * D + e
+    i = start + tl.arange(0, ROWS)
+    q = tl.load(base + i[:, None] * 3 * D, i[:, None] < T, 0.0)
+    top = tl.full([ROWS], -1e30, tl.float32)
+    total = tl.zeros([ROWS], tl.float32)
+    out = tl.zeros([ROWS, D // H], tl.float32)
+    for at in range(0, start + ROWS, 32):
+        j = at + tl.arange(0, 32)
+        key = tl.load(base + j[:, None] * 3 * D + D, j[:, None] < T, 0.0)
+        value = tl.load(base + j[:, None] * 3 * D + 2 * D, j[:, None] < T, 0.0)
+        s = tl.where(j[None, :] <= i[:, None], tl.dot(q, tl.trans(key)) * (LOG2_E / (D // H) ** 0.5), -1e30)
+        new = tl.maximum(top, tl.max(s, 1))
+        p, fade = tl.exp2(s - new[:, None]), tl.exp2(top - new)
+        total, top = total * fade + tl.sum(p, 1), new
+        p = dropout(p, seed, 0, (head % (B * H) * T + i[:, None]) * T + j[None, :], P)
+        out = tl.dot(p.to(q.dtype), value, out * fade[:, None])
+    tl.store(Out + (sequence * T + i[:, None]) * D + e, out / total[:, None], i[:, None] < T)
+    tl.store(LogSum + head * T + i, top + tl.log2(total), i < T)
+
+
+@triton.jit
+def _half_back(
+    q: tl.tensor,
+    do: tl.tensor,
+    log_sum: tl.tensor,
+    delta: tl.tensor,
+    key: tl.tensor,
+    value: tl.tensor,
+    dk: tl.tensor,
+    dv: tl.tensor,
+    i: tl.tensor,
+    j: tl.tensor,
+    seed: tl.tensor,
+    head: tl.tensor,
+    T: tl.constexpr,
+    SCALE: tl.constexpr,
+    P: tl.constexpr,
+) -> tuple[tl.tensor, tl.tensor, tl.tensor]:
+    """Queries i against keys j: their part of dq, and dk and dv with theirs added."""
+    scores = tl.dot(key, tl.trans(q)) * (LOG2_E * SCALE)
+    p = tl.where(j[:, None] <= i[None, :], tl.exp2(scores - log_sum[None, :]), 0.0)
+    kept = dropout(p, seed, 0, (head * T + i[None, :]) * T + j[:, None], P)
+    ds = (kept * tl.dot(value, tl.trans(do)) - p * delta[None, :]).to(q.dtype)
+    return tl.dot(tl.trans(ds), key), tl.dot(ds, q, dk), tl.dot(kept.to(q.dtype), do, dv)
+
+
+@triton.jit(do_not_specialize=["Seed", "B"])
+def attend_back(
+    QKV: tl.tensor,
+    Out: tl.tensor,
+    LogSum: tl.tensor,
+    DOut: tl.tensor,
+    DQKV: tl.tensor,
+    Seed: tl.tensor,
+    B: int,
+    T: tl.constexpr,
+    D: tl.constexpr,
+    H: tl.constexpr,
+    P: tl.constexpr,
+    ROWS: tl.constexpr,
+) -> None:
+    """A program holds a whole head's keys, so it needs no atomics. Early queries skip their second half."""
+    head = tl.program_id(0)
+    SCALE: tl.constexpr = (D // H) ** -0.5
+    sequence, e = head // H, (head % H) * (D // H) + tl.arange(0, D // H)
+    seed, own = tl.load(Seed + sequence // B), head % (B * H)
+    j0, j1 = tl.arange(0, 64), 64 + tl.arange(0, 64)
+    at0, at1 = (sequence * T + j0[:, None]) * 3 * D + e, (sequence * T + j1[:, None]) * 3 * D + e
+    ok0, ok1 = j0[:, None] < T, j1[:, None] < T
+    k0, v0 = tl.load(QKV + at0 + D, ok0, 0.0), tl.load(QKV + at0 + 2 * D, ok0, 0.0)
+    k1, v1 = tl.load(QKV + at1 + D, ok1, 0.0), tl.load(QKV + at1 + 2 * D, ok1, 0.0)
+    dk0 = tl.zeros([64, D // H], tl.float32)
+    dv0, dk1, dv1 = dk0, dk0, dk0
+    for start in range(0, T, ROWS):
+        i = start + tl.arange(0, ROWS)
+        r, ok = sequence * T + i[:, None], i[:, None] < T
+        q, do = tl.load(QKV + r * 3 * D + e, ok, 0.0), tl.load(DOut + r * D + e, ok, 0.0)
+        delta = tl.sum(do.to(tl.float32) * tl.load(Out + r * D + e, ok, 0.0).to(tl.float32), 1)
+        log_sum = tl.load(LogSum + head * T + i, i < T, 0.0)
+        dq, dk0, dv0 = _half_back(q, do, log_sum, delta, k0, v0, dk0, dv0, i, j0, seed, own, T, SCALE, P)
+        if start >= 64:
+            more, dk1, dv1 = _half_back(
+                q, do, log_sum, delta, k1, v1, dk1, dv1, i, j1, seed, own, T, SCALE, P
+            )
+            dq += more
+        tl.store(DQKV + r * 3 * D + e, dq * SCALE, ok)
+    tl.store(DQKV + at0 + D, dk0 * SCALE, ok0)
+    tl.store(DQKV + at0 + 2 * D, dv0, ok0)
+    tl.store(DQKV + at1 + D, dk1 * SCALE, ok1)
+    tl.store(DQKV + at1 + 2 * D, dv1, ok1)

@@ -1,0 +1,107 @@
+"""`blocks.blocks` on the kernels: three launches a block forward, and four back."""
+
+from collections.abc import Callable
+from typing import Any
+
+import torch
+import triton
+from torch import Tensor
+
+from trainables.transformer import blocks as plain
+from trainables.transformer.blocks import EVERY, Options, Weights
+from trainables.transformer.kernels import attention, covers, dense
+
+TILES: dict[str, dict[str, int]] = {  # the best found on an H100, for eight models of width 128
+    "norm_qkv": {"ROWS": 64, "num_warps": 4, "num_stages": 1},
+    "attend": {"ROWS": 32, "num_warps": 2, "num_stages": 2},
+    "tail": {"ROWS": 64, "UNITS": 64, "num_warps": 4, "num_stages": 3},
+    "tail_back": {"ROWS": 128, "UNITS": 64, "num_warps": 8, "num_stages": 3},
+    "attend_back": {"ROWS": 16, "num_stages": 2},
+    "norm_qkv_back": {"ROWS": 64, "num_warps": 4, "num_stages": 1},
+    "weight_grad": {"ROWS": 32, "SPLITS": 2, "num_warps": 8, "num_stages": 4},
+}
+
+Back = Callable[[Tensor, bool], tuple[Tensor, Tensor]]
+
+
+def blocks(x: Tensor, weights: Weights, seeds: Tensor, options: Options, read: slice = EVERY) -> Tensor:
+    if not covers(x.shape, options):  # such as a probe's single tokens
+        return plain.blocks(x, weights, seeds, options, read)
+    inputs = (x.contiguous(), seeds.T.contiguous(), options, torch.is_grad_enabled(), *weights)
+    y: Tensor = _Blocks.apply(*inputs)  # type: ignore[no-untyped-call]
+    return y[:, :, read]
+
+
+class _Blocks(torch.autograd.Function):
+    @staticmethod
+    def forward(
+        ctx: Any, x: Tensor, seeds: Tensor, options: Options, training: bool, *weights: Tensor
+    ) -> Tensor:
+        by_layer = [w.transpose(0, 1) for w in weights]
+        low = [
+            w.new_empty(w.shape, dtype=options.dtype if w.dim() == 4 else w.dtype).copy_(w) for w in by_layer
+        ]
+        ctx.backs = []
+        for seed, *layer in zip(seeds, *low, strict=True):
+            x, back = _block(x, Weights(*layer), seed, options)
+            if training and any(ctx.needs_input_grad):
+                ctx.backs.append(back)
+        return x
+
+    @staticmethod
+    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
+        grad, trains = grad.contiguous(), any(ctx.needs_input_grad[4:])
+        parts: list[Tensor] = []
+        while ctx.backs:  # popped, so that each block's activations are freed in turn
+            grad, part = ctx.backs.pop()(grad, trains)
+            parts.insert(0, part)
+        return grad, None, None, None, *(_assemble(torch.stack(parts, 1)) if trains else [None] * 8)
+
+
+def _block(x: Tensor, w: Weights, seed: Tensor, options: Options) -> tuple[Tensor, Back]:
+    """The output, and a function from its gradient to x's and to the weights' partial sums."""
+    K, B, T, D = x.shape
+    M, H, P, activation = B * T, options.heads, options.dropout, options.activation
+
+    def low(widths: int = 1, tokens: int = M) -> Tensor:
+        return w.qkv.new_empty(K, tokens, widths * D)
+
+    def rows(tiles: dict[str, int]) -> tuple[int, int]:
+        return triton.cdiv(M, tiles["ROWS"]), K
+
+    n1, n2, mixed, qkv, y = low(), low(), low(), low(3), torch.empty_like(x)
+    scale1, scale2, log_sum = x.new_empty(K, M), x.new_empty(K, M), x.new_empty(K, M, H)
+    queries = (K * B * H, triton.cdiv(T, TILES["attend"]["ROWS"]))
+    dense.norm_qkv[rows](x, w.qkv, w.qkv_bias, n1, scale1, qkv, M, D, **TILES["norm_qkv"])
+    attention.attend[queries](qkv, mixed, log_sum, seed, B, T, D, H, P, **TILES["attend"])
+    dense.tail[rows](x, mixed, *w[2:], n2, scale2, y, seed, M, D, P, activation, **TILES["tail"])
+
+    def back(g: Tensor, trains: bool) -> tuple[Tensor, Tensor]:
+        dmixed, dqkv, dx = low(), low(3), torch.empty_like(g)
+        dy, da, hidden, dhidden = (low(widths, M if trains else 1) for widths in (1, 1, 4, 4))
+        splits = TILES["weight_grad"]["SPLITS"]
+        parts = g.new_empty(K, splits, 12, D + 1, D)
+        inputs = (g, n2, scale2, w.project, w.up, w.up_bias, w.down)
+        outputs = (dy, hidden, dhidden, dx, da, dmixed)
+        dense.tail_back[rows](*inputs, *outputs, seed, M, D, P, activation, trains, **TILES["tail_back"])
+        tiles = TILES["attend_back"] | {"num_warps": D // H // 16}  # a head's keys must fit in registers
+        attention.attend_back[(K * B * H,)](qkv, mixed, log_sum, dmixed, dqkv, seed, B, T, D, H, P, **tiles)
+        dense.norm_qkv_back[rows](dqkv, w.qkv, n1, scale1, dx, M, D, **TILES["norm_qkv_back"])
+        if trains:
+            pairs = (n1, dqkv, mixed, da, n2, dhidden, hidden, dy)
+            dense.weight_grad[12, splits, K](*pairs, parts, M, D, **TILES["weight_grad"])
+        return dx, parts
+
+    return y, back
+
+
+def _assemble(parts: Tensor) -> Weights:
+    """(K, L, splits, 12, D + 1, D) as the weights' gradients."""
+    qkv, project, up, down = parts.sum(2).split([3, 1, 4, 4], 2)
+
+    def across(tiles: Tensor) -> tuple[Tensor, Tensor]:
+        return tiles[..., :-1, :].transpose(2, 3).flatten(3), tiles[..., -1, :].flatten(2)
+
+    return Weights(
+        *across(qkv), *across(project), *across(up), down[..., :-1, :].flatten(2, 3), down[:, :, 0, -1]
+    )

@@ -1,0 +1,52 @@
+"""What several kernels compute, on tiles that are already on the chip."""
+
+import triton
+import triton.language as tl
+
+
+@triton.jit
+def dropout(
+    x: tl.tensor, seed: tl.tensor, SITE: tl.constexpr, index: tl.tensor, P: tl.constexpr
+) -> tl.tensor:
+    """The mask is `blocks.keep`."""
+    if P > 0:
+        h = index.to(tl.uint32) * 0x2C1B3C6D + (seed.to(tl.uint32) + SITE * 0x1B873593)
+        h = (h ^ (h >> 16)) * 0x7FEB352D
+        h = (h ^ (h >> 15)) * 0x297A2D39
+        x = tl.where(h.to(tl.int32, bitcast=True) >= int(P * 2**32) - 2**31, x * (1 / (1 - P)), 0.0)
+    return x
+
+
+@triton.jit
+def activate(x: tl.tensor, KIND: tl.constexpr) -> tuple[tl.tensor, tl.tensor]:
+    """The activation and its slope."""
+    if KIND == "relu":
+        y, slope = tl.maximum(x, 0.0, propagate_nan=tl.PropagateNan.ALL), tl.where(x > 0, 1.0, 0.0)
+    elif KIND == "gelu":
+        below = 0.5 + 0.5 * tl.erf(x * 0.70710678)
+        y, slope = x * below, below + x * 0.39894228 * tl.exp(-0.5 * x * x)
+    else:  # (1 + tanh(u)) / 2 is sigmoid(2u)
+        s = tl.sigmoid(x * (1.5957691 + 0.07135481 * x * x))
+        y = x * s
+        slope = s + y * (1 - s) * (1.5957691 + 0.21406444 * x * x)
+    return y, slope
+
+
+@triton.jit
+def normalise(x: tl.tensor, D: tl.constexpr) -> tuple[tl.tensor, tl.tensor]:
+    x -= tl.sum(x, 1)[:, None] / D
+    scale = tl.rsqrt(tl.sum(x * x, 1) / D + 1e-5)
+    return x * scale[:, None], scale
+
+
+@triton.jit
+def normalise_back(g: tl.tensor, n: tl.tensor, scale: tl.tensor, D: tl.constexpr) -> tl.tensor:
+    return (g - tl.sum(g, 1)[:, None] / D - n * (tl.sum(g * n, 1)[:, None] / D)) * scale[:, None]
+
+
+@triton.jit
+def tile(M: int, ROWS: tl.constexpr) -> tuple[tl.tensor, tl.tensor, tl.tensor, tl.tensor]:
+    """This program's member, its rows among that member's M and in the stack, and which of them exist."""
+    k = tl.program_id(1)
+    own = tl.program_id(0) * ROWS + tl.arange(0, ROWS)
+    return k, own, k * M + own, own < M
