@@ -13,7 +13,7 @@ config:
   train: {steps: 2500, batch: 48, lr: 2e-3, betas: [0.9, 0.98], eval_every: 50, test_sequences: 512}
   probe: {every: 10, images: 2048, sequences: 1024}
 sweep:
-  task.mappings: [1, 4, 16, 64, all]
+  task.mappings: [1, 2, 4, 8, all]
   seed: {range: 3}
 scales:
   paper:

@@ -1,5 +1,7 @@
 """The command line. Each command imports what it uses, so that `--help` is instant."""
 
+import atexit
+import gc
 import shlex
 import sys
 from enum import StrEnum
@@ -81,6 +83,10 @@ def results(
 
 
 def main() -> None:
+    # Importing torch, Ray and MLflow makes millions of lasting objects. Searching them for garbage, as
+    # they are made and again at exit, would add well over a second.
+    gc.set_threshold(200_000)
+    atexit.register(gc.freeze)
     try:
         app(prog_name="sweeper")
     except InputError as error:

@@ -133,7 +133,7 @@ def _metrics(outcome: Outcome) -> Iterator[Metric]:
         for step, value, time in zip(curve.steps, curve.values, curve.times, strict=True):
             yield Metric(name, value, time, step)
     for name, figure in outcome.summary.items():
-        yield Metric(name, float(figure), _ended(outcome), 0)
+        yield Metric(name, float(figure), _ended(outcome) or 0, 0)
 
 
 def _params(outcome: Outcome, axes: dict[str, Any]) -> dict[str, str]:

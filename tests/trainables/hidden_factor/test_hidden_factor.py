@@ -131,7 +131,7 @@ def test_a_curve_is_the_same_alone_and_among_others(stack_of):
 
 def test_a_step_recorded_once_can_be_replayed(stack_of):
     eager, recorded = stack_of(MIXED), stack_of(MIXED)
-    replay = make_fx(lambda: recorded.train_step())()
+    replay = torch.no_grad()(make_fx(lambda: recorded.train_step())())
     eager.train_step()
     for _ in range(20):
         assert torch.equal(replay(), eager.train_step())

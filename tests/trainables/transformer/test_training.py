@@ -102,7 +102,7 @@ def test_train_loss_is_the_mean_since_its_last_point(tmp_path):
 def test_a_step_recorded_once_can_be_replayed(tmp_path):
     """What a CUDA graph asks of it: no value is read in Python, and all that changes is in tensors."""
     eager, recorded = (make_stack(regression, VARIED, tmp_path, TINY_REGRESSION) for _ in range(2))
-    replay = make_fx(lambda: recorded.train_step())()
+    replay = torch.no_grad()(make_fx(lambda: recorded.train_step())())
     eager.train_step()
     for _ in range(3):
         assert torch.equal(replay(), eager.train_step())
