@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 from sweeper.contract.config import Config, FieldError, Unhashed
 from sweeper.contract.errors import InputError
-from sweeper.contract.file import File
+from sweeper.contract.inputs import File, Input
 from sweeper.contract.need import Need
 from sweeper.contract.plateau import Plateau
 from sweeper.contract.stack import Prefix, Stack
@@ -19,6 +19,7 @@ __all__ = [
     "Config",
     "FieldError",
     "File",
+    "Input",
     "InputError",
     "Need",
     "Plateau",

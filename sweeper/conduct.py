@@ -4,7 +4,6 @@ import tempfile
 from pathlib import Path
 
 from sweeper.answer.results import Results
-from sweeper.execute import downloads
 from sweeper.execute.dispatcher import Dispatcher
 from sweeper.planning.estimate import Estimate, estimate
 from sweeper.planning.plan import Plan
@@ -36,7 +35,10 @@ def run(file: str | Path, scale: str | None, overrides: Overrides) -> Results:
     """Do what is missing. Ctrl-C checkpoints the running stacks, then raises KeyboardInterrupt."""
     planned = Plan(load(file, scale, overrides), Store())
     text.say(opening(planned))
-    downloads.fetch(planned.downloads)
+    for data in planned.downloads:
+        data.fetch()
+    if planned.unknown:
+        planned = Plan(planned.space, planned.store)
     store = planned.store = Store(create=True)
     store.announce(planned.sweep)
     store.forgive(set(planned.trials))

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 from pydantic import BaseModel, ConfigDict, SerializationInfo, SerializerFunctionWrapHandler, WrapSerializer
 
 if TYPE_CHECKING:
-    from sweeper.contract.file import File
+    from sweeper.contract.inputs import Input
 
 
 class Config(BaseModel):
@@ -52,9 +52,9 @@ class FieldError(ValueError):
 
 @dataclass
 class Hashing:
-    """The context in which a config is dumped for its id. It collects the data files that it meets."""
+    """The context in which a config is dumped for its id. It collects the inputs that it meets."""
 
-    files: list["File"] = field(default_factory=list)
+    inputs: list["Input"] = field(default_factory=list)
 
 
 def _leave_out(value: Any, dump: SerializerFunctionWrapHandler, info: SerializationInfo) -> Any:

@@ -10,11 +10,12 @@ from pathlib import Path
 from threading import Event
 from typing import Any, SupportsFloat
 
-from sweeper.contract.file import checksum
+from sweeper.contract.config import Hashing
 from sweeper.contract.stack import Stack
 from sweeper.contract.trial import Checkpoint, Trial
 from sweeper.execute import device
 from sweeper.execute.job import Job, News, Task
+from sweeper.planning.identity import digest
 from sweeper.planning.trainable import describe_error
 from sweeper.store.objects import DamagedError
 from sweeper.store.records import Failure, Mark, Speed
@@ -40,8 +41,8 @@ class Attempt:
         try:
             self._store = Store(self.job.store)
             with tempfile.TemporaryDirectory(dir=self.job.scratch) as folder:
+                stack = self.job.trainable.stack  # imports it, as the configs need
                 self._prepare(Path(folder))
-                stack = self.job.trainable.stack
                 device.prepare(self.job.slots)
                 if stack:
                     self._train_stack(stack)
@@ -61,9 +62,10 @@ class Attempt:
         return [text for trial in self._trials for text in trial.warnings] or self.news.warnings
 
     def _prepare(self, folder: Path) -> None:
-        for file in {file for task in self.job.tasks for file in task.files}:
-            if checksum(file.path) != file.sha256:
-                raise ValueError(f"{file.path} has changed since the sweep was planned.")
+        found = Hashing()
+        digest([task.config() for task in self.job.tasks], found)
+        for data in found.inputs:
+            data.verify()
         for need in {id for task in self.job.tasks for id in task.spec.needs.values()}:
             if (result := self._store.result(need)) is None:
                 raise DamagedError(f"The need {need} is gone from the store.")

@@ -15,6 +15,7 @@ from sweeper.store.records import Speed
 
 TIMED_SECONDS = 0.3
 PATIENCE_SECONDS = 90
+RAY_WORKER_BYTES = 200 * 2**20  # what Tune adds to a process
 
 
 class CannotMeasureError(Exception):
@@ -96,4 +97,5 @@ def _time(job: Job, needs: list[dict[str, Path]]) -> Speed:
     began = time.monotonic()
     stack.finish()
     fixed += time.monotonic() - began
-    return Speed(step_seconds=step / len(trials), fixed_seconds=fixed / len(trials), memory=device.peak())
+    memory = device.peak() + (0 if job.slots.gpu else RAY_WORKER_BYTES)
+    return Speed(step_seconds=step / len(trials), fixed_seconds=fixed / len(trials), memory=memory)

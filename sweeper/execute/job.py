@@ -5,7 +5,6 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from sweeper.contract.file import File
 from sweeper.planning.packing import PlannedStack
 from sweeper.planning.slots import Slots
 from sweeper.planning.trainable import Trainable
@@ -18,7 +17,6 @@ class Task:
 
     spec: Spec
     pickled_config: bytes  # its class can be imported only once the snapshot is installed
-    files: list[File]
     resume: Mark | None
     keeps: tuple[Mark, ...]
 
@@ -39,7 +37,7 @@ class Job:
         cls, stack: PlannedStack, resume: list[Mark | None], slots: Slots, store: str, scratch: Path
     ) -> "Job":
         tasks = [
-            Task(m.trial.spec, m.trial.pickled_config, m.trial.files, mark, m.keeps)
+            Task(m.trial.spec, m.trial.pickled_config, mark, m.keeps)
             for m, mark in zip(stack.members, resume, strict=True)
         ]
         return cls(stack.members[0].trial.trainable, tasks, slots, store, scratch)

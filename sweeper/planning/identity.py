@@ -14,7 +14,7 @@ LENGTH = 20  # hex digits: a billion trials collide with a chance under one in a
 
 
 def digest(value: Any, context: Hashing | None = None) -> str:
-    """Configs count with every field, defaults included. `context` collects their data files."""
+    """Configs count with every field, defaults included. `context` collects their inputs."""
     return hashlib.sha256(_canonical(value, context or Hashing()).encode()).hexdigest()[:LENGTH]
 
 

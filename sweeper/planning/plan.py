@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from functools import cached_property
 
-from sweeper.contract.file import File
+from sweeper.contract.inputs import Input
 from sweeper.planning import slots
 from sweeper.planning.packing import PlannedStack, pack
 from sweeper.planning.sharing import Member, share
@@ -53,9 +53,18 @@ class Plan:
         return pack(self.members, self.slots) if self.members else []
 
     @cached_property
-    def downloads(self) -> list[File]:
-        files = {file.sha256: file for member in self.members for file in member.trial.files if file.url}
-        return [file for file in files.values() if not file.path.exists()]
+    def downloads(self) -> list[Input]:
+        inputs = (data for member in self.members for data in member.trial.inputs)
+        return list({str(wanted): data for data in inputs if (wanted := data.wanted())}.values())
+
+    @cached_property
+    def unknown(self) -> set[str]:
+        """The trials whose ids are placeholders until their inputs are fetched."""
+        unknown: set[str] = set()
+        for id, trial in self.trials.items():
+            if unknown & set(trial.needs.values()) or not all(data.fingerprint() for data in trial.inputs):
+                unknown.add(id)
+        return unknown
 
     @cached_property
     def sweep(self) -> Sweep:

@@ -12,7 +12,7 @@ from pydantic_core import to_jsonable_python
 
 from sweeper.contract.config import Config, FieldError, Hashing
 from sweeper.contract.errors import InputError
-from sweeper.contract.file import File
+from sweeper.contract.inputs import Input
 from sweeper.contract.need import Need
 from sweeper.contract.plateau import Plateau
 from sweeper.planning import identity
@@ -33,7 +33,7 @@ class PlannedTrial:
     config: Any
     pickled_config: bytes  # taken while its class is the one that is imported
     needs: dict[str, str]
-    files: list[File]
+    inputs: list[Input]
     plateau: Plateau | None  # the search space's, which replaces the trainable's
 
     @cached_property
@@ -119,7 +119,7 @@ class Resolver:
         id = identity.trial_id(trainable.name, trainable.code, config, needs, found)
         if id not in self.trials:
             self.trials[id] = PlannedTrial(
-                id, trainable, config, pickle.dumps(config), needs, found.files, self._plateau(trainable)
+                id, trainable, config, pickle.dumps(config), needs, found.inputs, self._plateau(trainable)
             )
             self.specs[id] = self.trials[id].spec
         return self.trials[id]

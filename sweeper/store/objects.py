@@ -12,7 +12,7 @@ from obstore.exceptions import AlreadyExistsError
 from obstore.store import LocalStore, MemoryStore, ObjectStore, from_url
 from pydantic import ValidationError
 
-from sweeper.contract.file import checksum
+from sweeper.contract.inputs import checksum
 from sweeper.store.records import Commit, Record
 
 R = TypeVar("R", bound=Record)

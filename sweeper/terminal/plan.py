@@ -31,7 +31,7 @@ def opening(plan: Plan) -> str:
     if plan.members:
         slots = f"{count(plan.slots.count, 'slot')} of {plan.slots}"
         lines.append(f"{len(plan.members):,} to train, in {count(len(plan.stacks), 'stack')}, on {slots}.")
-    lines += [f"To download: {file.url} (sha256 {file.sha256})" for file in plan.downloads]
+    lines += [f"To download: {' '.join((data.wanted() or {}).values())}" for data in plan.downloads]
     return "\n".join(lines)
 
 
@@ -56,22 +56,23 @@ def describe(plan: Plan, estimate: Estimate | None) -> str:
 
 
 def as_data(plan: Plan, estimate: Estimate | None) -> dict[str, Any]:
+    known = {id: None if id in plan.unknown else id for id in plan.specs}
     trials = [
         {
-            "id": id,
+            "id": known[id],
             "trainable": spec.trainable,
             "config": spec.config,
-            "needs": list(spec.needs.values()),
+            "needs": [known.get(need, need) for need in spec.needs.values()],
             "stored": id in plan.stored,
         }
         for id, spec in plan.specs.items()
     ]
     return {
         "name": plan.sweep.name,
-        "points": [{"params": point.params, "trial": point.trial} for point in plan.points],
+        "points": [{"params": point.params, "trial": known[point.trial]} for point in plan.points],
         "trials": trials,
-        "stacks": [[member.trial.id for member in stack.members] for stack in plan.stacks],
+        "stacks": [[known[member.trial.id] for member in stack.members] for stack in plan.stacks],
         "steps": asdict(plan.savings),
-        "downloads": [{"url": file.url, "sha256": file.sha256} for file in plan.downloads],
+        "downloads": [data.wanted() for data in plan.downloads],
         "estimate": estimate and asdict(estimate),
     }

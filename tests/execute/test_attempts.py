@@ -9,7 +9,6 @@ import pytest
 
 import sweeper
 from sweeper import InputError
-from sweeper.execute import downloads
 from tests.support import counted_steps, counter_space
 
 
@@ -142,9 +141,9 @@ def test_a_download_is_planned_by_its_checksum_and_then_checked(project):
         assert plan.points == project.plan(space, "data=served/data.txt").points
         data.write_text("twelve bites")
         with pytest.raises(InputError, match="can't be downloaded"):
-            downloads.fetch(plan.downloads)
+            plan.downloads[0].fetch()
         data.write_text("twelve bytes")
-        downloads.fetch(plan.downloads)
+        plan.downloads[0].fetch()
     finally:
         server.shutdown()
         server.server_close()

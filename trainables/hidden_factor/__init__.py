@@ -4,6 +4,7 @@ from typing import Any
 
 from sweeper import Need, Plateau
 from trainables import tokenizer
+from trainables.classification import above_chance
 from trainables.hidden_factor.config import Config, Task
 from trainables.hidden_factor.experiment import Stack
 from trainables.transformer.transfer import donor_need
@@ -25,16 +26,14 @@ def _embedding(config: Config) -> dict[str, Any]:
 
 
 def plateau(config: Config) -> Plateau:
-    """The paper's 0.17, in proportion to chance, but out of reach of the test set's noise."""
-    chance = config.task.chance
-    noise = (chance * (1 - chance) / config.train.test_sequences) ** 0.5
-    threshold = max(0.17 * chance / Task().chance, chance + 4 * noise)
-    return Plateau(metric="accuracy", above=round(threshold, 3), lasting=3)
+    """The paper's 0.17, in proportion to chance."""
+    return above_chance(config.task.chance, 0.17 / Task().chance, config.train.test_sequences)
 
 
 def describe(config: Config) -> dict[str, float | str]:
     return {
         "entropy": config.task.entropy,
+        "chance": config.task.chance,
         "images": tokenizer.source(config.tokenizer),
         **Stack.describe(config),
     }

@@ -1,11 +1,12 @@
 """The hidden-factor task's fields. The defaults are the paper's."""
 
 import math
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Literal, Self
 
 from pydantic import (
-    BeforeValidator,
+    AfterValidator,
     Field,
+    NonNegativeFloat,
     NonNegativeInt,
     PositiveInt,
     ValidationInfo,
@@ -16,10 +17,9 @@ from pydantic import (
 import sweeper
 from sweeper import FieldError
 from trainables import transformer
+from trainables.classification import MappedTask
 from trainables.tokenizer import Config as Tokenizer
 from trainables.tokenizer.shapes3d import FACTORS
-
-MOST_MAPPINGS = 2**20
 
 
 class Factors(sweeper.Config):
@@ -44,13 +44,7 @@ class Factors(sweeper.Config):
         return self
 
 
-def _count_or_all(mappings: Any) -> Any:
-    if mappings != "all" and not (isinstance(mappings, int | float) and mappings >= 1 and mappings % 1 == 0):
-        raise ValueError("is neither a whole number from 1 up, nor `all`.")
-    return mappings
-
-
-class Task(sweeper.Config):
+class Task(MappedTask):
     """An image's label is its value of the sequence's hidden factor, through the sequence's mapping."""
 
     pairs: PositiveInt = Field(40, description="Images in a sequence. Accuracy is on the last.")
@@ -58,37 +52,16 @@ class Task(sweeper.Config):
     labels: Literal["own", "shared"] = Field(
         "own", description="A mapping permutes each factor's own range, or is one-to-one into the largest."
     )
-    mappings: Annotated[int | Literal["all"], BeforeValidator(_count_or_all)] = Field(
-        "all", description="The pool's size. Pools are nested, and their first is the fixed mapping."
-    )
-    fixed_share: float = Field(0, ge=0, le=1, description="Mixing: this share has the fixed mapping.")
-    fixed_steps: NonNegativeInt = Field(0, description="Warm-up: steps on the fixed mapping alone.")
-    sequences: PositiveInt | None = Field(
-        100_000, le=2**31, description="The training set, gone through in epochs; null for ever new ones."
-    )
+    weights_loss: NonNegativeFloat = Field(0, description="Weight of a loss on each image's factors (Eq. 5).")
+    context_loss: NonNegativeFloat = Field(0, description="Weight of a loss on the hidden factor (Eq. 6).")
 
     @property
     def sizes(self) -> list[int]:
-        """The number of values of each factor that can be hidden."""
         return [count for _, count in self.factors if count]
 
     @property
     def ranges(self) -> list[int]:
-        """The number of labels that each can be mapped to."""
         return self.sizes if self.labels == "own" else [max(self.sizes)] * len(self.sizes)
-
-    @property
-    def possible(self) -> int:
-        return math.prod(map(math.perm, self.ranges, self.sizes))
-
-    @property
-    def entropy(self) -> float:
-        return math.log(self.possible if self.mappings == "all" else self.mappings)
-
-    @property
-    def chance(self) -> float:
-        """The accuracy of guessing within the right range, blind to the images."""
-        return sum(1 / labels for labels in self.ranges) / len(self.ranges)
 
 
 class Probe(sweeper.Config):
@@ -102,20 +75,9 @@ class Probe(sweeper.Config):
 
 
 class Config(transformer.Config):
-    task: Task = Task()
+    task: Annotated[Task, AfterValidator(Task.normal)] = Task()
     probe: Probe = Probe()
     tokenizer: Tokenizer = Tokenizer()
-
-    @field_validator("task")
-    @classmethod
-    def _normal_task(cls, task: Task) -> Task:
-        if task.mappings == task.possible:
-            task = task.model_copy(update={"mappings": "all"})
-        if task.mappings != "all" and task.mappings > (most := min(task.possible, MOST_MAPPINGS)):
-            raise FieldError("mappings", f"is more than the {most:,} that a pool can hold. Try `all`.")
-        if task.mappings == 1:  # mixing and warm-up change nothing
-            return task.model_copy(update={"fixed_share": 0.0, "fixed_steps": 0})
-        return task.model_copy(update={"fixed_steps": 0}) if task.fixed_share == 1 else task
 
     @field_validator("probe")
     @classmethod

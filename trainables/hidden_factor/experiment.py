@@ -1,94 +1,113 @@
-"""The hidden-factor task's loss, accuracy and probes."""
+"""The hidden-factor task's extra losses and probes."""
 
-from collections.abc import Callable, Sequence
+import json
+from collections.abc import Sequence
+from pathlib import Path
 from typing import Any
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor
 
 import sweeper
+from trainables.classification import LAST, Classification, cross_entropy, warm_up_prefixes
 from trainables.hidden_factor.config import Config
-from trainables.hidden_factor.data import Data, Epochs, Images
+from trainables.hidden_factor.data import Data, Images, Sequences
+from trainables.streams import Stream
 from trainables.tokenizer import load_tokens
-from trainables.transformer import Interface, Training, probe
+from trainables.transformer import Interface, probe
 
-IMAGES, LAST = slice(0, None, 2), slice(-1, None)
+BY_EXAMPLES = "accuracy_by_examples.json"
+PER_MEMBER = {"mappings", "fixed_share", "fixed_steps", "weights_loss", "context_loss"}
 
 
-class Stack(Training[Config]):
+def accuracy_by_examples(outputs: Path) -> list[float]:
+    """A finished trial's test accuracy after 0, 1, 2... examples."""
+    return list(json.loads((outputs / BY_EXAMPLES).read_text()))
+
+
+class Stack(Classification[Config, Sequences]):
+    read = slice(0, None, 2)
+
     @classmethod
     def interface(cls, config: Config) -> Interface:
-        labels = max(config.task.ranges)
-        return Interface(config.tokenizer.latent + labels, 2 * config.task.pairs - 1, labels)
+        task, labels = config.task, max(config.task.ranges)
+        heads = {"weights_head": sum(task.sizes), "context_head": len(task.sizes)}
+        return Interface(config.tokenizer.latent + labels, 2 * task.pairs - 1, labels, extra_heads=heads)
 
     def __init__(self, configs: Sequence[Config], trials: Sequence[sweeper.Trial]) -> None:
         super().__init__(configs, trials)
-        config = self.config
         self.data = Data(configs, load_tokens(trials[0].needs["tokens"]), self.dtype, self.device)
-        self._epochs = Epochs(config.task.sequences, config.train.batch, self.stream("epochs"))
-        self._batches = self.stream("batches")
-        self._fixed_share = self.column(lambda c: c.task.fixed_share, torch.float64)
-        self._fixed_steps = self.column(lambda c: c.task.fixed_steps)
-        self._weights_depth, self._context_depth = (
-            1 + (config.model.layers // 2 if layer is None else layer)
-            for layer in (config.probe.weights_layer, config.probe.context_layer)
-        )
+        self._weights_loss = self.column(lambda c: c.task.weights_loss, self.dtype)[:, 0]
+        self._context_loss = self.column(lambda c: c.task.context_loss, self.dtype)[:, 0]
 
-    def loss(self, step: Tensor, predict: Callable[[Tensor, slice], Tensor]) -> Tensor:
-        share = self._fixed_share + (step < self._fixed_steps)
-        batch = self.data.sequences(self.data.train, self._batches, self._epochs.rows(step), share)
-        return _cross_entropy(predict(batch.tokens, IMAGES), batch.labels).mean((1, 2))
+    def sequences(
+        self, stream: Stream, rows: Tensor, held_out: bool, step: Tensor | None = None
+    ) -> Sequences:
+        return self.data.sequences(stream, rows, self.data.test if held_out else self.data.train, step)
+
+    def extra_loss(self, states: Tensor, batch: Sequences) -> Tensor | None:
+        terms = []
+        if any(config.task.weights_loss for config in self.configs):
+            logits = self.model.head(states, "weights_head").split(self.config.task.sizes, -1)
+            losses = torch.stack(list(map(cross_entropy, logits, batch.values.unbind(-1))))
+            terms.append(self._weights_loss * losses.mean((0, 2, 3)))
+        if any(config.task.context_loss for config in self.configs):
+            factor = batch.factor[..., None].expand_as(batch.labels)
+            losses = cross_entropy(self.model.head(states, "context_head"), factor)
+            terms.append(self._context_loss * losses.mean((1, 2)))
+        return torch.stack(terms).sum(0) if terms else None
 
     def measure(self, step: int, last: bool) -> dict[str, Tensor]:
-        probing = step % self.periods(self.config)[-1] == 0
-        if last and probing:
-            return {}
-        depths = sorted({self._context_depth, self.model.layers})
-        stream, pieces = self.stream("test", inherited=True), []
-        for rows in self.chunks(self.config.train.test_sequences):
-            batch = self.data.sequences(self.data.test, stream, rows)
-            states = [x[:, :, 0] for x in self.model.residuals(batch.tokens, LAST, depths)]
-            pieces.append(
-                (self.model.head(states[-1]), batch.labels[..., -1], states[0].clone(), batch.factor)
+        metrics, chosen = super().measure(step, last), self.config.probe
+        if last != (step % self.periods(self.config)[-1] == 0):  # the last step may have been probed already
+            middle = self.model.layers // 2
+            weights, context = (
+                middle if n is None else n for n in (chosen.weights_layer, chosen.context_layer)
             )
-        logits, labels, states_seen, factors = (torch.cat(part, 1) for part in zip(*pieces, strict=True))
-        metrics = {
-            "test_loss": _cross_entropy(logits, labels).mean(1),
-            "accuracy": (logits.argmax(-1) == labels).double().mean(1),
-        }
-        if probing or last:
-            metrics["weights_score"] = self._weights_score()
-            metrics["context_score"] = self._context_score(states_seen, factors)
+            metrics["weights_score"] = self.weights_score(weights + 1)
+            metrics["context_score"] = self.context_score(context + 1)
         return metrics
 
-    def _weights_score(self) -> Tensor:
-        """How well every factor can be read from an image that has no context."""
+    def profile(self) -> dict[str, tuple[int, Tensor]]:
+        depths = range(self.model.layers + 1)
+        accuracy = self.scores(self.read)[1]
+        for trial, own in zip(self.trials, accuracy.tolist(), strict=True):
+            (trial.outputs / BY_EXAMPLES).write_text(json.dumps(own))
+        return {
+            "accuracy_by_examples": (0, accuracy),
+            "weights_score_by_layer": (0, torch.stack([self.weights_score(depth) for depth in depths], 1)),
+            "context_score_by_layer": (0, torch.stack([self.context_score(depth) for depth in depths], 1)),
+        }
+
+    def weights_score(self, depth: int) -> Tensor:
+        """How well every factor can be read, after so many blocks, from an image that has no context."""
 
         def alone(images: Images) -> tuple[Tensor, Tensor]:
             picks = torch.arange(min(self.config.probe.images, len(images.tokens)), device=self.device)
             picks = picks.expand(len(self.configs), -1)  # the split has shuffled them
-            states = [
-                self.model.residuals(self.data.shown(images, piece[..., None]), LAST, [self._weights_depth])
-                for piece in picks.split(1024, 1)
-            ]
-            return torch.cat([state[:, :, 0] for (state,) in states], 1), images.values[picks]
+            shown = (self.data.shown(images, piece[..., None]) for piece in picks.split(1024, 1))
+            states = [self.model.hidden(tokens, LAST, depth)[:, :, 0] for tokens in shown]
+            return torch.cat(states, 1), F.embedding(picks, images.values)
 
         return probe.score(*alone(self.data.train), *alone(self.data.test), self.config.task.sizes)
 
-    def _context_score(self, test: Tensor, test_factors: Tensor) -> Tensor:
-        """How well the hidden factor can be read at the last image, under the test setting's mappings."""
-        stream, pieces = self.stream("probe", inherited=True), []
-        for rows in self.chunks(self.config.probe.sequences):
-            batch = self.data.sequences(self.data.train, stream, rows)
-            (state,) = self.model.residuals(batch.tokens, LAST, [self._context_depth])
-            pieces.append((state[:, :, 0].clone(), batch.factor))
-        fit, factors = (torch.cat(part, 1) for part in zip(*pieces, strict=True))
-        sizes = [len(self.config.task.sizes)]
-        return probe.score(fit, factors[..., None], test, test_factors[..., None], sizes)
+    def context_score(self, depth: int) -> Tensor:
+        """How well the hidden factor can be read, after so many blocks, at the last image."""
+
+        def seen(held_out: bool, count: int | None) -> tuple[Tensor, Tensor]:
+            states, factors = [], []
+            for batch in self.test_set(held_out, count):
+                states.append(self.model.hidden(batch.tokens, LAST, depth)[:, :, 0].clone())
+                factors.append(batch.factor[..., None])
+            return torch.cat(states, 1), torch.cat(factors, 1)
+
+        fit, test = seen(False, self.config.probe.sequences), seen(True, None)
+        return probe.score(*fit, *test, [len(self.config.task.sizes)])
 
     @classmethod
     def shape(cls, config: Config) -> list[Any]:
-        task = config.task.model_dump(exclude={"mappings", "fixed_share", "fixed_steps"})
+        task = config.task.model_dump(exclude=PER_MEMBER)
         return [*super().shape(config), task, config.probe, config.tokenizer]
 
     @classmethod
@@ -97,17 +116,4 @@ class Stack(Training[Config]):
 
     @classmethod
     def prefixes(cls, config: Config) -> list[sweeper.Prefix]:
-        """Every warm-up is, while it lasts, the trial that has only the fixed mapping."""
-        (whole,) = super().prefixes(config)
-        if not config.task.fixed_steps:
-            return [whole]
-        task = config.task.model_copy(update={"fixed_share": 1.0, "fixed_steps": 0})
-        warm_up = sweeper.Prefix(
-            min(config.task.fixed_steps, whole.until), whole.config.model_copy(update={"task": task})
-        )
-        return [warm_up, whole] if warm_up.until < whole.until else [warm_up]
-
-
-def _cross_entropy(logits: Tensor, labels: Tensor) -> Tensor:
-    """At every position. Classes go first, as a softmax over a short last axis is slow on a CPU."""
-    return -logits.movedim(-1, 0).contiguous().log_softmax(0).gather(0, labels[None])[0]
+        return warm_up_prefixes(*super().prefixes(config))

@@ -1,6 +1,6 @@
 """The regression task's loss and tests."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 
 import torch
 from torch import Tensor
@@ -9,7 +9,7 @@ import sweeper
 from trainables.regression import data
 from trainables.regression.config import Config
 from trainables.streams import Stream
-from trainables.transformer import Interface, Training
+from trainables.transformer import Hidden, Interface, Training
 
 XS, LAST = slice(0, None, 2), slice(-1, None)
 
@@ -45,32 +45,28 @@ class Stack(Training[Config]):
         )
         return data.tokens(x.to(self.dtype), y.to(self.dtype)), y.to(self.dtype)
 
-    def loss(self, step: Tensor, predict: Callable[[Tensor, slice], Tensor]) -> Tensor:
+    def loss(self, step: Tensor, hidden: Hidden) -> Tensor:
         tokens, y = self.batch(step)
-        return (predict(tokens, XS)[..., 0] - y).square().mean((1, 2))
+        return (self.model.head(hidden(tokens, XS))[..., 0] - y).square().mean((1, 2))
 
     def measure(self, step: int, last: bool) -> dict[str, Tensor]:
         return {"test_loss": self._test_losses(LAST)[:, 0]}
 
-    def finish(self) -> None:
-        """The loss by position, beside the references' on the same sequences. Their step is the position."""
-        super().finish()
-        with torch.no_grad():
-            losses = self._test_losses(XS)
-        for config, trial, own, x, y in zip(self.configs, self.trials, losses, *self._test, strict=True):
-            curves = {
-                "loss_by_position": own.tolist(),
-                "least_squares_by_position": data.ridge_errors(x, y, 0).square().mean(0).tolist(),
-                "ridge_by_position": data.ridge_errors(x, y, config.task.dim * config.task.noise**2)
-                .square()
-                .mean(0)
-                .tolist(),
-            }
-            for index in range(config.task.pairs):
-                trial.report({name: curve[index] for name, curve in curves.items()}, index + 1)
+    def profile(self) -> dict[str, tuple[int, Tensor]]:
+        """The loss by position, beside the references' on the same sequences."""
+
+        def reference(penalties: Sequence[float]) -> Tensor:
+            return torch.stack(list(map(data.ridge_errors, *self._test, penalties))).square().mean(1)
+
+        return {
+            "loss_by_position": (1, self._test_losses(XS)),
+            "least_squares_by_position": (1, reference([0] * len(self.configs))),
+            "ridge_by_position": (1, reference([c.task.dim * c.task.noise**2 for c in self.configs])),
+        }
 
     def _test_losses(self, read: slice) -> Tensor:
         """(K, positions), on new tasks."""
         pieces = self.chunks(self.config.train.test_sequences)
-        guesses = torch.cat([self.model(self._test_tokens[:, rows[0]], read)[..., 0] for rows in pieces], 1)
+        states = (self.model.hidden(self._test_tokens[:, rows[0]], read) for rows in pieces)
+        guesses = torch.cat([self.model.head(state)[..., 0] for state in states], 1)
         return (guesses - self._test_y[..., -guesses.shape[2] :]).square().mean(1)

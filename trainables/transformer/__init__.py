@@ -5,6 +5,6 @@ An experiment subclasses `Config` and `Training`, and adds only its data, its lo
 
 from trainables.transformer.config import Config, Model, Train
 from trainables.transformer.parameters import Interface
-from trainables.transformer.training import Training
+from trainables.transformer.training import Hidden, Training
 
-__all__ = ["Config", "Interface", "Model", "Train", "Training"]
+__all__ = ["Config", "Hidden", "Interface", "Model", "Train", "Training"]

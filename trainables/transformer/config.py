@@ -34,7 +34,8 @@ class Model(sweeper.Config):
     weight_std: PositiveFloat = Field(0.02, description="Matrices start normal, with this deviation.")
     position_std: NonNegativeFloat = Field(0.02, description="The same for the positions.")
     input_std: PositiveFloat | None = Field(
-        None, description="The same for the input layer; null starts it as `nn.Linear` does."
+        None,
+        description="The same for the input layer; null is as `nn.Linear`, or `weight_std` for token ids.",
     )
 
     @model_validator(mode="after")

@@ -1,13 +1,14 @@
 """K independent transformers, computed as one."""
 
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection
 from dataclasses import replace
-from itertools import groupby, pairwise
+from itertools import groupby
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor
 
-from trainables.transformer.blocks import Options, Weights, blocks, normalise
+from trainables.transformer.blocks import EVERY, Options, Weights, blocks, normalise
 from trainables.transformer.linear import linear
 from trainables.transformer.parameters import Layout
 
@@ -29,32 +30,39 @@ class Transformer:
         }
         self._trains = [f"blocks.{i}" not in fixed for i in range(model.layers)]
 
-    def __call__(self, tokens: Tensor, read: slice, seeds: Tensor | None = None) -> Tensor:
-        """Predictions at the positions `read` of `tokens` (K, B, T, inputs). Dropout needs `seeds` (K, L)."""
-        return self.head(self.residuals(tokens, read, [self.layers], seeds)[0])
+    def hidden(
+        self, tokens: Tensor, read: slice, depth: int | None = None, seeds: Tensor | None = None
+    ) -> Tensor:
+        """The residual stream at the positions `read`, after `depth` blocks or else all.
 
-    def residuals(
-        self, tokens: Tensor, read: slice, depths: Sequence[int], seeds: Tensor | None = None
-    ) -> list[Tensor]:
-        """The residual stream at the positions `read`, after each of these ascending numbers of blocks."""
-        w, options = self.weights, self.options
+        `tokens` are features (K, B, T, inputs) or ids (K, B, T). Dropout needs `seeds` (K, L).
+        """
+        depth, options = self.layers if depth is None else depth, self.options
         if seeds is None:
             options = replace(options, dropout=0)
             seeds = tokens.new_zeros(len(tokens), self.layers, dtype=torch.int32)
-        x = linear(tokens, w["embeddings.input.weight"], w["embeddings.input.bias"])
-        x = x + w["embeddings.positions"][:, None, : tokens.shape[2]]
-        found = []
-        for start, stop in pairwise([0, *depths]):
-            for trains, group in groupby(range(start, stop), self._trains.__getitem__):
-                run = list(group)
-                layers, last = slice(run[0], run[-1] + 1), run[-1] + 1 == depths[-1]
-                weights = self._block_weights(layers, trains)
-                x = self.blocks(x, weights, seeds[:, layers], options, read if last else slice(None))
-            found.append(x if stop == depths[-1] else x[:, :, read])
-        return found
+        x = self._embed(tokens) + self.weights["embeddings.positions"][:, None, : tokens.shape[2]]
+        for trains, group in groupby(range(depth), self._trains.__getitem__):
+            run = list(group)
+            layers = slice(run[0], run[-1] + 1)
+            weights = self._block_weights(layers, trains)
+            x = self.blocks(x, weights, seeds[:, layers], options, read if layers.stop == depth else EVERY)
+        return x if depth else x[:, :, read]
 
-    def head(self, x: Tensor) -> Tensor:
-        return linear(normalise(x), *_fold(self.weights, "norm", "head"))
+    def head(self, x: Tensor, name: str = "head") -> Tensor:
+        """The final norm, then one of the heads."""
+        w = self.weights
+        if f"{name}.weight" not in w:  # tied, as GPT-2's is
+            w = w | {f"{name}.weight": w["embeddings.tokens"].mT}
+        return linear(normalise(x), *_fold(w, "norm", name))
+
+    def _embed(self, tokens: Tensor) -> Tensor:
+        w = self.weights
+        if tokens.is_floating_point():
+            return linear(tokens, w["embeddings.input.weight"], w["embeddings.input.bias"])
+        table = w["embeddings.tokens"]
+        starts = torch.arange(len(table), device=table.device)[:, None, None] * table.shape[1]
+        return F.embedding(tokens + starts, table.flatten(0, 1))
 
     def _block_weights(self, layers: slice, trains: bool) -> Weights:
         w = {

@@ -1,7 +1,8 @@
 """A model's parameters: their names, their place in one flat row, and their first values."""
 
 import math
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 
 import torch
 from torch import Tensor
@@ -16,9 +17,11 @@ ALIGN = 16  # elements; vector units and cuBLAS are fastest on aligned rows
 class Interface:
     """What a task asks of the model."""
 
-    inputs: int  # features of a token
+    inputs: int  # features of a token, or else the size of the vocabulary
     length: int  # tokens in a sequence
-    outputs: int  # numbers predicted at a position
+    outputs: int | None  # numbers predicted at a position; None ties the head to the token embeddings
+    ids: bool = False  # whether tokens are ids, and not features
+    extra_heads: Mapping[str, int] = field(default_factory=dict)  # their outputs, for extra losses
 
 
 class Layout:
@@ -34,14 +37,18 @@ class Layout:
         block |= _norm("norm2", d) | _linear("up", d, 4 * d) | _linear("down", 4 * d, d)
         if not model.qkv_bias:
             del block["qkv.bias"]
-        self.shapes = {
-            **_linear("embeddings.input", interface.inputs, d),
+        table = {"embeddings.tokens": (interface.inputs, d)}
+        self.shapes: dict[str, tuple[int, ...]] = {
+            **(table if interface.ids else _linear("embeddings.input", interface.inputs, d)),
             "embeddings.positions": (interface.length, d),
             **{f"blocks.{name}": (model.layers, *shape) for name, shape in block.items()},
             **_norm("norm", d),
-            **_linear("head", d, interface.outputs),
+            **(_linear("head", d, interface.outputs) if interface.outputs else {}),
         }
-        self.count = sum(map(math.prod, self.shapes.values()))
+        self.count = sum(map(math.prod, self.shapes.values()))  # the extra heads are not the model's
+        self.block_count = model.layers * sum(map(math.prod, block.values()))
+        for name, outputs in interface.extra_heads.items():
+            self.shapes |= _linear(name, d, outputs)
         self._spans = [-(-math.prod(shape) // ALIGN) * ALIGN for shape in self.shapes.values()]
         self.size = sum(self._spans)
 
@@ -64,15 +71,23 @@ class Layout:
         """One member's fresh row, in float64, by its own `model`. Each parameter has its own stream."""
         row = torch.zeros(self.size, dtype=torch.float64)
         stds = {"embeddings.positions": model.position_std, "embeddings.input.weight": model.input_std}
+        stds["embeddings.tokens"] = model.input_std or model.weight_std
         for name, view in self.named(row).items():
             bits = Stream(f"init/{name}", [seed], [generation]).bits(0, view.numel()).view(view.shape)
             if name.startswith("embeddings.input") and model.input_std is None:
                 view.copy_((2 * uniform(bits) - 1) / self.interface.inputs**0.5)
             elif name.endswith("gain"):
                 view.fill_(1)
-            elif name.endswith(("weight", "positions")):
+            elif name.endswith(("weight", "positions", "tokens")):
                 view.copy_(normal(bits) * (stds.get(name, model.weight_std) or 0))
         return row
+
+    def flops(self) -> int:
+        """Of training on one sequence, counted as is usual: all positions, forward and back."""
+        model, interface = self.model, self.interface
+        ends = (0 if interface.ids else interface.inputs) + (interface.outputs or interface.inputs)
+        per_token = model.width * (model.layers * (12 * model.width + 2 * interface.length) + ends)
+        return 6 * per_token * interface.length
 
 
 def _linear(name: str, inputs: int, outputs: int) -> dict[str, tuple[int, ...]]:

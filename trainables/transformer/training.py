@@ -20,6 +20,7 @@ from trainables.transformer.optimizer import AdamW
 from trainables.transformer.parameters import Interface, Layout
 
 C = TypeVar("C", bound=Config)
+Hidden = Callable[[Tensor, slice], Tensor]  # the last residual stream, with this step's dropout
 
 PRECISIONS = {  # of the weights, and of the blocks' matrix products
     "float32": (torch.float32, torch.float32),
@@ -39,8 +40,8 @@ class Training(sweeper.Stack[C]):
     def interface(cls, config: C) -> Interface: ...
 
     @abstractmethod
-    def loss(self, step: Tensor, predict: Callable[[Tensor, slice], Tensor]) -> Tensor:
-        """Each member's loss (K,) on its batch for `step`, given `predict(tokens, positions to read)`.
+    def loss(self, step: Tensor, hidden: Hidden) -> Tensor:
+        """Each member's loss (K,) on its batch for `step`, given `hidden(tokens, positions to read)`.
 
         A GPU records this once and replays it, so it must not read a tensor's value in Python.
         """
@@ -48,6 +49,10 @@ class Training(sweeper.Stack[C]):
     @abstractmethod
     def measure(self, step: int, last: bool) -> dict[str, Tensor]:
         """Metrics (K,) at an evaluation, or at the `last` step. It must not change training."""
+
+    def profile(self) -> dict[str, tuple[int, Tensor]]:
+        """Curves (K, n) of the finished model along something other than steps, each with its first place."""
+        return {}
 
     def __init__(self, configs: Sequence[C], trials: Sequence[sweeper.Trial]) -> None:
         super().__init__(configs, trials)
@@ -96,7 +101,7 @@ class Training(sweeper.Stack[C]):
         seeds = None
         if self.config.model.dropout:
             seeds = (self._dropout.bits(self._step, self.model.layers) >> 32).int()
-        losses = self.loss(self._step, lambda tokens, read: self.model(tokens, read, seeds))
+        losses = self.loss(self._step, lambda tokens, read: self.model.hidden(tokens, read, seeds=seeds))
         leaves = {name: weight for name, weight in self.model.weights.items() if weight.requires_grad}
         grads = torch.autograd.grad(losses.sum(), list(leaves.values()), allow_unused=True)
         for name, grad in zip(leaves, grads, strict=True):
@@ -144,6 +149,11 @@ class Training(sweeper.Stack[C]):
             if window:
                 trial.report({"train_loss": fmean(window)}, steps)
         self._evaluate(steps, last=True)
+        with torch.no_grad():
+            for name, (first, table) in self.profile().items():
+                for trial, row in zip(self.trials, table.tolist(), strict=True):
+                    for place, value in enumerate(row, first):
+                        trial.report({name: value}, place)
         for trial, row, generation in zip(self.trials, self.model.flat, self.generations, strict=True):
             transfer.save_weights(self.layout, row, generation, trial.outputs)
 
@@ -159,7 +169,9 @@ class Training(sweeper.Stack[C]):
 
     @classmethod
     def describe(cls, config: C) -> dict[str, float | str]:
-        return {"parameters": Layout(config.model, cls.interface(config)).count}
+        layout = Layout(config.model, cls.interface(config))
+        flops = layout.flops() * config.train.batch * config.train.steps
+        return {"parameters": layout.count, "block_parameters": layout.block_count, "flops": float(flops)}
 
     @classmethod
     def steps(cls, config: C) -> int:

@@ -11,9 +11,9 @@ from torch.fx.experimental.proxy_tensor import make_fx
 import sweeper
 from tests.support import curves, make_stack, values
 from trainables import hidden_factor
-from trainables.hidden_factor import mappings
+from trainables.classification import mappings
+from trainables.classification.epochs import Epochs
 from trainables.hidden_factor.config import Task
-from trainables.hidden_factor.data import Epochs
 from trainables.streams import Stream
 from trainables.tokenizer import shapes3d
 
@@ -39,8 +39,8 @@ def stack_of(tmp_path_factory):
     )
 
 
-def drawn(stack, count, share=0):
-    batch = stack.data.sequences(stack.data.test, stack.stream("any"), torch.arange(count)[None], share)
+def drawn(stack, count):
+    batch = stack.sequences(stack.stream("any"), torch.arange(count)[None], True, torch.tensor(0))
     return batch, batch.tokens[:, :, ::2, :6].long()
 
 
@@ -89,9 +89,9 @@ def test_pools_are_nested_and_distinct_up_to_every_mapping(labels, possible):
 
 def test_a_member_draws_evenly_from_its_own_pool_or_from_all(stack_of):
     one_factor = SMALL_FACTORS | {"floor_hue": 4, "shape": 0}
-    settings = [{"task.mappings": count} for count in (1, 5, "all", "all")]
+    settings = [{"task.mappings": count} for count in (1, 5, "all")] + [{"task.fixed_share": 0.5}]
     stack = stack_of(settings, **{"task.factors": one_factor, "task.pairs": 60})
-    batch, factors = drawn(stack, 2400, torch.tensor([[0], [0], [0], [0.5]]))
+    batch, factors = drawn(stack, 2400)
     places = torch.stack([(factors[..., 0] == hue).byte().argmax(-1) for hue in (0, 2, 5, 7)], -1)
     fixed, pooled, random, mixed = (Counter(map(tuple, m.tolist())) for m in batch.labels.gather(2, places))
     assert [len(fixed), len(pooled), len(random)] == [1, 5, 24]
@@ -112,8 +112,8 @@ def test_an_epoch_is_every_sequence_once_in_a_new_order():
 MIXED = [
     {"task.mappings": 1},
     {"task.mappings": 7, "seed": 1},
-    {"task.fixed_share": 0.5},
-    {"task.fixed_steps": 15},
+    {"task.fixed_share": 0.5, "task.weights_loss": 0.1},
+    {"task.fixed_steps": 15, "task.context_loss": 0.1},
 ]
 
 

@@ -1,0 +1,17 @@
+# Fu et al. (2024), Figure 1B: WordSelection across a language model's checkpoints.
+description: >
+  A laptop-sized experiment: three small Pythias, fully trained, with and without examples.
+  --scale paper goes through the checkpoints of the largest.
+trainable: trainables.pythia
+sweep:
+  model.name: [EleutherAI/pythia-14m, EleutherAI/pythia-70m, EleutherAI/pythia-160m]
+  model.revision: [main]  # on the hub, also step0, step1000 and so on
+  task.examples: [0, 4]
+  seed: {range: 5}
+scales:
+  paper:
+    description: "The paper's experiment: Pythia 12B every 10,000 steps. It downloads 24 GB for each, and needs a GPU."
+    config: {model.name: EleutherAI/pythia-12b, task.examples: 4, precision: bf16, seed: 0}
+    sweep:
+      model.revision: [step0, step10000, step20000, step30000, step40000, step50000, step60000, step70000,
+                       step80000, step90000, step100000, step110000, step120000, step130000, step140000]

@@ -1,0 +1,114 @@
+"""Data that a trial reads. Its id knows the data by content, and not by where it lies."""
+
+import hashlib
+import os
+from abc import abstractmethod
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+from pydantic import (
+    Field,
+    SerializationInfo,
+    SerializerFunctionWrapHandler,
+    ValidationInfo,
+    model_serializer,
+    model_validator,
+)
+
+from sweeper.contract.config import Config, Hashing
+from sweeper.contract.errors import InputError
+
+
+class Input(Config):
+    """A config field that stands for data. Validating it looks at the disk at most, and never downloads."""
+
+    @abstractmethod
+    def fingerprint(self) -> str | None:
+        """What enters the id. None if that can't be known until the data is fetched."""
+
+    @abstractmethod
+    def wanted(self) -> dict[str, str] | None:
+        """What `run` would have to download, for `plan` to show. None if it is here."""
+
+    @abstractmethod
+    def fetch(self) -> None:
+        """Download it, or raise `InputError` with another way to get it."""
+
+    def verify(self) -> None:
+        """On a worker: raise if the data is no longer what was hashed."""
+
+    def written(self, fields: dict[str, Any]) -> Any:
+        """The input as a search space would give it."""
+        return fields
+
+    @model_serializer(mode="wrap")
+    def _dump(self, dump: SerializerFunctionWrapHandler, info: SerializationInfo) -> Any:
+        if isinstance(info.context, Hashing):
+            info.context.inputs.append(self)
+            return self.fingerprint() or self.wanted()
+        return self.written(dump(self))
+
+
+class File(Input):
+    """A file or a folder: a path, relative to the search space, or `{url: ..., sha256: ...}`."""
+
+    path: Path = Field(description="Where it is, or will be once `run` has downloaded it.")
+    sha256: str = Field(pattern="^[0-9a-f]{64}$")
+    url: str | None = None
+
+    @model_validator(mode="before")
+    @classmethod
+    def _locate(cls, given: Any, info: ValidationInfo) -> Any:
+        if isinstance(given, str | Path):
+            path = (Path((info.context or {}).get("folder", "")) / Path(given).expanduser()).resolve()
+            if not given or not path.exists():
+                raise ValueError(f"is not a file: there is none at {path}.")
+            return {"path": path, "sha256": checksum(path)}
+        if isinstance(given, dict) and "url" in given:
+            downloads = Path(os.environ.get("SWEEPER_CACHE") or "~/.cache/sweeper").expanduser().resolve()
+            return {**given, "path": downloads / str(given.get("sha256"))}
+        return given
+
+    def fingerprint(self) -> str:
+        return self.sha256
+
+    def wanted(self) -> dict[str, str] | None:
+        if self.url and not (self.path.exists() and checksum(self.path) == self.sha256):
+            return {"url": self.url, "sha256": self.sha256}
+        return None
+
+    def fetch(self) -> None:
+        import pooch
+
+        try:
+            pooch.retrieve(self.url, f"sha256:{self.sha256}", self.path.name, self.path.parent)
+        except (OSError, ValueError) as error:
+            raise InputError(
+                f"{self.url} can't be downloaded ({type(error).__name__}: {str(error)[:200]}).\n"
+                f"Fetch it another way, then give its path in the search space, or save it as {self.path}."
+            ) from None
+
+    def verify(self) -> None:
+        if checksum(self.path) != self.sha256:
+            raise ValueError(f"{self.path} has changed since the sweep was planned.")
+
+    def written(self, fields: dict[str, Any]) -> Any:
+        return {"url": self.url, "sha256": self.sha256} if self.url else str(self.path)
+
+
+def checksum(path: Path) -> str:
+    """A file's SHA-256, read again only when it has changed. A folder's leaves out hidden files."""
+    if path.is_dir():
+        inside = sorted(
+            (item.name, checksum(item)) for item in path.iterdir() if not item.name.startswith(".")
+        )
+        return hashlib.sha256(repr(inside).encode()).hexdigest()
+    stat = path.stat()
+    return _checksum(path, stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns)
+
+
+@cache
+def _checksum(path: Path, *_version: int) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()

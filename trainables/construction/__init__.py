@@ -1,0 +1,79 @@
+"""The construction of Fu et al. (2024, Appendix E), scored by number of examples beside a trained model."""
+
+from statistics import fmean
+from typing import Self
+
+import torch
+from pydantic import model_validator
+from torch import Tensor
+
+import sweeper
+from trainables import hidden_factor
+from trainables.classification import Pools
+from trainables.construction import references
+from trainables.construction.layers import MOST_PAIRS, Construction
+from trainables.hidden_factor.config import Task
+from trainables.hidden_factor.experiment import accuracy_by_examples
+from trainables.streams import Stream
+
+version = 1
+headline = ("images", "construction", "bayes", "published", "trained")
+PIECE = 256
+
+
+class Config(hidden_factor.Config):
+    """The config of the trained model. The construction is scored on `train.test_sequences` of its task."""
+
+    @model_validator(mode="after")
+    def _constructible(self) -> Self:
+        if self.task.mappings != "all":
+            raise sweeper.FieldError(
+                "task.mappings", "is not `all`, the setting that the construction is for."
+            )
+        if self.task.pairs > MOST_PAIRS:
+            raise sweeper.FieldError(
+                "task.pairs", f"is more than the {MOST_PAIRS} that float64 can tell apart."
+            )
+        return self
+
+
+def needs(config: Config) -> dict[str, sweeper.Need]:
+    return {"trained": sweeper.Need(hidden_factor.__name__, config.model_dump())}
+
+
+def describe(config: Config) -> dict[str, float | str]:
+    return {name: hidden_factor.describe(config)[name] for name in ("images", "chance")}
+
+
+def draw(task: Task, seed: int, rows: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    """Sequences as their true factors: values (B, N, F), labels (B, N) and the hidden factor (B,)."""
+    pools, sizes = Pools([task], [seed], "cpu"), torch.tensor(task.sizes)
+    bits = Stream("construction", [seed]).bits(rows[None], pools.bits + task.pairs * len(sizes))
+    (factor,), (mapping,) = pools.draw(bits[..., : pools.bits], None)
+    values = bits[0, :, pools.bits :].unflatten(1, (task.pairs, -1)) % sizes
+    return values, mapping.gather(1, values.take_along_dim(factor[:, None, None], 2)[..., 0]), factor
+
+
+def share_right(scores: Tensor, truth: Tensor) -> Tensor:
+    """The chance of being right, when a tie for the best score is broken at random."""
+    best = scores >= scores.amax(-1, keepdim=True) - 1e-12
+    return best.gather(-1, truth[..., None])[..., 0] / best.sum(-1).double()
+
+
+def train(config: Config, trial: sweeper.Trial) -> None:
+    task = config.task
+    construction, pieces = Construction(task.sizes, max(task.ranges), task.pairs), []
+    for rows in torch.arange(config.train.test_sequences).split(PIECE):
+        values, labels, factor = draw(task, config.seed, rows)
+        logits, candidates = construction(values, labels)
+        context = share_right(candidates.double(), factor[:, None].expand_as(labels))
+        best = share_right(references.bayes(values, labels, task.ranges), labels)
+        pieces.append(torch.stack([share_right(logits, labels), context, best]))
+    names = ("construction", "construction_context_score", "bayes")
+    curves = dict(zip(names, torch.cat(pieces, 1).mean(1).tolist(), strict=True))
+    # The formula is for factors of one size. It is averaged over the hidden factor's.
+    formulas = (references.published(len(task.sizes), size, task.pairs) for size in task.sizes)
+    curves["published"] = list(map(fmean, zip(*formulas, strict=True)))
+    curves["trained"] = accuracy_by_examples(trial.needs["trained"])
+    for examples in range(task.pairs):
+        trial.report({name: curve[examples] for name, curve in curves.items()}, examples)

@@ -1,0 +1,116 @@
+"""Hugging Face models and tokenizers as inputs, known by their commit."""
+
+import json
+import re
+from importlib.util import find_spec
+from pathlib import Path
+from typing import Any, ClassVar, Self
+
+from pydantic import Field, ValidationInfo, model_validator
+
+import sweeper
+
+TOKENIZER_FILES = ["tokenizer.json"]
+WEIGHTS = {"model.safetensors": "*.safetensors", "pytorch_model.bin": "pytorch_model*.bin"}  # by preference
+
+
+class Tokenizer(sweeper.Input):
+    """A tokenizer on the hub, or in a folder."""
+
+    name: str = Field(description="Its name on the hub, or a folder, relative to the search space.")
+    revision: str = Field(
+        "main", coerce_numbers_to_str=True, description="A branch, tag or commit; in a folder, a subfolder."
+    )
+    _local: sweeper.File | None = None
+    _cached: Path | None = None
+    has_weights: ClassVar[bool] = False
+
+    @model_validator(mode="before")
+    @classmethod
+    def _from_name(cls, given: Any) -> Any:
+        return {"name": given} if isinstance(given, str) else given
+
+    @model_validator(mode="after")
+    def _locate(self, info: ValidationInfo) -> Self:
+        """Looks only at the disk, so a revision that is in the hub's cache stays at its commit there."""
+        if not find_spec("transformers"):
+            raise sweeper.InputError(
+                "The language tasks need an extra. In sweeper's folder, run: pip install '.[language]'"
+            )
+        if self._local:
+            return self
+        folder = Path((info.context or {}).get("folder", "")) / Path(self.name).expanduser()
+        if folder.is_dir():
+            chosen = folder / self.revision
+            chosen = folder if self.revision == "main" and not chosen.is_dir() else chosen
+            if not self._is_whole(chosen):
+                wanted = "tokenizer.json" + ", config.json or the weights" * self.has_weights
+                raise ValueError(f"is not whole: {chosen} lacks {wanted}.")
+            self._local = sweeper.File.model_validate(chosen.resolve())
+        elif re.fullmatch(r"\w[\w.-]*(/\w[\w.-]*)?", self.name):
+            from huggingface_hub import try_to_load_from_cache
+
+            found = try_to_load_from_cache(self.name, TOKENIZER_FILES[0], revision=self.revision)
+            if isinstance(found, str) and self._is_whole(Path(found).parent):
+                self._cached = Path(found).parent
+        else:
+            raise sweeper.FieldError("name", "is neither a folder nor a name on the hub.")
+        return self
+
+    def _is_whole(self, folder: Path) -> bool:
+        """A download that was cut off leaves a snapshot with files missing."""
+        layouts: list[list[str]] = [] if self.has_weights else [[]]
+        for name in WEIGHTS if self.has_weights else ():
+            index = folder / f"{name}.index.json"
+            shards = json.loads(index.read_text())["weight_map"].values() if index.exists() else [name]
+            layouts.append(["config.json", *shards])
+        return any(all((folder / name).exists() for name in (*TOKENIZER_FILES, *names)) for names in layouts)
+
+    @property
+    def folder(self) -> Path:
+        folder = self._local.path if self._local else self._cached
+        if folder is None:
+            raise sweeper.InputError(f"{self.name} is not downloaded.")
+        return folder
+
+    def fingerprint(self) -> str | None:
+        if self._local:
+            return self._local.fingerprint()
+        return self._cached.name if self._cached else None
+
+    def wanted(self) -> dict[str, str] | None:
+        return None if self.fingerprint() else {"name": self.name, "revision": self.revision}
+
+    def verify(self) -> None:
+        if self._local:
+            self._local.verify()
+
+    def fetch(self) -> None:
+        from huggingface_hub import list_repo_files, snapshot_download
+
+        try:
+            patterns = list(TOKENIZER_FILES)
+            if self.has_weights:
+                files = list_repo_files(self.name, revision=self.revision)
+                kinds = [glob for name, glob in WEIGHTS.items() if {name, f"{name}.index.json"} & set(files)]
+                patterns += ["*.json", *kinds[:1]]
+            folder = Path(snapshot_download(self.name, revision=self.revision, allow_patterns=patterns))
+            reason = None if self._is_whole(folder) else "it lacks a tokenizer.json, a config.json or weights"
+        except Exception as error:  # the hub's own errors, and those of whichever HTTP client it has
+            reason = f"{type(error).__name__}: {str(error).strip().splitlines()[0]}"
+        if reason:
+            raise sweeper.InputError(
+                f"{self.name} at {self.revision} can't be downloaded ({reason}).\n"
+                "Check its name and revision on huggingface.co, or give a folder that holds it as its name."
+            )
+
+    def load_tokenizer(self) -> Any:
+        from tokenizers import Tokenizer
+
+        return Tokenizer.from_file(str(self.folder / TOKENIZER_FILES[0]))
+
+
+class LanguageModel(Tokenizer):
+    """A causal language model with its tokenizer, on the hub or in a folder."""
+
+    has_weights: ClassVar[bool] = True

@@ -1,0 +1,81 @@
+"""SST-ICL (Fu et al., 2024): sentiment, with labels that each sequence permutes."""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor
+
+import sweeper
+from trainables.classification import LAST, Classification, Pools, above_chance, warm_up_prefixes
+from trainables.sst_icl import data
+from trainables.sst_icl.config import Config
+from trainables.streams import Stream
+from trainables.transformer import Interface
+from trainables.transformer.transfer import donor_need
+
+__all__ = ["Config", "Stack", "describe", "headline", "needs", "plateau", "version"]
+
+version = 1
+headline = ("accuracy", "seen_accuracy", "train_loss")
+
+
+class Sequences(NamedTuple):
+    tokens: Tensor
+    labels: Tensor
+
+
+class Stack(Classification[Config, Sequences]):
+    @classmethod
+    def interface(cls, config: Config) -> Interface:
+        task = config.task
+        return Interface(
+            data.FIRST_TOKEN + task.vocabulary, task.reviews * (task.longest + 2) - 1, 3, ids=True
+        )
+
+    def __init__(self, configs: Sequence[Config], trials: Sequence[sweeper.Trial]) -> None:
+        super().__init__(configs, trials)
+        self.train, self.test = data.load(self.config.task, self.device)
+        self._pools = Pools([c.task for c in configs], [c.seed for c in configs], self.device)
+
+    @property
+    def read(self) -> slice:
+        return slice(self.config.task.longest, None, self.config.task.longest + 2)
+
+    def sequences(
+        self, stream: Stream, rows: Tensor, held_out: bool, step: Tensor | None = None
+    ) -> Sequences:
+        reviews, taken = self.test if held_out else self.train, self._pools.bits
+        choices, picks = stream.bits(rows, taken + self.config.task.reviews).tensor_split([taken], -1)
+        picks = picks % len(reviews.ids)
+        labels = self._pools.draw(choices, step)[1].gather(2, reviews.sentiments[picks])
+        return Sequences(torch.cat([reviews.ids[picks], labels[..., None]], -1).flatten(2)[..., :-1], labels)
+
+    def measure(self, step: int, last: bool) -> dict[str, Tensor]:
+        """`seen_accuracy`, on new sequences of training reviews, tells in-context learning from sentiment."""
+        return super().measure(step, last) | {"seen_accuracy": self.scores(LAST, held_out=False)[1][:, 0]}
+
+    @classmethod
+    def shape(cls, config: Config) -> list[Any]:
+        task = config.task
+        return [*super().shape(config), task.sequences, task.reviews, task.trees, task.tokenizer]
+
+    @classmethod
+    def prefixes(cls, config: Config) -> list[sweeper.Prefix]:
+        return warm_up_prefixes(*super().prefixes(config))
+
+
+def needs(config: Config) -> dict[str, sweeper.Need]:
+    def embedding(c: Config) -> dict[str, Any]:
+        sizes = {f"task.{name}": getattr(c.task, name) for name in ("reviews", "longest", "vocabulary")}
+        return sizes | {"task.trees": c.task.trees.sha256, "task.tokenizer": c.task.tokenizer.fingerprint()}
+
+    return donor_need(__name__, config, embedding)
+
+
+def plateau(config: Config) -> sweeper.Plateau:
+    return above_chance(config.task.chance, 1.25, config.train.test_sequences)
+
+
+def describe(config: Config) -> dict[str, float | str]:
+    return {"entropy": config.task.entropy, "chance": config.task.chance, **Stack.describe(config)}

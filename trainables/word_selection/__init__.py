@@ -1,0 +1,89 @@
+"""WordSelection (Fu et al., 2024): of four words, copy the one at the position that the examples show."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from pydantic import Field, NonNegativeFloat, PositiveInt
+from torch import Tensor
+
+import sweeper
+from trainables import transformer
+from trainables.classification import Classification, above_chance, cross_entropy
+from trainables.language import Model, Train
+from trainables.streams import Stream
+from trainables.transformer import Interface
+from trainables.transformer.transfer import donor_need
+from trainables.word_selection.data import CHOICES, Sequences, draw
+
+version = 1
+headline = ("accuracy", "test_loss")
+
+
+class Task(sweeper.Config):
+    """A word is one token. The model starts knowing none, so which words they are makes no difference."""
+
+    words: int = Field(2000, ge=CHOICES, le=2**16, description="Size of the vocabulary.")
+    examples: PositiveInt = Field(5, description="Examples before the prompt.")
+    sequences: PositiveInt | None = Field(
+        100_000, le=2**31, description="The training set, gone through in epochs; null for ever new ones."
+    )
+    weights_loss: NonNegativeFloat = Field(0, description="Weight of a loss on each of the four words.")
+
+
+class Config(transformer.Config):
+    model: Model = Model()
+    train: Train = Train()
+    task: Task = Task()
+
+
+class Stack(Classification[Config, Sequences]):
+    read = slice(CHOICES, None, CHOICES + 2)  # the arrows
+
+    @classmethod
+    def interface(cls, config: Config) -> Interface:
+        task = config.task
+        length = (task.examples + 1) * (CHOICES + 2) - 1
+        return Interface(
+            task.words + 1, length, None, ids=True, extra_heads={"weights_head": CHOICES * task.words}
+        )
+
+    def __init__(self, configs: Sequence[Config], trials: Sequence[sweeper.Trial]) -> None:
+        super().__init__(configs, trials)
+        self._weights_loss = self.column(lambda c: c.task.weights_loss, self.dtype)[:, 0]
+        self._vocabulary = torch.arange(self.config.task.words + 1, device=self.device)
+
+    def sequences(
+        self, stream: Stream, rows: Tensor, held_out: bool, step: Tensor | None = None
+    ) -> Sequences:
+        words, arrow = self._vocabulary[:-1], self._vocabulary[-1:]
+        return draw(stream, rows, self.config.task.examples, words, arrow, end=arrow[:0])
+
+    def extra_loss(self, states: Tensor, batch: Sequences) -> Tensor | None:
+        if not any(config.task.weights_loss for config in self.configs):
+            return None
+        logits = self.model.head(states, "weights_head").unflatten(-1, (CHOICES, -1))
+        return self._weights_loss * cross_entropy(logits, batch.words).mean((1, 2, 3))
+
+    @classmethod
+    def shape(cls, config: Config) -> list[Any]:
+        return [*super().shape(config), config.task.sequences]
+
+    @classmethod
+    def kind(cls, config: Config) -> tuple[int, ...]:
+        return (*super().kind(config), config.task.weights_loss > 0)
+
+
+def needs(config: Config) -> dict[str, sweeper.Need]:
+    return donor_need(
+        __name__, config, lambda c: {"task.words": c.task.words, "task.examples": c.task.examples}
+    )
+
+
+def plateau(config: Config) -> sweeper.Plateau:
+    """The plateau is at copying any of the four words."""
+    return above_chance(1 / CHOICES, 1.4, config.train.test_sequences)
+
+
+def describe(config: Config) -> dict[str, float | str]:
+    return {"chance": 1 / CHOICES, **Stack.describe(config)}
