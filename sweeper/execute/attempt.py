@@ -33,7 +33,7 @@ class _Leave(BaseException):
 class Attempt:
     def __init__(self, job: Job) -> None:
         self.job, self.news = job, News(job.start)
-        self.stopping = Event()
+        self.stopping, self._began = Event(), time.monotonic()
         self._trials: list[Trial] = []
         self._latest = {task.spec.id: task.resume for task in job.tasks}
 
@@ -146,8 +146,9 @@ class Attempt:
             raise _Leave from None
 
     def _finish(self) -> None:
+        seconds = (time.monotonic() - self._began) / len(self._trials)
         for task, trial in zip(self.job.tasks, self._trials, strict=True):
-            self._store.finish(task.spec, trial)
+            self._store.finish(task.spec, trial, seconds)
             if latest := self._latest[trial.id]:
                 self._store.drop(latest)
             self.news.finished.append(trial.id)

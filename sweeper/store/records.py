@@ -47,6 +47,7 @@ class Commit(Record):
 class Result(Commit):
     status: Literal["done", "diverged"]
     spec: Spec
+    seconds: float  # its share of the slot, in the attempt that finished it
 
 
 class Failure(Record):

@@ -63,9 +63,9 @@ class Store:
     def result(self, trial: str) -> Result | None:
         return self._objects.get(f"trials/{trial}.json", Result)
 
-    def finish(self, spec: Spec, trial: Trial) -> None:
+    def finish(self, spec: Spec, trial: Trial, seconds: float) -> None:
         fields = _header(trial, trial.step)
-        result = Result(status="diverged" if trial.diverged else "done", spec=spec, **fields)
+        result = Result(status="diverged" if trial.diverged else "done", spec=spec, seconds=seconds, **fields)
         self._objects.commit(f"trials/{spec.id}.json", result, _files(trial))
 
     def failure(self, trial: str) -> Failure | None:

@@ -33,7 +33,7 @@ def trial_in(folder, loss):
 def test_of_racing_attempts_one_wins_whole_and_the_rest_leave_nothing(store, tmp_path):
     trials = [trial_in(tmp_path / str(number), number) for number in range(8)]
     with ThreadPoolExecutor(8) as pool:
-        list(pool.map(lambda trial: store.finish(SPEC, trial), trials))
+        list(pool.map(lambda trial: store.finish(SPEC, trial, 0), trials))
     result = store.result("abc")
     store.fetch_outputs(result, tmp_path / "back")
     assert (

@@ -10,8 +10,9 @@ from torch import Tensor
 import sweeper
 from trainables import hidden_factor
 from trainables.classification import Pools
-from trainables.construction import references
+from trainables.construction.formula import published
 from trainables.construction.layers import MOST_PAIRS, Construction
+from trainables.hidden_factor.bayes import posterior, share_right
 from trainables.hidden_factor.config import Task
 from trainables.hidden_factor.experiment import accuracy_by_examples
 from trainables.streams import Stream
@@ -54,12 +55,6 @@ def draw(task: Task, seed: int, rows: Tensor) -> tuple[Tensor, Tensor, Tensor]:
     return values, mapping.gather(1, values.take_along_dim(factor[:, None, None], 2)[..., 0]), factor
 
 
-def share_right(scores: Tensor, truth: Tensor) -> Tensor:
-    """The chance of being right, when a tie for the best score is broken at random."""
-    best = scores >= scores.amax(-1, keepdim=True) - 1e-12
-    return best.gather(-1, truth[..., None])[..., 0] / best.sum(-1).double()
-
-
 def train(config: Config, trial: sweeper.Trial) -> None:
     task = config.task
     construction, pieces = Construction(task.sizes, max(task.ranges), task.pairs), []
@@ -67,12 +62,12 @@ def train(config: Config, trial: sweeper.Trial) -> None:
         values, labels, factor = draw(task, config.seed, rows)
         logits, candidates = construction(values, labels)
         context = share_right(candidates.double(), factor[:, None].expand_as(labels))
-        best = share_right(references.bayes(values, labels, task.ranges), labels)
+        best = share_right(posterior(values, labels, task.ranges), labels)
         pieces.append(torch.stack([share_right(logits, labels), context, best]))
     names = ("construction", "construction_context_score", "bayes")
     curves = dict(zip(names, torch.cat(pieces, 1).mean(1).tolist(), strict=True))
     # The formula is for factors of one size. It is averaged over the hidden factor's.
-    formulas = (references.published(len(task.sizes), size, task.pairs) for size in task.sizes)
+    formulas = (published(len(task.sizes), size, task.pairs) for size in task.sizes)
     curves["published"] = list(map(fmean, zip(*formulas, strict=True)))
     curves["trained"] = accuracy_by_examples(trial.needs["trained"])
     for examples in range(task.pairs):

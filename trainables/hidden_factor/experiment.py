@@ -11,6 +11,7 @@ from torch import Tensor
 
 import sweeper
 from trainables.classification import LAST, Classification, cross_entropy, warm_up_prefixes
+from trainables.hidden_factor.bayes import posterior, share_right
 from trainables.hidden_factor.config import Config
 from trainables.hidden_factor.data import Data, Images, Sequences
 from trainables.streams import Stream
@@ -74,8 +75,14 @@ class Stack(Classification[Config, Sequences]):
         accuracy = self.scores(self.read)[1]
         for trial, own in zip(self.trials, accuracy.tolist(), strict=True):
             (trial.outputs / BY_EXAMPLES).write_text(json.dumps(own))
+        best = []
+        for batch in self.test_set():
+            values, labels = batch.values.flatten(0, 1).cpu(), batch.labels.flatten(0, 1).cpu()
+            right = share_right(posterior(values, labels, self.config.task.ranges), labels)
+            best.append(right.view(batch.labels.shape))
         return {
             "accuracy_by_examples": (0, accuracy),
+            "bayes_by_examples": (0, torch.cat(best, 1).mean(1)),
             "weights_score_by_layer": (0, torch.stack([self.weights_score(depth) for depth in depths], 1)),
             "context_score_by_layer": (0, torch.stack([self.context_score(depth) for depth in depths], 1)),
         }

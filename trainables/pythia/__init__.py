@@ -72,7 +72,7 @@ def train(config: Config, trial: sweeper.Trial) -> None:
         loss = F.cross_entropy(logits, answer, reduction="none")
         scores.append(torch.stack([logits.argmax(1) == answer, chosen == answer, loss]))
     means = torch.cat(scores, 1).double().mean(1).tolist()
-    trial.info["model"] = str(config.model.fingerprint())
+    trial.info |= {"model": str(config.model.fingerprint()), "precision": config.precision}
     trial.report(
         dict(zip(("accuracy", "choice_accuracy", "test_loss"), means, strict=True)), _step(config) or 0
     )

@@ -66,6 +66,8 @@ class Training(sweeper.Stack[C]):
         self.model = Transformer(self.layout, flat, low, set.intersection(*map(_frozen, configs)))
         self.optimizer = AdamW(flat, trains, [c.train for c in configs])
         kernels.install(self.model, self.optimizer, config.train.batch, trials)
+        for trial in trials:
+            trial.info["precision"] = config.train.precision
         self._state = {"weights": flat, "mean": self.optimizer.mean, "square": self.optimizer.square}
         self._grads = self.layout.views(self.optimizer.grad)
         self._dropout = self.stream("dropout")

@@ -1,0 +1,28 @@
+"""The best that any predictor can do in the random setting. B sequences, N pairs, F factors, V labels."""
+
+from collections.abc import Sequence
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+
+def posterior(values: Tensor, labels: Tensor, ranges: Sequence[int]) -> Tensor:
+    """The probability (B, N, V) of each label given the pairs before it, from `values` (B, N, F)."""
+    said = F.one_hot(labels, max(ranges)).double()
+    unused = (said.cumsum(1) == said)[:, :, None] & (
+        torch.arange(max(ranges)) < torch.tensor(ranges)[:, None]
+    )
+    earlier = torch.ones(labels.shape[1], labels.shape[1]).tril(-1)[..., None]
+    # Under a factor, a value that was seen keeps its label, and a new one takes any label that is unused.
+    known = torch.einsum("bijf,bjv->bifv", ((values[:, :, None] == values[:, None]) * earlier).double(), said)
+    under = F.normalize(torch.where(known.any(-1, keepdim=True), known, unused.double()), p=1, dim=-1)
+    likelihood = (under * said[:, :, None]).sum(-1).cumprod(1)
+    belief = F.normalize(F.pad(likelihood, (0, 0, 1, 0), value=1.0)[:, :-1], p=1, dim=-1, eps=1e-300)
+    return (belief[..., None] * under).sum(2)
+
+
+def share_right(scores: Tensor, truth: Tensor) -> Tensor:
+    """The chance of being right, when a tie for the best score is broken at random."""
+    best = scores >= scores.amax(-1, keepdim=True) - 1e-12
+    return best.gather(-1, truth[..., None])[..., 0] / best.sum(-1).double()
