@@ -1,5 +1,6 @@
 """python -m benchmarks"""
 
+from pathlib import Path
 from typing import Annotated
 
 import typer
@@ -26,6 +27,24 @@ def step(
     from benchmarks.step import compare
 
     compare(shape, compile, seconds)
+
+
+@app.command()
+def verdicts(sweeps: Annotated[int, typer.Option(help="Simulated for each scenario.")] = 10_000) -> None:
+    """How often the verdicts on claims are wrong."""
+    from benchmarks.verdicts import show
+
+    show(sweeps)
+
+
+@app.command()
+def report(
+    keep: Annotated[Path | None, typer.Option(help="A new folder in which to leave it.")] = None,
+) -> None:
+    """The report of 2,000 trials of 10,000 points each."""
+    from benchmarks.report import show
+
+    show(keep)
 
 
 app()

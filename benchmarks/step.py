@@ -10,7 +10,7 @@ import torch
 import sweeper
 from benchmarks import stock
 from benchmarks.stock import Step
-from sweeper.terminal.text import table
+from sweeper.answer.wording import table
 from trainables.regression import Config, Stack
 
 ROUNDS, STREAMS = 5, 4

@@ -7,14 +7,58 @@ config:
   tokenizer: {images: rendered, network: mlp, steps: 1500, lr: 2e-3}
   task:
     factors: {floor_hue: 4, wall_hue: 0, object_hue: 4, scale: 4, shape: 4, orientation: 0}
-    pairs: 10
+    pairs: 16
     sequences: null
-  model: {layers: 2, heads: 4, width: 48, activation: relu, weight_std: 0.08, position_std: 0.1, input_std: 0.08}
-  train: {steps: 2500, batch: 48, lr: 2e-3, betas: [0.9, 0.98], eval_every: 50, test_sequences: 512}
+  model: {layers: 2, heads: 4, width: 48, weight_std: 0.08, position_std: 0.1, input_std: 0.3}
+  train: {steps: 2000, batch: 32, lr: 1e-3, eval_every: 50, test_sequences: 512}
   probe: {every: 10, images: 2048, sequences: 1024}
 sweep:
   task.mappings: [1, 2, 4, 8, all]
   seed: {range: 3}
+report:
+  values:
+    initial_weights_score: {at: weights_score, step: 0}
+    weights_change: {difference: [weights_score, initial_weights_score]}
+  figures:
+    accuracy:
+      title: "Figure 3A: the plateau, by the number of mappings"
+      curves: accuracy
+      lines: {chance: chance, "Bayes, all mappings": bayes_by_examples}
+    plateau:
+      title: "Figure 3B: its length against entropy, in nats"
+      show: plateau_steps
+      against: entropy
+    probes:
+      title: "Figure 4A: both probes, under the fixed and the random mapping"
+      curves: [weights_score, context_score]
+      where: {task.mappings: [1, all]}
+      colour: metric
+      columns: task.mappings
+      lines: {weights_score at step 0: initial_weights_score}
+    weights_by_entropy:
+      title: "Figure 4B: the final weights score against entropy"
+      show: weights_score
+      against: entropy
+      lines: {at step 0: initial_weights_score}
+    weights_by_plateau:
+      title: "Figure 4C: the final weights score against the plateau's length"
+      show: weights_score
+      against: plateau_steps
+      lines: {at step 0: initial_weights_score}
+  claims:
+    grows: {says: The plateau grows with entropy, of: plateau_steps, grows: task.mappings}
+    fivefold:
+      says: It is over five times as long under the random mapping as under the fixed one
+      of: plateau_steps
+      higher: {task.mappings: all}
+      than: {task.mappings: 1}
+      times: 5
+    falls: {says: The final weights score falls with entropy, of: weights_score, falls: task.mappings}
+    dysfunction:
+      says: Under the random mapping the weights score ends below its value at step 0
+      of: weights_change
+      where: {task.mappings: all}
+      below: 0
 scales:
   paper:
     description: "The paper's experiment: Shapes3D, six factors, a 12-layer model and 50 epochs. It needs a GPU."
@@ -25,7 +69,7 @@ scales:
         pairs: 40
         sequences: 100_000
       model: {layers: 12, width: 128, activation: gelu_tanh, weight_std: 0.02, position_std: 0.02, input_std: 0.02}
-      train: {steps: 39_100, batch: 128, lr: 1e-4, betas: [0.9, 0.999], precision: bf16}
+      train: {steps: 39_100, batch: 128, lr: 1e-4, precision: bf16}
       train.eval_every: 782  # an epoch
       train.test_sequences: 40_000
       probe: {every: 2, images: 32_768, sequences: 8192}

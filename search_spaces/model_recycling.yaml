@@ -14,6 +14,46 @@ sweep:
       recycled:
         transfer: {order: [input, output], depth: [1, 2, 3, 5], freeze: [false, true]}
   seed: {range: 5}
+report:
+  figures:
+    loss:
+      title: "Figure 2: the training loss, by the components taken from each end"
+      curves: train_loss
+      rows: transfer.order
+      columns: transfer.freeze
+      colour: transfer.depth
+      until: 2000
+    plateau:
+      title: The plateau's length, against the components taken
+      show: plateau_steps
+      against: transfer.depth
+      colour: transfer.order
+      columns: transfer.freeze
+    positions:
+      title: The original model's loss on new tasks, by position
+      curves: loss_by_position
+      where: {start: original}
+      lines: {least squares: least_squares_by_position, ridge: ridge_by_position}
+  claims:
+    plateau: {says: The original has a plateau of over 500 steps, of: plateau_steps, where: {start: original}, above: 500}
+    removed:
+      says: The embeddings and the first two layers remove it
+      of: plateau_steps
+      lower: {transfer.order: input, transfer.depth: 3}
+      than: {start: original}
+      times: 10
+    late_layers:
+      says: As many components from the output side do not
+      of: plateau_steps
+      where: {start: recycled, transfer.order: output, transfer.depth: 3}
+      above: 200
+    freezing:
+      says: In input order, freezing barely matters
+      of: plateau_steps
+      where: {transfer.order: input, transfer.depth: 3}
+      alike: {transfer.freeze: true}
+      to: {transfer.freeze: false}
+      within: 150
 scales:
   paper:
     description: "The paper's experiment: 10 dimensions, 50 pairs, a 10-layer model, 10,000 steps. It needs a GPU."

@@ -8,6 +8,24 @@ sweep:
   model.revision: [main]  # on the hub, also step0, step1000 and so on
   task.examples: [0, 4]
   seed: {range: 5}
+report:
+  figures:
+    accuracy:
+      title: WordSelection, by model
+      show: [accuracy, choice_accuracy]
+      against: model.name
+      lines: {copying any word: chance}
+  claims:
+    examples:
+      says: Examples raise the accuracy
+      of: accuracy
+      higher: {task.examples: 4}
+      than: {task.examples: 0}
+    escapes:
+      says: The model does better than copying any word
+      of: accuracy
+      where: {task.examples: 4}
+      above: 0.25
 scales:
   paper:
     description: "The paper's experiment: Pythia 12B every 10,000 steps. It downloads 24 GB for each, and needs a GPU."
@@ -15,3 +33,9 @@ scales:
     sweep:
       model.revision: [step0, step10000, step20000, step30000, step40000, step50000, step60000, step70000,
                        step80000, step90000, step100000, step110000, step120000, step130000, step140000]
+    report:
+      figures.accuracy: {title: "Figure 1B: WordSelection through training", against: checkpoint_step}
+      claims:
+        examples: null
+        escapes: null
+        grows: {says: Accuracy grows with training, of: accuracy, grows: model.revision}

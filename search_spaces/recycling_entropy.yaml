@@ -7,11 +7,11 @@ config:
   tokenizer: {images: rendered, network: mlp, steps: 1500, lr: 2e-3}
   task:
     factors: {floor_hue: 4, wall_hue: 0, object_hue: 4, scale: 4, shape: 4, orientation: 0}
-    pairs: 10
+    pairs: 16
     sequences: null
-  model: {layers: 2, heads: 4, activation: relu, weight_std: 0.08, position_std: 0.1, input_std: 0.08}
-  train: {steps: 2000, batch: 48, lr: 2e-3, betas: [0.9, 0.98], eval_every: 50, test_sequences: 512}
-  probe: {every: 20, images: 2048, sequences: 1024}
+  model: {layers: 2, heads: 4, weight_std: 0.08, position_std: 0.1, input_std: 0.3}
+  train: {steps: 1500, batch: 32, lr: 1e-3, eval_every: 50, test_sequences: 512}
+  probe: {every: 30, images: 2048, sequences: 1024}
   transfer.donor: {task.mappings: 1, train.steps: 1000}
 sweep:
   model.width: [32, 48]
@@ -22,6 +22,22 @@ sweep:
       input: {transfer: {order: input, depth: 2, freeze: [false, true]}}
       output: {transfer: {order: output, depth: 1, freeze: [false, true]}}
   seed: {range: 3}
+report:
+  figures:
+    accuracy:
+      title: Accuracy, from a donor that was trained on the fixed mapping
+      curves: accuracy
+      rows: task.mappings
+      columns: model.width
+      lines: {chance: chance}
+    plateau:
+      title: The plateau's length
+      heat: plateau_steps
+      x: [start, transfer.freeze]
+      y: [model.width, task.mappings]
+  claims:
+    input: {says: The input side shortens the plateau, of: plateau_steps, lower: {start: input}, than: {start: scratch}}
+    output: {says: So does the output side, of: plateau_steps, lower: {start: output}, than: {start: scratch}}
 scales:
   paper:
     description: "The plateau paper's task on Shapes3D, at two of its sizes, for 50 epochs. It needs a GPU."
@@ -32,7 +48,7 @@ scales:
         pairs: 40
         sequences: 100_000
       model: {activation: gelu_tanh, weight_std: 0.02, position_std: 0.02, input_std: 0.02}
-      train: {steps: 39_100, batch: 128, lr: 1e-4, betas: [0.9, 0.999], precision: bf16}
+      train: {steps: 39_100, batch: 128, lr: 1e-4, precision: bf16}
       train.eval_every: 782  # an epoch
       train.test_sequences: 40_000
       probe: {every: 2, images: 32_768, sequences: 8192}
@@ -49,3 +65,4 @@ scales:
           scratch: {}
           input: {transfer: {order: input, depth: 3, freeze: [false, true]}}
           output: {transfer: {order: output, depth: 2, freeze: [false, true]}}
+    report.figures: {accuracy.columns: size, plateau.y: [size, task.mappings]}

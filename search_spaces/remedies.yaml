@@ -4,13 +4,13 @@ description: >
   --scale paper is the paper's.
 trainable: trainables.hidden_factor
 config:
-  tokenizer: {images: rendered, network: mlp, steps: 1500, lr: 2e-3}
+  tokenizer: {images: rendered, network: mlp, steps: 1500, lr: 2e-3, beta: 0.1}
   task:
     factors: {floor_hue: 4, wall_hue: 4, object_hue: 4, scale: 0, shape: 0, orientation: 0}
-    pairs: 10
+    pairs: 16
     sequences: null
-  model: {layers: 2, heads: 4, width: 48, activation: relu, weight_std: 0.08, position_std: 0.1, input_std: 0.08}
-  train: {steps: 2000, batch: 48, lr: 2e-3, betas: [0.9, 0.98], eval_every: 50, test_sequences: 512}
+  model: {layers: 2, heads: 4, width: 48, weight_std: 0.08, position_std: 0.1, input_std: 0.15}
+  train: {steps: 2500, batch: 32, lr: 1e-3, eval_every: 50, test_sequences: 512}
   probe: {every: 10, images: 2048, sequences: 1024}
 sweep:
   remedy:
@@ -21,17 +21,56 @@ sweep:
       weights_loss: {task.weights_loss: 0.1}
       context_loss: {task.context_loss: 0.1}
   seed: {range: 5}
+report:
+  values:
+    initial_weights_score: {at: weights_score, step: 0}
+    weights_change: {difference: [weights_score, initial_weights_score]}
+  figures:
+    warm_up:
+      title: "Figure 5A: warm-up on the fixed mapping, by the step of the switch"
+      curves: [accuracy, weights_score]
+      where: {remedy: [none, warm_up]}
+      colour: task.fixed_steps
+    others:
+      title: "Figures 5B and 5C: mixing, and the two extra losses"
+      curves: [accuracy, weights_score]
+      where: {remedy: [none, mix, weights_loss, context_loss]}
+    plateau:
+      title: The plateau's length, warm-up included
+      show: plateau_steps
+      against: [remedy, task.fixed_steps]
+    weights:
+      title: The final weights score
+      show: weights_score
+      against: [remedy, task.fixed_steps]
+      lines: {at step 0: initial_weights_score}
+  claims:
+    warm_up: {says: Warm-up shortens the plateau, of: plateau_steps, lower: {remedy: warm_up}, than: {remedy: none}}
+    mix: {says: Mixing shortens it, of: plateau_steps, lower: {remedy: mix}, than: {remedy: none}}
+    weights_loss:
+      {says: The weights loss shortens it, of: plateau_steps, lower: {remedy: weights_loss}, than: {remedy: none}}
+    context_loss:
+      says: The context loss leaves it longer than the weights loss does
+      of: plateau_steps
+      higher: {remedy: context_loss}
+      than: {remedy: weights_loss}
+    no_effect:
+      says: The context loss hardly changes the final accuracy
+      of: accuracy
+      alike: {remedy: context_loss}
+      to: {remedy: none}
+      within: 0.1
 scales:
   paper:
     description: "The paper's experiment: Shapes3D, six factors, a 12-layer model and 50 epochs. It needs a GPU."
     config:
-      tokenizer: {images: shapes3d, network: conv, steps: 10_000, lr: 5e-4}
+      tokenizer: {images: shapes3d, network: conv, steps: 10_000, lr: 5e-4, beta: 1}
       task:
         factors: {floor_hue: 10, wall_hue: 10, object_hue: 10, scale: 8, shape: 4, orientation: 15}
         pairs: 40
         sequences: 100_000
       model: {layers: 12, width: 128, activation: gelu_tanh, weight_std: 0.02, position_std: 0.02, input_std: 0.02}
-      train: {steps: 39_100, batch: 128, lr: 1e-4, betas: [0.9, 0.999], precision: bf16}
+      train: {steps: 39_100, batch: 128, lr: 1e-4, precision: bf16}
       train.eval_every: 782  # an epoch
       train.test_sequences: 40_000
       probe: {every: 2, images: 32_768, sequences: 8192}

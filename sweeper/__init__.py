@@ -12,7 +12,7 @@ from sweeper.contract.stack import Prefix, Stack
 from sweeper.contract.trial import Checkpoint, Trial
 
 if TYPE_CHECKING:
-    from sweeper.verbs import plan, results, run
+    from sweeper.verbs import load, plan, report, results, run
 
 __all__ = [
     "Checkpoint",
@@ -27,7 +27,9 @@ __all__ = [
     "Stack",
     "Trial",
     "Unhashed",
+    "load",
     "plan",
+    "report",
     "results",
     "run",
 ]

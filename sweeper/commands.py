@@ -2,14 +2,19 @@
 
 import atexit
 import gc
+import os
 import shlex
+import signal
 import sys
 from enum import StrEnum
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from sweeper.contract.errors import InputError
+
+if TYPE_CHECKING:
+    from sweeper.conduct import Answer
 
 app = typer.Typer(
     help="Sweeps of many small models: one YAML file in, curves in MLflow and an answer out.",
@@ -19,6 +24,7 @@ app = typer.Typer(
 )
 
 File = Annotated[str, typer.Argument(help="A search space: a path, or the name of a shipped one.")]
+Name = Annotated[str, typer.Argument(help="The sweep's name: NAME, or NAME@SCALE.")]
 Scale = Annotated[str | None, typer.Option(help="One of the file's scales, such as paper.")]
 Set = Annotated[
     list[str] | None,
@@ -36,18 +42,17 @@ class Format(StrEnum):
 def run(file: File, scale: Scale = None, overrides: Set = None) -> None:
     """Do what is missing of a sweep, then print the answer."""
     from sweeper import conduct
-    from sweeper.terminal import answer, text
-    from sweeper.tracking.location import how_to_open
+    from sweeper.terminal.progress import say
 
     try:
-        found = conduct.run(file, scale, overrides or ())
+        answer = conduct.run(file, scale, overrides or ())
     except KeyboardInterrupt:
-        text.say("Interrupted. The same command goes on from the checkpoints.")
+        say("Interrupted. The same command goes on from the checkpoints.")
         raise typer.Exit(130) from None
-    print(f"\n{answer.summary(found)}\n")
-    print(f"Every trial:  sweeper results {shlex.quote(found.sweep.name)}")
-    print(f"The curves:   {how_to_open()}")
-    if any(found.outcome(trial).status not in ("done", "diverged") for trial in found.sweep.trials):
+    _print(answer)
+    if any(
+        answer.results.outcome(id).status not in ("done", "diverged") for id in answer.results.sweep.trials
+    ):
         raise typer.Exit(1)
 
 
@@ -71,7 +76,7 @@ def plan(
 
 @app.command()
 def results(
-    name: Annotated[str, typer.Argument(help="The sweep's name: NAME, or NAME@SCALE.")],
+    name: Name,
     format: Format = Format.TABLE,
     curves: Annotated[bool, typer.Option("--curves", help="Add every point of every curve.")] = False,
 ) -> None:
@@ -82,6 +87,41 @@ def results(
     answer.write(conduct.results(name), format, curves)
 
 
+@app.command()
+def report(name: Name) -> None:
+    """Write a sweep's report again, also while it runs."""
+    from sweeper import conduct
+
+    _print(conduct.report(name))
+
+
+@app.command()
+def ui(
+    name: Annotated[str | None, typer.Argument(help="The sweep whose runs to compare.")] = None,
+    port: Annotated[int, typer.Option(min=1, max=65535)] = 5000,
+    browser: Annotated[bool, typer.Option(help="Open the page, as well as print its address.")] = True,
+) -> None:
+    """Serve MLflow on this machine alone, at the comparison of a sweep's runs."""
+    from sweeper import conduct
+
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    conduct.ui(name, port, browser)
+
+
+def _print(answer: "Answer") -> None:
+    from sweeper.terminal.answer import claims, summary
+
+    name = shlex.quote(answer.results.sweep.name)
+    print(f"\n{summary(answer.results)}\n")
+    if answer.verdicts:
+        print(f"{claims(answer.verdicts)}\n")
+    if answer.page:
+        print(f"The report:   {answer.page}")
+    print(f"Every trial:  sweeper results {name}")
+    plain = "" if os.environ.get("MLFLOW_TRACKING_URI") else "  (or a plain mlflow ui)"
+    print(f"The curves:   sweeper ui {name}{plain}")
+
+
 def main() -> None:
     # Importing torch, Ray and MLflow makes millions of lasting objects. Searching them for garbage, as
     # they are made and again at exit, would add well over a second.
@@ -90,7 +130,7 @@ def main() -> None:
     try:
         app(prog_name="sweeper")
     except InputError as error:
-        from sweeper.terminal.text import say
+        from sweeper.terminal.progress import say
 
         say(str(error))
         sys.exit(2)

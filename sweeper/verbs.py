@@ -1,11 +1,15 @@
 """The commands as Python functions. Each raises `InputError` where the command would exit with status 2."""
 
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import TYPE_CHECKING, Any
 
 from sweeper import conduct
 from sweeper.answer.results import Results
+from sweeper.contract.errors import InputError
+from sweeper.planning.trainable import load as load_trainable
 from sweeper.space.load import Overrides
+from sweeper.store.store import Store
 from sweeper.terminal.plan import as_data
 
 if TYPE_CHECKING:
@@ -14,7 +18,7 @@ if TYPE_CHECKING:
 
 def run(file: str | Path, *, scale: str | None = None, set: Overrides = ()) -> "DataFrame":
     """Do what is missing of a search space, and return its results. `set` is `{"train.steps": 500}`."""
-    return _frame(conduct.run(file, scale, set), curves=False)
+    return _frame(conduct.run(file, scale, set).results, curves=False)
 
 
 def plan(
@@ -27,6 +31,30 @@ def plan(
 def results(name: str, *, curves: bool = False) -> "DataFrame":
     """A row for each point, or with `curves` for each point of each curve."""
     return _frame(conduct.results(name), curves)
+
+
+def report(name: str) -> Path:
+    """Write a sweep's report again, and return its page."""
+    page = conduct.report(name).page
+    assert page
+    return page
+
+
+def load(trial: str, *, trainable: str | None = None) -> Any:
+    """A finished trial's model, from its trainable's `load`. A built-in one gives a plain `nn.Module`.
+
+    `trainable` is the path of a user's .py file, which the store does not know.
+    """
+    store = Store()
+    result = store.result(trial) if trial.isalnum() else None
+    if result is None:
+        raise InputError(f"{trial} is not the whole id of a finished trial in {store.location}.")
+    module = load_trainable(trainable or result.spec.trainable, Path(), f"trial {trial}").module
+    if not callable(getattr(module, "load", None)):
+        raise InputError(f"{module.__name__} has no `load(config, outputs)`.")
+    with TemporaryDirectory() as folder:
+        store.fetch_outputs(result, Path(folder))
+        return module.load(result.spec.config, Path(folder))
 
 
 def _frame(found: Results, curves: bool) -> "DataFrame":

@@ -1,14 +1,18 @@
 """What tests of several parts share."""
 
 import json
+import math
 import os
 import subprocess
 import sys
 import tempfile
 import textwrap
+from array import array
 from pathlib import Path
 
 import sweeper
+from sweeper.answer.results import Results
+from sweeper.contract.trial import Curve
 from sweeper.execute.attempt import Attempt
 from sweeper.execute.dispatcher import Dispatcher
 from sweeper.planning.plan import Plan
@@ -16,6 +20,7 @@ from sweeper.space.load import load
 from sweeper.store.store import Store
 
 ROOT = Path(__file__).parent.parent
+SST = ROOT.parent / "shared" / "data" / "sst"
 
 
 class Project:
@@ -182,6 +187,22 @@ class Stack(sweeper.Stack):
         first = [sweeper.Prefix(min(config.switch, config.steps), early)] * bool(config.switch)
         return first + [sweeper.Prefix(config.steps, whole)] * (config.switch < config.steps)
 """
+
+
+def stored_sweep(project, text, make, *overrides):
+    """A sweep of made-up curves: `make(config)` gives {metric: values}, or None to leave it pending."""
+    project.write("any.py", "def train(config, trial): ...")
+    plan = project.plan(project.write("made.yaml", f"trainable: any.py\n{textwrap.dedent(text)}"), *overrides)
+    plan.store.announce(plan.sweep)
+    for id in plan.trials.keys() - plan.stored:
+        if made := make(plan.specs[id].config):
+            trial = sweeper.Trial(project.folder / "no outputs")
+            for name, points in made.items():
+                steps = range(len(points))
+                trial.curves[name] = Curve(array("q", steps), array("d", points), array("q", steps))
+            trial.diverged = "loss" in made and not math.isfinite(made["loss"][-1])
+            plan.store.finish(plan.specs[id], trial, 1)
+    return Results(plan.store, plan.sweep)
 
 
 def counter_space(project, body=""):

@@ -4,6 +4,7 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cached_property
 
+from sweeper.answer.values import Measure, crossing
 from sweeper.contract.trial import Curve
 from sweeper.store.objects import DamagedError
 from sweeper.store.records import Commit, Failure, Result, Spec
@@ -31,15 +32,21 @@ class Outcome:
         return outcome
 
     @cached_property
-    def summary(self) -> dict[str, int | bool]:
-        """The plateau of a finished trial, by the sweep's present rule."""
+    def plateau(self) -> Measure | None:
+        """Of a finished trial, by the sweep's present rule."""
         rule = self.spec.plateau
         if not rule or not isinstance(self.commit, Result) or rule.metric not in self.curves:
-            return {}
-        curve = self.curves[rule.metric]
-        end = rule.end(curve.steps, curve.values)
-        return {"plateau_steps": curve.steps[-1] if end is None else end, "plateau_censored": end is None}
+            return None
+        return crossing(rule, self.curves[rule.metric])
+
+    @property
+    def summary(self) -> dict[str, float]:
+        return (
+            {"plateau_steps": self.plateau.value, "plateau_censored": self.plateau.censored}
+            if self.plateau
+            else {}
+        )
 
     @property
     def metrics(self) -> dict[str, float]:
-        return {name: curve.values[-1] for name, curve in self.curves.items()} | dict(self.summary)
+        return {name: curve.values[-1] for name, curve in self.curves.items()} | self.summary

@@ -1,9 +1,11 @@
-"""A sweep's results: a row for each point."""
+"""A sweep's results: a sample, and a row, for each point."""
 
 from collections.abc import Container
+from functools import cached_property
 from typing import Any
 
 from sweeper.answer.outcome import Outcome
+from sweeper.answer.samples import Sample, add_value
 from sweeper.contract.errors import suggest
 from sweeper.store.records import Result, Sweep
 from sweeper.store.store import Store
@@ -11,16 +13,24 @@ from sweeper.store.store import Store
 
 class Results:
     def __init__(self, store: Store, sweep: Sweep, running: Container[str] | None = None) -> None:
-        self.sweep, self._store = sweep, store
+        self.sweep, self.store = sweep, store
         self._running = store.running(sweep.name) if running is None else running
         self._outcomes: dict[str, Outcome] = {}
 
     def outcome(self, trial: str) -> Outcome:
         if trial not in self._outcomes:
-            self._outcomes[trial] = Outcome.read(
-                self._store, self.sweep.trials[trial], trial in self._running
-            )
+            self._outcomes[trial] = Outcome.read(self.store, self.sweep.trials[trial], trial in self._running)
         return self._outcomes[trial]
+
+    def doubts(self, trial: str) -> list[str]:
+        """A need that never left its plateau had nothing to pass on."""
+        needs = self.sweep.trials[trial].needs.items()
+        plateaus = ((name, id, self.outcome(id).plateau) for name, id in needs if id in self.sweep.trials)
+        return [
+            f"Its {name} {id} never left its own plateau in {plateau.value:,} steps."
+            for name, id, plateau in plateaus
+            if plateau and plateau.censored
+        ]
 
     def warnings(self, trial: str) -> list[str]:
         """All that a reader of this trial's numbers must know."""
@@ -30,25 +40,39 @@ class Results:
         if rule and outcome.status == "done" and rule.metric not in outcome.curves:
             advice = suggest(rule.metric, outcome.curves)
             found.append(f"plateau.metric is {rule.metric}, which was not reported. {advice}")
-        for name, id in outcome.spec.needs.items():
-            summary = self.outcome(id).summary if id in self.sweep.trials else {}
-            if summary.get("plateau_censored"):
-                found.append(
-                    f"Its {name} {id} never left its own plateau in {summary['plateau_steps']:,} steps."
-                )
-        return found
+        return found + self.doubts(trial)
+
+    @cached_property
+    def axes(self) -> dict[str, None]:
+        return {name: None for point in self.sweep.points for name in point.params}
+
+    @cached_property
+    def samples(self) -> list[Sample]:
+        samples = [
+            Sample(p.params, self.outcome(p.trial), self.axes, self.warnings(p.trial), self.doubts(p.trial))
+            for p in self.sweep.points
+        ]
+        for name, value in self.sweep.report.values.items():
+            add_value(samples, name, value, self.sweep.computed.get(name, {}))
+        return samples
 
     def rows(self, curves: bool = False) -> list[dict[str, Any]]:
-        rows = []
-        for point in self.sweep.points:
-            outcome = self.outcome(point.trial)
+        rows, values = [], self.sweep.report.values
+        censorable = {name for s in self.samples for name, measure in s.values.items() if measure.censored}
+        censorable |= {name for name, value in values.items() if value.crossing}
+        for sample in self.samples:
+            outcome, metrics = sample.outcome, sample.outcome.metrics
+            for name, measure in sample.values.items():
+                metrics[name] = measure.value
+                if name in censorable:
+                    metrics[f"{name}_censored"] = measure.censored
             row = {
-                "trial": point.trial,
+                "trial": outcome.spec.id,
                 "status": outcome.status,
-                "params": point.params,
+                "params": sample.params,
                 "facts": outcome.spec.facts,
-                "metrics": outcome.metrics,
-                "warnings": self.warnings(point.trial),
+                "metrics": metrics,
+                "warnings": sample.warnings,
                 "error": outcome.failure.error if outcome.failure else None,
             }
             if curves:

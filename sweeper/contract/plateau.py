@@ -1,6 +1,5 @@
 """The rule that says where a plateau ends."""
 
-from collections.abc import Sequence
 from typing import Self
 
 from pydantic import Field, PositiveInt, model_validator
@@ -21,17 +20,3 @@ class Plateau(Config):
         if (self.above is None) == (self.below is None):
             raise ValueError("needs one of above and below.")
         return self
-
-    def end(self, steps: Sequence[int], values: Sequence[float]) -> int | None:
-        """The step at which the plateau ends, or None if it outlasts the curve."""
-        streak = 0
-        for index, value in enumerate(values):
-            streak = streak + 1 if self._past(value) else 0
-            if streak == self.lasting:
-                return steps[index - streak + 1]
-        return None
-
-    def _past(self, value: float) -> bool:
-        return (self.above is not None and value > self.above) or (
-            self.below is not None and value < self.below
-        )

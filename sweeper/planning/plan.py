@@ -4,10 +4,11 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from sweeper.contract.inputs import Input
-from sweeper.planning import slots
+from sweeper.planning import report, slots
 from sweeper.planning.packing import PlannedStack, pack
 from sweeper.planning.sharing import Member, share
 from sweeper.planning.trials import PlannedTrial, Resolver
+from sweeper.space import resolved
 from sweeper.space.load import SearchSpace
 from sweeper.space.points import expand
 from sweeper.store.records import Spec, Sweep, SweepPoint
@@ -38,6 +39,8 @@ class Plan:
         self.specs: dict[str, Spec] = resolver.specs
         self.stored = store.finished() & self.specs.keys()
         self._headline = list(getattr(resolver.main.module, "headline", ()))
+        report.check_axes(space, self.specs.values())
+        self.functions = report.functions(space)
 
     @cached_property
     def slots(self) -> slots.Slots:
@@ -74,6 +77,11 @@ class Plan:
             headline=self._headline,
             points=self.points,
             trials=self.specs,
+            report=self.space.sections.report,
+            resolved=resolved.as_yaml(self.space),
+            commit=resolved.commit(self.space),
+            steps_asked=self.savings.asked,
+            steps_distinct=_steps_left(share(list(self.trials.values()), {})),
         )
 
     @cached_property
@@ -85,5 +93,9 @@ class Plan:
         distinct = sum(alone[id] for id in {point.trial for point in self.points})
         once = sum(trial.steps or 0 for trial in self.trials.values())
         unstored = sum(m.trial.steps - m.stored for m in self.members if m.trial.steps)
-        left = sum(m.trial.steps - m.start for m in self.members if m.trial.steps)
+        left = _steps_left(self.members)
         return Savings(asked, asked - distinct, distinct - once, once - unstored, unstored - left, left)
+
+
+def _steps_left(members: list[Member]) -> int:
+    return sum(member.trial.steps - member.start for member in members if member.trial.steps)

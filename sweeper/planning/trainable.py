@@ -66,6 +66,11 @@ def load(reference: str, folder: Path, where: str) -> Trainable:
     return trainable
 
 
+def import_file(reference: str, folder: Path) -> ModuleType:
+    """A user's file that is no trainable, read as one is."""
+    return _import(*_locate(reference, folder, reference))
+
+
 def describe_error(error: BaseException) -> str:
     """An exception in one line, with the last place in a user's code that it passed."""
     what = f"{type(error).__name__}: {error}".removesuffix(": ")

@@ -24,6 +24,7 @@ class SearchSpace:
     sections: Sections
     space: Space
     written: Settings  # the sections, for messages about them
+    declared: dict[str, set[str]]  # every axis that any layer had, with its arms' names
 
 
 def load(file: str | Path, scale: str | None = None, overrides: Overrides = ()) -> SearchSpace:
@@ -45,7 +46,7 @@ def load(file: str | Path, scale: str | None = None, overrides: Overrides = ()) 
     axes.check_apart(list(layers.space.axes.values()))
     sections = validate(Sections, nested(layers.sections), layers.sections, path)
     name = sections.name if scale is None else f"{sections.name}@{scale}"
-    return SearchSpace(path, name, sections, layers.space, layers.sections)
+    return SearchSpace(path, name, sections, layers.space, layers.sections, layers.declared)
 
 
 def find(file: str | Path) -> Path:
@@ -75,6 +76,7 @@ def _parse_overrides(overrides: Overrides) -> list[tuple[str, Node]]:
 class _Layers:
     space: Space = field(default_factory=Space)
     sections: Settings = field(default_factory=dict)
+    declared: dict[str, set[str]] = field(default_factory=dict)
 
     def add(self, top: dict[str, Node]) -> None:
         """Lay a file, or a scale, over what there is."""
@@ -115,10 +117,12 @@ class _Layers:
 
     def _set_section(self, name: str, node: Node) -> None:
         rival = {"plateau.above": "plateau.below", "plateau.below": "plateau.above"}.get(name, name)
-        for earlier in [key for key in self.sections if overlap(key, name)]:
-            del self.sections[earlier]
-        if rival in self.sections and self.sections[rival].where != node.where:
+        if rival != name and rival in self.sections and self.sections[rival].where != node.where:
             del self.sections[rival]
+        for earlier in [
+            key for key in self.sections if overlap(key, name) and (key != name or node.value is None)
+        ]:
+            del self.sections[earlier]
         if node.value is not None:
             self.sections[name] = Node(node.plain(), node.where)
 
@@ -137,8 +141,15 @@ class _Layers:
     def _vary(self, name: str, node: Node) -> None:
         if node.value is not None:
             self.space.axes[name] = axes.parse_axis(name, node)
+            self._declare(self.space.axes[name])
         elif not self.space.axes.pop(name, None):
             raise node.error(f"the axis {name} has no values, and there is no earlier one to remove.")
+
+    def _declare(self, axis: axes.Axis) -> None:
+        self.declared.setdefault(axis.name, set()).update(axis.arms)
+        for arm in axis.arms.values():
+            for inner in arm.axes.values():
+                self._declare(inner)
 
 
 def _replaces(name: str, axis: axes.Axis) -> bool:

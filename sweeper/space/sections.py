@@ -8,6 +8,7 @@ from pydantic import Field, PositiveInt, field_validator
 
 from sweeper.contract.config import Config
 from sweeper.contract.plateau import Plateau
+from sweeper.space.report import Report
 
 NAME = re.compile(r"[^\W_][\w .+=,()-]{0,99}(?<![ .])")
 NAME_RULE = "can't name a folder. Use letters, digits, spaces and _ - . and start with a letter or digit."
@@ -49,6 +50,7 @@ class Sections(Config):
     description: str = Field("", description="Printed when the sweep starts.")
     trainable: str = Field(description="A module, or a .py file relative to the search space.")
     plateau: Plateau | None = Field(None, description="Where a plateau ends; by default the trainable says.")
+    report: Report = Report()
     search: Search = Search()
     resources: Resources = Resources()
 

@@ -3,7 +3,7 @@
 import json
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any, TypeVar, get_args
+from typing import Any, TypeVar, get_args, get_origin
 
 from pydantic import BaseModel, ValidationError
 from pydantic_core import ErrorDetails
@@ -32,13 +32,15 @@ def validate(model: type[M], values: Any, settings: Settings, file: Path) -> M:
     return valid
 
 
-def blame(field: str, rule: str, settings: Settings, file: Path, value: Any = ...) -> InputError:
-    """`file:line: field is value, which rule`, at the setting that is nearest to the field."""
+def blame(
+    field: str, rule: str, settings: Settings, file: Path, value: Any = ..., quiet: bool = False
+) -> InputError:
+    """`file:line: field is value, which rule`, at the nearest setting. If `quiet`, without the value."""
     name = _nearest(field, settings)
     if name and f".{name}".endswith(f".{field}"):
         field, value = name, settings[name].value
     where = settings[name].where if name else file
-    if value is ... or isinstance(value, dict | BaseModel):
+    if quiet or value is ... or isinstance(value, dict | BaseModel):
         return InputError(f"{where}: {field or 'the config'} {rule}")
     return InputError(
         f"{where}: {field} is {json.dumps(value, default=str, ensure_ascii=False)}, which {rule}"
@@ -56,8 +58,8 @@ def _nearest(field: str, settings: Settings) -> str | None:
 
 
 def _explain(problem: ErrorDetails, model: type[BaseModel], settings: Settings, file: Path) -> InputError:
-    known = list(_fields(model))
-    field = ".".join(map(str, problem["loc"]))
+    field = ".".join(str(part) for part in problem["loc"] if part != "[key]")
+    known = list(_fields(model, field))
     cause, given = problem.get("ctx", {}).get("error"), problem["input"]
     if problem["type"] == "extra_forbidden":
         name = _nearest(field, settings)
@@ -88,12 +90,17 @@ def _mend(field: str, known: list[str]) -> str:
     return suggest(field, (name for name in known if name.rpartition(".")[0] == group))
 
 
-def _fields(model: type[BaseModel], prefix: str = "") -> Iterator[str]:
+def _fields(model: type[BaseModel], near: str, prefix: str = "") -> Iterator[str]:
+    """Every dotted field. In a mapping of configs, those under the key that `near` has."""
     for name, info in model.model_fields.items():
-        yield prefix + name
+        path = prefix + name
+        yield path
+        if get_origin(info.annotation) is dict and near.startswith(f"{path}."):
+            path += "." + near.removeprefix(f"{path}.").partition(".")[0]
+            yield path
         for kind in (info.annotation, *get_args(info.annotation)):
             if isinstance(kind, type) and issubclass(kind, BaseModel) and prefix.count(".") < 8:
-                yield from _fields(kind, f"{prefix}{name}.")
+                yield from _fields(kind, near, f"{path}.")
 
 
 def _follow(value: Any, field: str) -> Any:

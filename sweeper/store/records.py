@@ -1,11 +1,14 @@
 """The store's JSON documents."""
 
+import json
 from collections.abc import Callable, Iterable
 from typing import Any, Literal, NamedTuple
+from urllib.parse import urlencode
 
 from pydantic import BaseModel, ConfigDict
 
 from sweeper.contract.plateau import Plateau
+from sweeper.space.report import Report
 
 
 class Record(BaseModel):
@@ -68,6 +71,38 @@ class Sweep(Record):
     headline: list[str]
     points: list[SweepPoint]
     trials: dict[str, Spec]  # needs included
+    report: Report
+    computed: dict[str, dict[str, float]] = {}  # the results of the report's functions, by value and trial
+    resolved: str
+    commit: str | None
+    steps_asked: int  # if every point trained alone, with its own needs
+    steps_distinct: int
+
+
+class Links(Record):
+    """Where a sweep is in MLflow."""
+
+    base: str
+    experiment: str
+    runs: dict[str, str]  # by trial
+
+    def run(self, trial: str) -> str | None:
+        return (
+            f"{self.base}/#/experiments/{self.experiment}/runs/{self.runs[trial]}"
+            if trial in self.runs
+            else None
+        )
+
+    def comparison(self, trials: Iterable[str]) -> str:
+        """The comparison of these trials' runs. Of more than an address can hold, the experiment's charts."""
+        runs = list({self.runs[trial]: None for trial in trials if trial in self.runs})
+        if not 2 <= len(runs) <= 100:
+            return f"{self.base}/#/experiments/{self.experiment}/runs?compareRunsMode=CHART"
+        lists = {
+            "runs": json.dumps(runs, separators=(",", ":")),
+            "experiments": json.dumps([self.experiment]),
+        }
+        return f"{self.base}/#/compare-runs?{urlencode(lists)}"
 
 
 class Heartbeat(Record):

@@ -18,6 +18,7 @@ from sweeper.store.records import (
     Commit,
     Failure,
     Heartbeat,
+    Links,
     Mark,
     Record,
     Result,
@@ -144,6 +145,12 @@ class Store:
 
     def announce(self, sweep: Sweep) -> None:
         self._objects.put(f"sweeps/{sweep.name}.json", sweep)
+
+    def links(self, sweep: str) -> Links | None:
+        return self._objects.get(f"links/{sweep}.json", Links)
+
+    def note_links(self, sweep: str, links: Links) -> None:
+        self._objects.put(f"links/{sweep}.json", links)
 
     def running(self, sweep: str) -> set[str]:
         beat = self._objects.get(f"running/{sweep}.json", Heartbeat)

@@ -1,76 +1,88 @@
 """The table that ends a sweep, and its results in each format."""
 
-import csv
 import sys
 from collections import Counter, defaultdict
-from typing import Any
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
 
 from pydantic_core import to_json
 
-from sweeper.answer.groups import SEED, Group, Length, median_length, over_seeds
+from sweeper.answer import csv_text
 from sweeper.answer.results import Results
-from sweeper.terminal import text
+from sweeper.answer.samples import Sample, over_seeds, text
+from sweeper.answer.values import Measure
+from sweeper.answer.wording import cell, count, printable, table
+
+if TYPE_CHECKING:
+    from sweeper.answer.claims import Verdict
 
 MOST_ROWS, MOST_METRICS, MOST_SEEDS, MOST_NOTES = 60, 5, 8, 10
 
 
 def summary(results: Results) -> str:
     """A row for each point but for its seed, then the notes that the numbers must be read with."""
-    groups = over_seeds(results)
-    metrics = list({name: None for group in groups for o in group.done for name in o.curves})
-    shown = results.sweep.headline or metrics[:MOST_METRICS]
+    groups = over_seeds(results.samples)
+    metrics = list({name: None for sample in results.samples for name in sample.outcome.curves})
+    shown = results.sweep.headline or [*results.sweep.report.values, *metrics][:MOST_METRICS]
     notes: dict[str, int] = {}
-    rows = [_row(group, shown, results, notes) for group in groups[:MOST_ROWS]]
-    axes = {name: None for row in groups[:MOST_ROWS] for name in row.params}
-    header = [
-        name for name in axes | {n: None for row in rows for n in row} if any(r.get(name) for r in rows)
-    ]
-    lines = [
-        text.table([name.strip() for name in header], [[row.get(n, "") for n in header] for row in rows])
-    ]
+    rows = [_row(group, shown, notes) for group in groups[:MOST_ROWS]]
+    columns = results.axes | {name: None for row in rows for name in row}
+    header = [name for name in columns if any(row.get(name) for row in rows)]
+    lines = [table([name.strip() for name in header], [[row.get(n, "") for n in header] for row in rows])]
     if len(groups) > MOST_ROWS:
         lines.append(f"... and {len(groups) - MOST_ROWS:,} more rows.")
-    lines += _legend(groups)
+    lines += _legend(results)
+    lines += ["Each figure is the median over the seeds."] * any(len(group) > 1 for group in groups)
     lines += [f"[{number}] {note}" for note, number in list(notes.items())[:MOST_NOTES]]
-    return "\n".join(map(text.printable, [*lines, *_failures(results)]))
+    return "\n".join(map(printable, [*lines, *_failures(results)]))
 
 
-def _row(group: Group, shown: list[str], results: Results, notes: dict[str, int]) -> dict[str, str]:
+def claims(verdicts: Sequence["Verdict"]) -> str:
+    rows = []
+    for index, verdict in enumerate(verdicts[:MOST_ROWS]):
+        if not index or verdicts[index - 1].name != verdict.name:
+            rows.append(printable(verdict.says))
+        parts = (verdict.case and f"{verdict.case}:", verdict.figures, verdict.note)
+        rows.append(printable(f"  {verdict.verdict:<12}  {'  '.join(filter(None, parts))}"))
+    more = [f"... and {len(verdicts) - MOST_ROWS:,} more."] * (len(verdicts) > MOST_ROWS)
+    return "\n".join(["Claims, each with its effect [90% interval over seeds]:", *rows, *more])
+
+
+def _row(group: list[Sample], shown: list[str], notes: dict[str, int]) -> dict[str, str]:
     """Columns that are not axes start with a space, so that no name can hide an axis."""
-    row = {name: text.exact(value) for name, value in group.params.items()}
-    facts = group.outcomes[0].spec.facts
-    row |= {f" {name}": text.cell(facts[name]) for name in shown if name in facts}
-    if lengths := group.lengths:
-        row[" plateau_steps"] = _length(median_length(lengths))
-        if len(group.outcomes) > 1:
+    from sweeper.answer.statistics import median
+
+    row = {name: text(value) for name, value in group[0].others.items()}
+    facts, statuses = group[0].outcome.spec.facts, Counter(sample.outcome.status for sample in group)
+    done = [sample for sample in group if sample.outcome.status == "done"]
+    row |= {f" {name}": cell(facts[name]) for name in shown if name in facts}
+    if lengths := [sample.outcome.plateau for sample in done if sample.outcome.plateau]:
+        row[" plateau_steps"] = _bounded(median(lengths, statuses["diverged"]))
+        if len(group) > 1:
             censored = f"{sum(length.censored for length in lengths)} of {len(lengths)} censored"
-            row[" by seed"] = " ".join(map(_length, lengths)) if len(lengths) <= MOST_SEEDS else censored
-    row |= {f" {name}": text.cell(group.mean(name)) for name in shown if name not in facts}
-    statuses = Counter(outcome.status for outcome in group.outcomes)
+            row[" by seed"] = " ".join(map(_bounded, lengths)) if len(lengths) <= MOST_SEEDS else censored
+    for name in (name for name in shown if name not in facts):
+        measures = [measure for sample in done if (measure := sample.measure(name))]
+        row[f" {name}"] = _bounded(median(measures)) if measures else ""
     row[" trials"] = ", ".join(f"{number} {status}" for status, number in statuses.items())
-    warnings = {note: None for outcome in group.outcomes for note in results.warnings(outcome.spec.id)}
+    warnings = {note: None for sample in group for note in sample.warnings}
     row[" notes"] = "".join(f"[{notes.setdefault(note, len(notes) + 1)}]" for note in warnings)
     return row
 
 
-def _length(length: Length) -> str:
-    return f"{'>' * length.censored}{length.steps:.0f}"
+def _bounded(measure: Measure) -> str:
+    return ">" * measure.censored + cell(measure.value)
 
 
-def _legend(groups: list[Group]) -> list[str]:
-    lines = []
-    if rules := {o.spec.plateau for g in groups for o in g.done if o.spec.plateau and o.summary}:
-        rule = next(iter(rules))
-        side = f"above {rule.above:g}" if rule.above is not None else f"below {rule.below:g}"
-        when = (
-            f"{rule.metric} is {side}" if len(rules) == 1 else f"{rule.metric} passes the trial's threshold"
-        )
-        lasting = f" for {rule.lasting} points" if rule.lasting > 1 else ""
-        lines.append(f"A plateau ends when {when}{lasting}. >N is censored: it outlasted the N steps run.")
-    if any(len(group.done) > 1 for group in groups):
-        median = "plateau_steps is the median, and metrics" if rules else "Metrics"
-        lines.append(f"{median} are the mean of the last value, over each {SEED} that is done.")
-    return lines
+def _legend(results: Results) -> list[str]:
+    rules = {s.outcome.spec.plateau for s in results.samples if s.outcome.spec.plateau and s.outcome.plateau}
+    if not rules:
+        return []
+    rule = next(iter(rules))
+    side = f"above {rule.above:g}" if rule.above is not None else f"below {rule.below:g}"
+    when = f"{rule.metric} is {side}" if len(rules) == 1 else f"{rule.metric} passes the trial's threshold"
+    lasting = f" for {rule.lasting} points" if rule.lasting > 1 else ""
+    return [f"A plateau ends when {when}{lasting}. >N is censored: it outlasted the N steps run."]
 
 
 def _failures(results: Results) -> list[str]:
@@ -79,8 +91,7 @@ def _failures(results: Results) -> list[str]:
         if failure := results.outcome(trial).failure:
             by_error[failure.error].append(trial)
     lines = [
-        f"{text.count(len(ids), 'trial')} failed, such as {ids[0]}: {error}"
-        for error, ids in by_error.items()
+        f"{count(len(ids), 'trial')} failed, such as {ids[0]}: {error}" for error, ids in by_error.items()
     ]
     return lines[:MOST_NOTES] + ["... and more."] * (len(lines) > MOST_NOTES)
 
@@ -90,21 +101,9 @@ def write(results: Results, format: str, curves: bool) -> None:
         print(to_json(results.rows(curves), inf_nan_mode="null").decode())
         return
     rows = results.flat(curves)
-    header = list(rows[0]) if rows else []
     if format == "csv":
-        writer = csv.writer(sys.stdout, lineterminator="\n")
-        writer.writerows(
-            [_inert(value) for value in row] for row in [header, *(row.values() for row in rows)]
-        )
+        csv_text.write(rows, sys.stdout)
     elif rows:
-        header = [name for name in header if any(row[name] is not None for row in rows)]
-        axes = {name for point in results.sweep.points for name in point.params}
-        shown = {name: text.exact if name in axes else text.cell for name in header}
-        print(text.table(header, [["" if r[n] is None else shown[n](r[n]) for n in header] for r in rows]))
-
-
-def _inert(value: Any) -> Any:
-    """A spreadsheet would run text that starts as a formula does."""
-    if isinstance(value, str):
-        return f"'{value}" if value.lstrip().startswith(("=", "+", "-", "@")) else value
-    return text.exact(value) if isinstance(value, list | dict) else value
+        header = [name for name in rows[0] if any(row[name] is not None for row in rows)]
+        shown = {name: text if name in results.axes else cell for name in header}
+        print(table(header, [["" if row[n] is None else shown[n](row[n]) for n in header] for row in rows]))

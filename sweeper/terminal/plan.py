@@ -3,10 +3,9 @@
 from dataclasses import asdict
 from typing import Any
 
+from sweeper.answer.wording import count, duration, printable, table
 from sweeper.planning.estimate import Estimate
 from sweeper.planning.plan import Plan
-from sweeper.terminal import text
-from sweeper.terminal.text import count
 
 SAVINGS = {
     "asked": "every point alone, with its needs",
@@ -40,19 +39,17 @@ def describe(plan: Plan, estimate: Estimate | None) -> str:
     if plan.savings.asked:
         width = len(f"{plan.savings.asked:,}")
         rows = [(SAVINGS[name], f"{steps:>{width},}") for name, steps in asdict(plan.savings).items()]
-        parts.append(text.table(("", "steps"), rows))
+        parts.append(table(("", "steps"), rows))
     if not plan.members:
         parts.append("Nothing is left to train.")
     elif estimate:
         where = "of GPU memory a slot" if plan.slots.gpu else "of memory"
-        parts.append(
-            f"Expect about {text.duration(estimate.seconds)} and {estimate.memory / 1e9:.1f} GB {where}."
-        )
+        parts.append(f"Expect about {duration(estimate.seconds)} and {estimate.memory / 1e9:.1f} GB {where}.")
     elif all(member.trial.steps is not None for member in plan.members):
         parts.append("Time and memory are not known on this machine yet. --measure times a few steps.")
     else:
         parts.append("Time and memory will be known once a trial of it has run on this machine.")
-    return text.printable("\n\n".join(parts))
+    return printable("\n\n".join(parts))
 
 
 def as_data(plan: Plan, estimate: Estimate | None) -> dict[str, Any]:

@@ -1,5 +1,6 @@
 """Live progress: a bar on a terminal, and plain lines anywhere else."""
 
+import sys
 import time
 from collections import deque
 from typing import Self
@@ -7,11 +8,15 @@ from typing import Self
 from rich.console import Console
 from rich.progress import BarColumn, Progress, SpinnerColumn, TextColumn
 
+from sweeper.answer.wording import count, duration, printable
 from sweeper.planning.plan import Plan
-from sweeper.terminal import text
 
 LINE_SECONDS = 10
 WINDOW_SECONDS = 30
+
+
+def say(message: str) -> None:
+    print(printable(message), file=sys.stderr, flush=True)
 
 
 class LiveProgress:
@@ -37,7 +42,7 @@ class LiveProgress:
         if self._live:
             self._bar.stop()
         if self._total:
-            text.say(f"{self._trials()} in {text.duration(time.monotonic() - self._began)}")
+            say(f"{self._trials()} in {duration(time.monotonic() - self._began)}")
 
     def changed(self, trial: str, status: str) -> None:
         self._ended += status != "running"
@@ -56,11 +61,11 @@ class LiveProgress:
     def warned(self, message: str) -> None:
         if message not in self._warned:
             self._warned.add(message)
-            text.say(f"warning: {message}")
+            say(f"warning: {message}")
 
     def _trials(self) -> str:
         failed = f", {self._failed:,} failed" if self._failed else ""
-        return f"{self._ended - self._failed:,} of {text.count(self._total, 'trial')} done{failed}"
+        return f"{self._ended - self._failed:,} of {count(self._total, 'trial')} done{failed}"
 
     def _show(self) -> None:
         now, parts = time.monotonic(), [self._trials()]
@@ -70,11 +75,11 @@ class LiveProgress:
             rate = (steps - before) / max(latest - then, 1e-3)
             parts.append(f"{rate:,.0f} steps/s")
             if self._total_steps and rate:
-                parts.append(f"{text.duration((1 - share) * self._total_steps / rate)} left")
+                parts.append(f"{duration((1 - share) * self._total_steps / rate)} left")
         if not self._total_steps and share:
-            parts.append(f"{text.duration((now - self._began) * (1 / share - 1))} left")
+            parts.append(f"{duration((now - self._began) * (1 / share - 1))} left")
         if self._live:
             self._bar.update(self._task, completed=share, description=", ".join(parts))
         elif now - self._printed >= LINE_SECONDS:
             self._printed = now
-            text.say(", ".join(parts))
+            say(", ".join(parts))

@@ -1,24 +1,26 @@
 """Where MLflow's data is, and how a person opens it."""
 
 import os
-import shlex
 from pathlib import Path
 from urllib.parse import urlsplit
+
+PORT = 5000  # as a plain `mlflow ui` has
+QUIET = {"MLFLOW_DISABLE_TELEMETRY": "true", "MLFLOW_MODEL_CATALOG_URI": ""}  # no requests to the outside
 
 
 def tracking_uri() -> str:
     return os.environ.get("MLFLOW_TRACKING_URI") or f"sqlite:///{Path('mlflow.db').resolve()}"
 
 
-def how_to_open() -> str:
-    """A command or an address, with no password in it."""
-    if not os.environ.get("MLFLOW_TRACKING_URI"):
-        return "mlflow ui"
+def is_served() -> bool:
+    return urlsplit(tracking_uri()).scheme in ("http", "https")
+
+
+def address(port: int = PORT) -> str:
+    """Where a browser finds MLflow, with no password in it."""
     uri = urlsplit(tracking_uri())
-    if uri.scheme in ("http", "https"):
-        return uri._replace(netloc=uri.netloc.rpartition("@")[2], query="").geturl()
-    shown = shlex.quote(tracking_uri()) if uri.scheme == "sqlite" else '"$MLFLOW_TRACKING_URI"'
-    return f"mlflow ui --backend-store-uri {shown}"
+    served = uri._replace(netloc=uri.netloc.rpartition("@")[2], query="").geturl().rstrip("/")
+    return served if is_served() else f"http://127.0.0.1:{port}"
 
 
 def without_secrets(text: str) -> str:

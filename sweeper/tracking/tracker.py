@@ -1,13 +1,15 @@
 """A thread that keeps MLflow up to date, so that training never waits for it."""
 
+import time
 from collections.abc import Callable
+from pathlib import Path
 from threading import Condition, Thread
 from typing import TYPE_CHECKING
 
 from sweeper.answer.results import Results
 from sweeper.store.records import Sweep
 from sweeper.store.store import Store
-from sweeper.tracking.location import tracking_uri, without_secrets
+from sweeper.tracking.location import address, tracking_uri, without_secrets
 
 if TYPE_CHECKING:
     from sweeper.tracking.view import View
@@ -21,8 +23,9 @@ class Tracker:
         self._store, self._sweep, self._warn, self._uri = store, sweep, warn, tracking_uri()
         self._stale = dict.fromkeys(sweep.trials)
         self._running: set[str] = set()
-        self._closing, self._shown = False, 0
+        self._closing, self._shown, self._links_due = False, 0, 0.0
         self._wake = Condition()
+        self._view: View | None = None
         self._thread = Thread(target=self._work, daemon=True)
 
     def start(self) -> None:
@@ -51,9 +54,18 @@ class Tracker:
             self._warn(
                 "MLflow is behind. Nothing is lost: run the sweep again, and it catches up from the store."
             )
+        elif self._view:
+            self._note_links(self._view)
+
+    def attach(self, folder: Path, files: list[Path], state: str) -> None:
+        """Log the report, once the thread has closed with MLflow up to date."""
+        if self._view and not self._thread.is_alive():
+            try:
+                self._view.attach(folder, files, state)
+            except Exception as error:
+                self._complain(error)
 
     def _work(self) -> None:
-        view: View | None = None
         while True:
             with self._wake:
                 self._wake.wait_for(lambda: self._stale or self._closing)
@@ -63,19 +75,28 @@ class Tracker:
                 del self._stale[trial]
                 running = {trial} & self._running
             try:
-                view = view or self._connect()
-                view.show(trial, Results(self._store, self._sweep, running))
-                self._shown += 1
+                self._show(trial, running)
             except Exception as error:
-                view = None  # what it knew of MLflow may no longer hold
-                self._warn(without_secrets(f"MLflow can't be written to: {str(error).strip()[:200]}"))
+                self._view = None  # what it knew of MLflow may no longer hold
+                self._complain(error)
                 with self._wake:
                     self._stale[trial] = None
                     if last_try:
                         return
                     self._wake.wait_for(lambda: self._closing, RETRY_SECONDS)
 
-    def _connect(self) -> "View":
+    def _show(self, trial: str, running: set[str]) -> None:
         from sweeper.tracking.view import View
 
-        return View(self._uri, self._sweep)
+        self._view = self._view or View(self._uri, self._sweep)
+        self._view.show(trial, Results(self._store, self._sweep, running))
+        self._shown += 1
+        if not self._stale and time.monotonic() > self._links_due:
+            self._note_links(self._view)
+
+    def _note_links(self, view: "View") -> None:
+        self._store.note_links(self._sweep.name, view.links(self._sweep.trials, address()))
+        self._links_due = time.monotonic() + RETRY_SECONDS
+
+    def _complain(self, error: Exception) -> None:
+        self._warn(without_secrets(f"MLflow can't be written to: {str(error).strip()[:200]}"))

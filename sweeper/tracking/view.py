@@ -1,22 +1,24 @@
 """Bringing a trial's MLflow run into line with the store. It can be cut off and repeated at any moment."""
 
-import json
 import logging
 import math
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any
 
 from sweeper.answer.outcome import Outcome
 from sweeper.answer.results import Results
+from sweeper.answer.samples import label, text
 from sweeper.planning.identity import digest
-from sweeper.store.records import Sweep
+from sweeper.store.records import Links, Sweep
+from sweeper.tracking.location import QUIET
 
-# MLflow reads these as it is imported. The first two stop its requests to the outside; the rest keep a
-# server that is down from holding up the end of a sweep for minutes.
-os.environ |= {"MLFLOW_DISABLE_TELEMETRY": "true", "MLFLOW_MODEL_CATALOG_URI": ""}
+# MLflow reads these as it is imported. Its own retries would let a server that is down hold up the end
+# of a sweep for minutes.
+os.environ.update(QUIET)
 os.environ.setdefault("MLFLOW_HTTP_REQUEST_MAX_RETRIES", "0")
 os.environ.setdefault("MLFLOW_HTTP_REQUEST_TIMEOUT", "20")
 os.environ.setdefault("MLFLOW_SUPPRESS_PRINTING_URL_TO_STDOUT", "true")
@@ -49,7 +51,7 @@ class View:
     def __init__(self, uri: str, sweep: Sweep) -> None:
         logging.getLogger("mlflow").setLevel(logging.ERROR)
         self._client = client = MlflowClient(uri)
-        self._labels = _labels(sweep)
+        self._sweep, self._labels = sweep, _labels(sweep)
         found = client.get_experiment_by_name(sweep.name)
         if found and found.lifecycle_stage == "deleted":
             client.restore_experiment(found.experiment_id)
@@ -80,6 +82,9 @@ class View:
             _params(outcome, axes),
             _tags(outcome, results.warnings(trial)) | {"mlflow.runName": name},
         )
+        links = self.links(outcome.spec.needs.values())
+        needs = ((need, links.run(id)) for need, id in outcome.spec.needs.items())
+        tags["mlflow.note.content"] = " ".join(f"Needs [{need}]({link})." for need, link in needs if link)
         state = digest([params, tags, outcome.summary, outcome.commit and outcome.commit.prefix])
         if run and run.state == state:
             return
@@ -110,6 +115,26 @@ class View:
         self._client.log_batch(run.id, tags=last, synchronous=True)
         run.params, run.state, run.metrics = params, state, list({key[0] for key in metrics})
         run.logged = set(metrics) if outcome.status == "running" else None
+
+    def links(self, trials: Iterable[str], base: str = "") -> Links:
+        runs = {trial: self._runs[trial].id for trial in trials if trial in self._runs}
+        return Links(base=base, experiment=self._experiment, runs=runs)
+
+    def attach(self, folder: Path, files: Iterable[Path], state: str) -> None:
+        """Only runs hold files, and each run is a trial. So the first point's takes the report."""
+        first = self._sweep.points[0].trial
+        if first not in self._runs:
+            return
+        run = self._runs[first].id
+        if self._client.get_run(run).data.tags.get("sweeper.report") != state:
+            for file in files:
+                self._client.log_artifact(
+                    run, str(file), ("report" / file.parent.relative_to(folder)).as_posix()
+                )
+            page = f"{self.links([first]).run(first)}/artifacts/report/index.html"
+            note = f"[The report]({page}). {self._sweep.description}"
+            self._client.set_experiment_tag(self._experiment, "mlflow.note.content", note.strip())
+            self._client.set_tag(run, "sweeper.report", state)
 
     def _logged(self, run: _Run) -> Logged:
         if run.logged is None:
@@ -142,7 +167,7 @@ def _params(outcome: Outcome, axes: dict[str, Any]) -> dict[str, str]:
             if isinstance(value, dict) and value:
                 yield from flatten(value, f"{prefix}{key}.")
             else:
-                yield re.sub(r"[^\w .-]", "_", f"{prefix}{key}")[:250], _text(value)[:LONGEST_VALUE]
+                yield re.sub(r"[^\w .-]", "_", f"{prefix}{key}")[:250], text(value)[:LONGEST_VALUE]
 
     return dict(
         pair for values in (outcome.spec.facts, axes, outcome.spec.config) for pair in flatten(values, "")
@@ -165,13 +190,8 @@ def _labels(sweep: Sweep) -> dict[str, tuple[str, dict[str, Any]]]:
     """Each trial's run name and axis values: those of its first point, or else what it is needed as."""
     labels: dict[str, tuple[str, dict[str, Any]]] = {}
     for point in sweep.points:
-        name = " ".join(f"{key.rpartition('.')[2]}={_text(value)}" for key, value in point.params.items())
-        labels.setdefault(point.trial, (name[:200] or sweep.name, point.params))
+        labels.setdefault(point.trial, (label(point.params)[:200] or sweep.name, point.params))
     for spec in sweep.trials.values():
         for name, id in spec.needs.items():
             labels.setdefault(id, (f"{name} {id[:8]}", {}))
     return labels
-
-
-def _text(value: Any) -> str:
-    return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)

@@ -5,22 +5,8 @@ import json
 import pytest
 
 from sweeper import conduct
-from sweeper.answer.groups import Length, median_length
 from sweeper.terminal import answer
 from tests.support import counter_space
-
-
-@pytest.mark.parametrize(
-    ("lengths", "median"),
-    [
-        ([(10, False), (20, False), (99, True)], (20, False)),
-        ([(10, False), (99, True), (99, True)], (99, True)),
-        ([(10, False), (100, True)], (55, True)),
-        ([(5, True), (10, False), (20, False)], (10, True)),
-    ],
-)
-def test_a_median_that_a_longer_run_could_move_is_censored(lengths, median):
-    assert median_length([Length(*length) for length in lengths]) == median
 
 
 def test_the_table_takes_seeds_together_and_shows_what_is_censored_or_diverged(project):

@@ -3,7 +3,7 @@ import math
 import pytest
 import torch
 
-from sweeper import Plateau, Trial
+from sweeper import Trial
 from tests.support import curves
 
 
@@ -38,17 +38,3 @@ def test_only_a_loss_diverges_and_it_is_the_last_report(tmp_path):
 def test_a_name_that_mlflow_would_refuse_is_refused_at_once(tmp_path, name):
     with pytest.raises(ValueError, match="can't name a metric"):
         Trial(tmp_path).report({name: 1})
-
-
-@pytest.mark.parametrize(
-    ("rule", "values", "end"),
-    [
-        ({"above": 0.5}, [0, 0.5, 0.6, 0], 20),
-        ({"above": 0.5, "lasting": 2}, [0, 0.9, 0, 0.9, 0.9], 30),
-        ({"above": 0.5, "lasting": 2}, [0, 0, 0.9], None),
-        ({"below": 0.5}, [0.1, 1], 0),
-        ({"below": 0.5}, [1, math.nan], None),
-    ],
-)
-def test_a_plateau_ends_at_the_start_of_a_lasting_crossing(rule, values, end):
-    assert Plateau(metric="m", **rule).end(range(0, 100, 10), values) == end

@@ -1,8 +1,6 @@
 import socket
 
-import pytest
-
-from sweeper.tracking.location import how_to_open
+from sweeper.tracking.location import address
 from sweeper.tracking.tracker import Tracker
 from tests.support import counter_space
 
@@ -76,17 +74,4 @@ def test_a_server_that_is_down_costs_a_warning_that_holds_no_password(project, m
         )
         warnings = track(plan)
     assert "MLflow is behind" in warnings[-1]
-    assert "hunter2" not in " ".join([*warnings, how_to_open()])
-
-
-@pytest.mark.parametrize(
-    ("uri", "advice"),
-    [
-        ("", "mlflow ui"),
-        ("sqlite:///my runs.db", "mlflow ui --backend-store-uri 'sqlite:///my runs.db'"),
-        ("postgresql://me:secret@db/runs", 'mlflow ui --backend-store-uri "$MLFLOW_TRACKING_URI"'),
-    ],
-)
-def test_the_command_that_opens_mlflow(monkeypatch, uri, advice):
-    monkeypatch.setenv("MLFLOW_TRACKING_URI", uri)
-    assert how_to_open() == advice
+    assert "hunter2" not in " ".join([*warnings, address()])

@@ -18,7 +18,7 @@ from trainables.hidden_factor.experiment import accuracy_by_examples
 from trainables.streams import Stream
 
 version = 1
-headline = ("images", "construction", "bayes", "published", "trained")
+headline = ("images", *(f"{name}_by_examples" for name in ("construction", "bayes", "published", "trained")))
 PIECE = 256
 
 
@@ -64,11 +64,11 @@ def train(config: Config, trial: sweeper.Trial) -> None:
         context = share_right(candidates.double(), factor[:, None].expand_as(labels))
         best = share_right(posterior(values, labels, task.ranges), labels)
         pieces.append(torch.stack([share_right(logits, labels), context, best]))
-    names = ("construction", "construction_context_score", "bayes")
+    names = ("construction", "context_score", "bayes")
     curves = dict(zip(names, torch.cat(pieces, 1).mean(1).tolist(), strict=True))
     # The formula is for factors of one size. It is averaged over the hidden factor's.
     formulas = (published(len(task.sizes), size, task.pairs) for size in task.sizes)
     curves["published"] = list(map(fmean, zip(*formulas, strict=True)))
     curves["trained"] = accuracy_by_examples(trial.needs["trained"])
     for examples in range(task.pairs):
-        trial.report({name: curve[examples] for name, curve in curves.items()}, examples)
+        trial.report({f"{name}_by_examples": curve[examples] for name, curve in curves.items()}, examples)

@@ -7,9 +7,10 @@ from trainables import tokenizer
 from trainables.classification import above_chance
 from trainables.hidden_factor.config import Config, Task
 from trainables.hidden_factor.experiment import Stack
+from trainables.transformer.module import load
 from trainables.transformer.transfer import donor_need
 
-__all__ = ["Config", "Stack", "describe", "headline", "needs", "plateau", "version"]
+__all__ = ["Config", "Stack", "describe", "headline", "load", "needs", "plateau", "version"]
 
 version = 1
 headline = ("entropy", "images", "accuracy", "weights_score", "context_score")

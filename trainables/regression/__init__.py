@@ -3,9 +3,10 @@
 from sweeper import Need, Plateau
 from trainables.regression.config import Config
 from trainables.regression.experiment import Stack
+from trainables.transformer.module import load
 from trainables.transformer.transfer import donor_need
 
-__all__ = ["Config", "Stack", "describe", "headline", "needs", "plateau", "version"]
+__all__ = ["Config", "Stack", "describe", "headline", "load", "needs", "plateau", "version"]
 
 version = 1
 headline = ("train_loss", "test_loss")

@@ -12,9 +12,10 @@ from trainables.sst_icl import data
 from trainables.sst_icl.config import Config
 from trainables.streams import Stream
 from trainables.transformer import Interface
+from trainables.transformer.module import load
 from trainables.transformer.transfer import donor_need
 
-__all__ = ["Config", "Stack", "describe", "headline", "needs", "plateau", "version"]
+__all__ = ["Config", "Stack", "describe", "headline", "load", "needs", "plateau", "version"]
 
 version = 1
 headline = ("accuracy", "seen_accuracy", "train_loss")

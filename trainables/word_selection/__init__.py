@@ -13,8 +13,11 @@ from trainables.classification import Classification, above_chance, cross_entrop
 from trainables.language import Model, Train
 from trainables.streams import Stream
 from trainables.transformer import Interface
+from trainables.transformer.module import load
 from trainables.transformer.transfer import donor_need
 from trainables.word_selection.data import CHOICES, Sequences, draw
+
+__all__ = ["Config", "Stack", "describe", "headline", "load", "needs", "plateau", "version"]
 
 version = 1
 headline = ("accuracy", "test_loss")

@@ -1,31 +1,23 @@
 """Numbers and tables as text."""
 
-import json
 import re
-import sys
 from collections.abc import Iterable, Sequence
 from typing import Any
 
 from rich.cells import cell_len, set_cell_size
 
-
-def say(message: str = "") -> None:
-    print(printable(message), file=sys.stderr, flush=True)
+from sweeper.answer.samples import text
 
 
-def printable(text: str) -> str:
+def printable(words: str) -> str:
     """Users' text must not reach the terminal as control codes."""
-    return re.sub(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]", "?", text)
+    return re.sub(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]", "?", words)
 
 
 def cell(value: Any) -> str:
     if isinstance(value, float):
         return f"{value:.0f}" if 1000 <= abs(value) < 1e7 else f"{value:.3g}"
-    return "" if value is None else exact(value)
-
-
-def exact(value: Any) -> str:
-    return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
+    return "" if value is None else text(value)
 
 
 def count(number: int, noun: str) -> str:
@@ -40,7 +32,7 @@ def duration(seconds: float) -> str:
 
 def table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
     """Aligned columns, never cut or wrapped, so that no digit is lost in a narrow terminal or a log."""
-    lines = [[printable(text).replace("\n", " ") for text in line] for line in (header, *rows)]
+    lines = [[printable(words).replace("\n", " ") for words in line] for line in (header, *rows)]
     widths = [max(map(cell_len, column)) for column in zip(*lines, strict=True)]
     lines.insert(1, ["─" * width for width in widths])
     return "\n".join("  ".join(map(set_cell_size, line, widths)).rstrip() for line in lines)

@@ -1,0 +1,119 @@
+"""Points as samples: what each is called, and what each measured."""
+
+import json
+import math
+from collections import defaultdict
+from collections.abc import Callable, Hashable, Iterable, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any, TypeVar
+
+from sweeper.answer.outcome import Outcome
+from sweeper.answer.values import Measure, metric_of, read
+from sweeper.space.report import Selector, Value
+
+SEED = "seed"
+T = TypeVar("T")
+
+
+@dataclass(eq=False)
+class Sample:
+    """A point, with its trial's outcome."""
+
+    params: dict[str, Any]
+    outcome: Outcome
+    axes: dict[str, None]  # the sweep's, in order
+    warnings: list[str]
+    doubts: list[str]  # those of the warnings that leave a claim undecided
+    values: dict[str, Measure] = field(default_factory=dict)  # the named ones
+
+    def setting(self, name: str) -> Any:
+        """Its value of an axis, or else of a fact or a config field. None if it has none."""
+        if name in self.axes:
+            return self.params.get(name)
+        value: Any = self.outcome.spec.config
+        for part in name.split("."):
+            value = value.get(part) if isinstance(value, dict) else None
+        return self.outcome.spec.facts.get(name, value)
+
+    def matches(self, selector: Selector, lenient: bool = False) -> bool:
+        """If `lenient`, it also passes where it lacks the axis, as a baseline arm lacks the others'."""
+        settings = ((self.setting(name), wanted) for name, wanted in selector.items())
+        return all(
+            own in wanted or own in map(text, wanted) or (lenient and own is None) for own, wanted in settings
+        )
+
+    def measure(self, name: str) -> Measure | None:
+        """A named value, the plateau's length, a metric's last value, or a numeric setting."""
+        if name in self.values:
+            return self.values[name]
+        if name == "plateau_steps" and self.outcome.plateau:
+            return self.outcome.plateau
+        if name in self.outcome.curves:
+            return Measure(self.outcome.curves[name].values[-1])
+        setting = self.setting(name)
+        return Measure(setting) if type(setting) in (int, float) else None
+
+    @cached_property
+    def others(self) -> dict[str, Any]:
+        return {name: value for name, value in self.params.items() if name != SEED}
+
+
+def text(value: Any) -> str:
+    return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
+
+
+def label(params: dict[str, Any]) -> str:
+    """`lr=0.01 depth=2`: each axis by the last part of its name, unless that is ambiguous."""
+    ends = [name.rpartition(".")[2] for name in params]
+    names = (end if ends.count(end) == 1 else name for name, end in zip(params, ends, strict=True))
+    return " ".join(f"{name}={text(value)}" for name, value in zip(names, params.values(), strict=True))
+
+
+def grouped(items: Iterable[T], key: Callable[[T], Hashable]) -> list[list[T]]:
+    groups: dict[Hashable, list[T]] = defaultdict(list)
+    for item in items:
+        groups[key(item)].append(item)
+    return list(groups.values())
+
+
+def over_seeds(samples: Iterable[Sample], without: Sequence[str] = ()) -> list[list[Sample]]:
+    """Groups that differ only in their seed, and on the axes `without`. Each has a trial, or a seed, once."""
+    groups = grouped(samples, lambda s: text({k: v for k, v in s.others.items() if k not in without}))
+    once = (lambda s: text(s.params.get(SEED))) if without else (lambda s: s.outcome.spec.id)
+    return [[repeats[0] for repeats in grouped(group, once)] for group in groups]
+
+
+def add_value(samples: Sequence[Sample], name: str, value: Value, computed: dict[str, float]) -> None:
+    """Work out a named value wherever it can be. `computed` holds a function's results, by trial."""
+    if value.along:
+        for line in grouped(samples, lambda s: text({k: v for k, v in s.params.items() if k != value.along})):
+            if best := _best(line, str(value.best), value.goal == "max"):
+                for sample in line:
+                    sample.values[name] = best
+        return
+    for sample in samples:
+        outcome, found = sample.outcome, None
+        if outcome.status != "done":
+            continue
+        if value.difference:
+            first, second = map(sample.measure, value.difference)
+            if first and second and not second.censored:
+                found = Measure(first.value - second.value, first.censored)
+        elif value.function and outcome.spec.id in computed:
+            found = Measure(computed[outcome.spec.id])
+        elif curve := outcome.curves.get(metric_of(value) or ""):
+            found = read(value, curve)
+        if found:
+            sample.values[name] = found
+
+
+def _best(line: Sequence[Sample], name: str, highest: bool) -> Measure | None:
+    """None until all have ended. One that diverged is never the best."""
+    measures = [sample.measure(name) for sample in line if sample.outcome.status == "done"]
+    found = [measure for measure in measures if measure and not math.isnan(measure.value)]
+    if not found or any(sample.outcome.status not in ("done", "diverged") for sample in line):
+        return None
+    if highest:
+        return Measure(max(found).value, any(measure.censored for measure in found))
+    return min(found)

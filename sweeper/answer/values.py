@@ -1,0 +1,41 @@
+"""Numbers drawn from a trial's curves."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from sweeper.contract.plateau import Plateau
+from sweeper.contract.trial import Curve
+from sweeper.space.report import Value
+
+
+class Measure(NamedTuple):
+    """If it is censored, the true value is greater: the run ended first."""
+
+    value: float
+    censored: bool = False
+
+
+def crossing(rule: Plateau, curve: Curve) -> Measure:
+    """The step at which the first lasting crossing starts, or else the curve's last."""
+    values = np.asarray(curve.values)
+    past = values > rule.above if rule.above is not None else values < rule.below
+    so_far = np.concatenate([[0], past.cumsum()])
+    starts = np.flatnonzero(so_far[rule.lasting :] - so_far[: -rule.lasting] == rule.lasting)
+    return Measure(curve.steps[starts[0]]) if len(starts) else Measure(curve.steps[-1], censored=True)
+
+
+def metric_of(value: Value) -> str | None:
+    """The one curve that a value reads, if it is of that sort."""
+    return value.crossing.metric if value.crossing else value.max or value.min or value.mean or value.at
+
+
+def read(value: Value, curve: Curve) -> Measure | None:
+    steps, values = np.asarray(curve.steps), np.asarray(curve.values)
+    if value.crossing:
+        return crossing(value.crossing, curve)
+    if value.last:
+        return Measure(float(values[steps > steps[-1] - value.last].mean()))
+    if value.at:
+        return next((Measure(float(found)) for found in values[steps == value.step]), None)
+    return Measure(float((np.fmax if value.max else np.fmin).reduce(values)))  # these pass over NaN

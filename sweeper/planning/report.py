@@ -1,0 +1,45 @@
+"""Checking a `report:` section against its sweep, and loading the functions that it names."""
+
+from collections.abc import Callable, Iterable
+from typing import Any
+
+from sweeper.contract.errors import suggest
+from sweeper.planning.trainable import describe_error, import_file
+from sweeper.space.axes import assign
+from sweeper.space.load import SearchSpace
+from sweeper.space.validation import blame
+from sweeper.store.records import Spec
+
+
+def check_axes(space: SearchSpace, specs: Iterable[Spec]) -> None:
+    """An axis that `--set` has removed is no mistake: what names it is only left undecided."""
+    named = list(space.sections.report.axes_named())
+    known = {"metric", *space.declared}
+    if any(axis not in known for _, axis, _ in named):
+        for spec in specs:
+            known |= {
+                *spec.facts,
+                *(name for key in spec.config for name in assign(key, spec.config[key], "")),
+            }
+    for place, axis, values in named:
+        if axis not in known:
+            rule = f"names {axis}, and that is no axis or field. {suggest(axis, space.declared)}"
+            raise blame(place, rule, space.written, space.file, quiet=True)
+        arms = space.declared.get(axis)
+        for value in values if arms else ():
+            if arms and str(value) not in arms:
+                rule = f"names {value}, and that is no arm of {axis}. {suggest(str(value), arms)}"
+                raise blame(place, rule, space.written, space.file, quiet=True)
+
+
+def functions(space: SearchSpace) -> dict[str, Callable[..., Any]]:
+    found = {}
+    for name, value in space.sections.report.values.items():
+        if value.function:
+            file, _, attribute = value.function.rpartition(":")
+            try:
+                found[name] = getattr(import_file(file, space.file.parent), attribute)
+            except Exception as error:
+                rule = f"can't be loaded. {describe_error(error)}"
+                raise blame(f"report.values.{name}.function", rule, space.written, space.file) from None
+    return found

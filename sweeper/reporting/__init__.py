@@ -1,0 +1,1 @@
+"""The report: charts worked out once, then drawn for paper and for the page."""

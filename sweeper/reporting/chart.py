@@ -1,0 +1,58 @@
+"""A figure as plain data, ready for either renderer."""
+
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+import numpy as np
+from numpy.typing import NDArray
+
+Numbers = NDArray[np.float64]
+
+# `line` and `band` break at NaN. `dots` are single seeds, and `marks` their median. `end` is a plateau's.
+Style = Literal["line", "band", "reference", "dots", "marks", "end"]
+
+
+@dataclass
+class Series:
+    style: Style
+    label: str
+    colour: str
+    x: Numbers
+    y: Numbers
+    top: Numbers | None = None  # a band reaches from y to this
+    censored: Literal["", "x", "y"] = ""  # the true values lie further along this axis
+    dash: int = 0
+
+
+@dataclass
+class Heat:
+    values: Numbers  # (y, x)
+    texts: list[list[str]]
+
+
+@dataclass
+class Panel:
+    title: str
+    x_label: str
+    y_label: str
+    series: list[Series] = field(default_factory=list)
+    heat: Heat | None = None
+    x_ticks: list[str] | None = None  # names for the places 0, 1, 2...
+    y_ticks: list[str] | None = None
+
+
+@dataclass
+class Chart:
+    name: str
+    title: str
+    panels: list[list[Panel]]
+    legend_title: str = ""  # for a heat map, what its colours show
+    log: tuple[str, ...] = ()
+    notes: list[str] = field(default_factory=list)
+    numbers: list[dict[str, Any]] = field(default_factory=list)  # what is drawn, for the CSV
+
+    @property
+    def heat_range(self) -> tuple[float, float]:
+        values = np.concatenate([p.heat.values.ravel() for row in self.panels for p in row if p.heat])
+        finite = values[np.isfinite(values)]
+        return (float(finite.min()), float(finite.max())) if len(finite) else (0, 1)

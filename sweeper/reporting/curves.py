@@ -1,0 +1,123 @@
+"""Figures of metrics by step."""
+
+import re
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from sweeper.answer import statistics
+from sweeper.answer.samples import Sample, grouped
+from sweeper.contract.trial import Curve
+from sweeper.reporting.chart import Chart, Numbers, Panel, Series
+from sweeper.reporting.layout import Layout, Line
+from sweeper.space.report import Figure
+
+POINTS_A_FIGURE, MOST_POINTS, FEWEST_POINTS = 40_000, 500, 20
+MOST_BANDS = 24
+GREY = "#555555"
+
+
+def along(metric: str) -> str:
+    """A curve named `loss_by_position` goes along positions, and any other along steps."""
+    found = re.search(r"_by_(\w+)$", metric)
+    return found[1] if found else "step"
+
+
+def chart(name: str, figure: Figure, samples: Sequence[Sample]) -> Chart:
+    layout = Layout(figure, figure.curves or (), samples)
+    drawn = sum(len(lines) for row in layout.panels for _, lines in row)
+    points = int(np.clip(POINTS_A_FIGURE // max(drawn, 1), FEWEST_POINTS, MOST_POINTS))
+    made = Chart(name, figure.title, [], layout.legend_title, figure.log, layout.notes)
+    summaries: dict[int, Numbers] = {}
+    thinned = False
+    for line in layout.lines:
+        usable = (s for s in line.samples if s.outcome.status != "diverged")
+        if curves := [s.outcome.curves[line.metric] for s in usable if line.metric in s.outcome.curves]:
+            whole = _over_seeds(curves, figure.until)
+            summary = summaries[id(line)] = _thin(whole, points, "x" in figure.log)
+            thinned |= summary is not whole
+            head = {**line.samples[0].others, "metric": line.metric, "seeds": len(curves)}
+            columns = (along(line.metric), "median", "lowest", "highest")
+            made.numbers += [head | dict(zip(columns, row, strict=True)) for row in summary.T.tolist()]
+    for row in layout.panels:
+        made.panels.append([_panel(title, lines, summaries, figure) for title, lines in row])
+    styles = {series.style for row in made.panels for panel in row for series in panel.series}
+    if any(len(line.samples) > 1 for line in layout.lines):
+        made.notes.append(
+            "Lines are medians over seeds" + (", and bands their range." if "band" in styles else ".")
+        )
+    made.notes += ["A circle marks the median end of the plateau."] * ("end" in styles)
+    made.notes += [f"Each line is averaged down to {points} points."] * thinned
+    made.notes += [f"Lines of one colour differ in {', '.join(layout.apart)}."] * bool(layout.apart)
+    return made
+
+
+def _panel(title: str, lines: list[Line], summaries: dict[int, Numbers], figure: Figure) -> Panel:
+    metrics = list(dict.fromkeys(line.metric for line in lines)) or [""]
+    panel = Panel(title, along(metrics[0]), metrics[0].partition("_by_")[0] if len(metrics) == 1 else "")
+    lines = [line for line in lines if id(line) in summaries]
+    gap = np.full((4, 1), np.nan)
+    for alike in grouped(lines, lambda line: line.label):
+        style = {"label": alike[0].label, "colour": alike[0].colour}
+        for line in alike if len(lines) <= MOST_BANDS else ():
+            x, middle, low, high = summaries[id(line)]
+            if (low < high).any():
+                panel.series.append(Series("band", **style, x=x, y=low, top=high))  # type: ignore[arg-type]
+            if (end := _plateau_end(line)) is not None and len(x) and x[0] <= end <= x[-1]:
+                panel.series.append(Series("end", **style, x=np.array([end]), y=np.interp([end], x, middle)))  # type: ignore[arg-type]
+        x, middle, *_ = np.concatenate([part for line in alike for part in (gap, summaries[id(line)])], 1)[
+            :, 1:
+        ]
+        panel.series.append(Series("line", **style, x=x, y=middle))  # type: ignore[arg-type]
+    panel.series += references(figure, lines, panel)
+    return panel
+
+
+def references(figure: Figure, lines: Sequence[Line], panel: Panel) -> list[Series]:
+    """Medians over the panel's trials: curves if they go along the panel's x, and else levels."""
+    done = list({id(s): s for line in lines for s in line.done}.values())
+    xs = np.concatenate([[], *(series.x for series in panel.series)])
+    found = []
+    for dash, (label, source) in enumerate(figure.lines.items() if np.isfinite(xs).any() else ()):
+        x, y = np.array([np.nanmin(xs), np.nanmax(xs)]), None
+        if isinstance(source, float):
+            y = np.full(2, source)
+        elif panel.x_label == along(source) != "step":
+            if curves := [s.outcome.curves[source] for s in done if source in s.outcome.curves]:
+                x, y, *_ = _over_seeds(curves, figure.until)
+        elif measures := [measure for sample in done if (measure := sample.measure(source))]:
+            y = np.full(2, statistics.median(measures).value)
+        if y is not None:
+            found.append(Series("reference", label, GREY, x, y, dash=dash))
+    return found
+
+
+def _plateau_end(line: Line) -> float | None:
+    plateaus = [sample.outcome.plateau for sample in line.done if sample.outcome.plateau]
+    if along(line.metric) != "step" or not plateaus:
+        return None
+    end = statistics.median(plateaus, sum(sample.outcome.status == "diverged" for sample in line.samples))
+    return None if end.censored else end.value
+
+
+def _over_seeds(curves: Sequence[Curve], until: int | None) -> Numbers:
+    """Rows of steps, median, lowest and highest, as far as every seed has come."""
+    steps = np.asarray(curves[0].steps, dtype=float)
+    steps = steps[steps <= min(until or np.inf, *(curve.steps[-1] for curve in curves))]
+    values = np.stack([np.interp(steps, curve.steps, curve.values) for curve in curves])
+    values[~np.isfinite(values)] = np.nan
+    return np.stack([steps, np.median(values, 0), values.min(0), values.max(0)])
+
+
+def _thin(summary: Numbers, points: int, log: bool) -> Numbers:
+    """Means over bins. A band keeps each bin's extremes, so a spike stays in sight."""
+    count = summary.shape[1]
+    if count <= points:
+        return summary
+    spacing: Any = np.geomspace if log else np.linspace
+    starts = np.unique([0, *spacing(1, count - 1, points - 1).astype(int)])
+    means = np.add.reduceat(summary[:2], starts, 1) / np.diff(starts, append=count)
+    return np.vstack(
+        [means, np.minimum.reduceat(summary[2], starts), np.maximum.reduceat(summary[3], starts)]
+    )

@@ -1,0 +1,72 @@
+"""A sweep's charts: those that it declares, or else ones chosen from its axes."""
+
+import re
+from collections import Counter
+
+from sweeper.answer.results import Results
+from sweeper.answer.samples import SEED, text
+from sweeper.contract.errors import suggest
+from sweeper.reporting import curves, summaries
+from sweeper.reporting.chart import Chart
+from sweeper.space.report import Figure
+
+MOST_METRICS, MOST_COLUMNS = 4, 4
+
+
+def charts(results: Results) -> list[Chart]:
+    made = []
+    known = {name for s in results.samples for name in (*s.outcome.metrics, *s.values, *s.outcome.spec.facts)}
+    for name, figure in (results.sweep.report.figures or _choose(results)).items():
+        chart = (
+            curves.chart(name, figure, results.samples)
+            if figure.curves
+            else summaries.chart(name, figure, results)
+        )
+        shown = {
+            s.outcome.spec.id: s for s in results.samples if s.matches(figure.where, lenient=True)
+        }.values()
+        others = Counter(sample.outcome.status for sample in shown if sample.outcome.status != "done")
+        if others:
+            counts = ", ".join(f"{number} {status}" for status, number in others.items())
+            chart.notes.append(
+                f"Of {len(shown):,} trials, {counts}."
+                + " Diverged ones are not drawn." * ("diverged" in others)
+            )
+        if doubted := sum(bool(sample.doubts) for sample in shown):
+            chart.notes.append(
+                f"{doubted:,} of these trials started from one that never left its own plateau."
+            )
+        sources = (source for source in figure.lines.values() if isinstance(source, str))
+        for wanted in (
+            *(figure.curves or figure.show or [str(figure.heat)]),
+            *(figure.against or ()),
+            *sources,
+        ):
+            if known and wanted not in known and all(s.setting(wanted) is None for s in results.samples):
+                chart.notes.append(f"No trial has {wanted}. {suggest(wanted, known)}")
+        made.append(chart)
+    return made
+
+
+def _choose(results: Results) -> dict[str, Figure]:
+    """The main metrics by step, and the main value against each axis."""
+    lengths = {name: len(c.steps) for s in results.samples for name, c in s.outcome.curves.items()}
+    metrics = [name for name in results.sweep.headline if name in lengths] or list(lengths)
+    counts = {a: len({text(s.params[a]) for s in results.samples if a in s.params}) for a in results.axes}
+    axes = [axis for axis, count in counts.items() if count > 1 and axis != SEED]
+    columns = [axis for axis in axes[1:2] if counts[axis] <= MOST_COLUMNS]
+    figures = [
+        (metric, Figure(curves=(metric,), colour=tuple(axes[:1]), columns=tuple(columns)))
+        for metric in [metric for metric in metrics if lengths[metric] > 1][:MOST_METRICS]
+    ]
+    plateau = ["plateau_steps"] * any(sample.outcome.plateau for sample in results.samples)
+    for value in [*plateau, *results.sweep.report.values, *metrics][:2]:
+        for axis in axes[:3]:
+            numbers = [s.params[axis] for s in results.samples if type(s.params.get(axis)) in (int, float)]
+            wide = len(numbers) == len(results.samples) and 0 < 100 * min(numbers) <= max(numbers)
+            other = tuple([other for other in axes if other != axis][:1])
+            figure = Figure(show=(value,), against=(axis,), colour=other, log=("x",) if wide else ())
+            figures.append((f"{value}-{axis}", figure))
+        if len(axes) == 2 and min(counts[axis] for axis in axes) > 2:
+            figures.append((f"{value}-map", Figure(heat=value, x=(axes[0],), y=(axes[1],))))
+    return {f"{n}-{re.sub(r'[^A-Za-z0-9_-]', '_', name)[:50]}": f for n, (name, f) in enumerate(figures, 1)}

@@ -1,0 +1,124 @@
+"""Sorting a figure's points into panels and colours."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from matplotlib import colormaps
+from matplotlib.colors import to_hex
+
+from sweeper.answer.samples import Sample, label, over_seeds, text
+from sweeper.space.report import Figure
+
+METRIC = "metric"
+MOST_PANELS, MOST_COLOURS, RANGES = 6, 12, 8
+BASELINE = "#222222"
+# Okabe and Ito's colours, which people with any colour vision tell apart
+COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#7f7f7f")
+
+
+@dataclass
+class Line:
+    """One metric of points that differ only in their seed."""
+
+    metric: str
+    samples: list[Sample]
+    label: str = ""
+    colour: str = COLOURS[0]
+
+    @property
+    def done(self) -> list[Sample]:
+        return [sample for sample in self.samples if sample.outcome.status == "done"]
+
+    def settings(self, axes: Sequence[str]) -> dict[str, Any]:
+        """Its values on those of these axes that it has."""
+        found = {axis: self.metric if axis == METRIC else self.samples[0].setting(axis) for axis in axes}
+        return {axis: value for axis, value in found.items() if value is not None}
+
+    def name(self, axes: Sequence[str]) -> str:
+        """Arms and metrics go by their own names, and so does a value when one axis is in question."""
+        parts = self.settings(axes).items()
+        return " ".join(text(v) if isinstance(v, str) or len(axes) == 1 else label({k: v}) for k, v in parts)
+
+
+class Layout:
+    """`taken` are the axes that the figure uses within a panel, other than for colour."""
+
+    def __init__(
+        self,
+        figure: Figure,
+        metrics: Sequence[str],
+        samples: Sequence[Sample],
+        taken: Sequence[str] = (),
+        spent: Sequence[str] = (),
+    ) -> None:
+        groups = over_seeds((s for s in samples if s.matches(figure.where, lenient=True)), spent)
+        self.lines = [Line(metric, group) for metric in metrics for group in groups]
+        self.notes: list[str] = []
+        placed = METRIC in (*figure.rows, *figure.columns, *(figure.colour or ()))
+        rows = figure.rows if placed or len(metrics) == 1 else (METRIC, *figure.rows)
+        axes = {axis: None for group in groups for axis in group[0].others if axis not in spent}
+        varying = [a for a in axes if len({text(group[0].others.get(a)) for group in groups}) > 1]
+        free = [axis for axis in varying if axis not in (*rows, *figure.columns, *taken)]
+        colour = free if figure.colour is None else list(figure.colour)
+        self.apart = [
+            axis for axis in free if axis not in colour
+        ]  # these split lines, and show no difference
+        self.free, self.legend_title = free, ", ".join(axis for axis in colour if axis != METRIC)
+        self._paint(colour)
+        self.panels = [
+            [
+                (", ".join(filter(None, (row, column))), lines)
+                for column, lines in self._split(own, figure.columns, self.lines)
+            ]
+            for row, own in self._split(self.lines, rows, self.lines)
+        ]
+
+    def _split(
+        self, lines: list[Line], axes: Sequence[str], every: list[Line]
+    ) -> list[tuple[str, list[Line]]]:
+        """A line that lacks the axes, as a baseline does, is in each part."""
+        settings = list({text(found): found for line in every if (found := line.settings(axes))}.values())
+        if len(settings) > MOST_PANELS:
+            note = (
+                f"Only the first {MOST_PANELS} of the {len(settings)} values of {', '.join(axes)} are shown."
+            )
+            self.notes += [note] * (note not in self.notes)
+        widest = [s for s in settings if not any(s != t and _within(s, t) for t in settings[:100])]
+        parts = []
+        for setting in widest[:MOST_PANELS] or [{}]:
+            title = label({axis: value for axis, value in setting.items() if axis != METRIC})
+            parts.append((title, [line for line in lines if _within(line.settings(axes), setting)]))
+        return parts
+
+    def _paint(self, axes: Sequence[str]) -> None:
+        for line in self.lines:
+            line.label = line.name(axes)
+        names = list({line.label: None for line in self.lines if line.label})
+        numeric = len(axes) == 1 and sum(_is_number(name) for name in names) > 2
+        shown = names
+        if len(names) > MOST_COLOURS:  # neighbours share a colour
+            size = math.ceil(len(names) / RANGES)
+            runs = [names[at : at + size] for at in range(0, len(names), size)]
+            shown = [f"{run[0]} … {run[-1]}" if len(run) > 1 else run[0] for run in runs for _ in run]
+        distinct = list(dict.fromkeys(shown))
+        colours: Sequence[str] = COLOURS
+        if numeric or len(distinct) > len(COLOURS) or shown != names:
+            colours = [
+                to_hex(colormaps["plasma"](0.85 * i / (len(distinct) - 1))) for i in range(len(distinct))
+            ]
+        painted = {name: (own, colours[distinct.index(own)]) for name, own in zip(names, shown, strict=True)}
+        for line in self.lines:
+            if line.label:
+                line.label, line.colour = painted[line.label]
+            elif names:
+                line.label, line.colour = line.name(list(line.samples[0].others)), BASELINE
+
+
+def _within(part: dict[str, Any], whole: dict[str, Any]) -> bool:
+    return all(axis in whole and whole[axis] == value for axis, value in part.items())
+
+
+def _is_number(name: str) -> bool:
+    return name.lstrip("-")[:1].isdigit() and not name.strip("0123456789.e+-")

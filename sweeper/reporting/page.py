@@ -1,0 +1,80 @@
+"""The report's one HTML page."""
+
+from collections import Counter
+from collections.abc import Sequence
+from importlib.resources import files
+from typing import Any
+
+from jinja2 import Environment, StrictUndefined
+
+from sweeper.answer.claims import Verdict
+from sweeper.answer.results import Results
+from sweeper.answer.samples import grouped, text
+from sweeper.answer.wording import cell, count, duration
+from sweeper.reporting import interactive
+from sweeper.reporting.chart import Chart
+from sweeper.store.records import Links, Result
+
+MOST_ROWS, MOST_NOTES, MOST_VERDICTS = 5000, 20, 500
+
+
+def render(
+    results: Results, charts: Sequence[Chart], verdicts: Sequence[Verdict], links: Links | None
+) -> str:
+    outcomes = [results.outcome(trial) for trial in results.sweep.trials]
+    statuses = Counter(outcome.status for outcome in outcomes)
+    failed = grouped((o for o in outcomes if o.failure), lambda o: o.failure and o.failure.error)
+    header, rows = _table(results)
+    template = Environment(autoescape=True, undefined=StrictUndefined, trim_blocks=True, lstrip_blocks=True)
+    template.policies["json.dumps_kwargs"] = {"separators": (",", ":")}
+    return template.from_string((files(__package__) / "page.html").read_text("utf-8")).render(
+        sweep=results.sweep,
+        statuses=f"{count(len(outcomes), 'trial')}: {', '.join(f'{n:,} {s}' for s, n in statuses.items())}",
+        unfinished=statuses["pending"] + statuses["running"],
+        warnings=list({warning: None for s in results.samples for warning in s.warnings})[:MOST_NOTES],
+        verdicts=verdicts[:MOST_VERDICTS],
+        charts=charts,
+        plots={chart.name: interactive.plot(chart) for chart in charts if chart.numbers},
+        failures=[
+            (first.failure.error, " ".join(o.spec.id for o in (first, *rest[:50])), first.failure.traceback)
+            for first, *rest in failed[: 10 * MOST_NOTES]
+            if first.failure
+        ],
+        header=header,
+        rows=[(links and links.run(row[0]), row) for row in rows],
+        comparison=links and links.comparison([point.trial for point in results.sweep.points]),
+        provenance=_provenance(results),
+        plotly=(files("plotly") / "package_data" / "plotly.min.js").read_text("utf-8"),
+    )
+
+
+def _table(results: Results) -> tuple[list[str], list[list[str]]]:
+    """A censored value shows as >N, in place of a column that says so."""
+    rows = results.flat()[:MOST_ROWS]
+    flags = {name: "plateau_censored" if name == "plateau_steps" else f"{name}_censored" for name in rows[0]}
+    header = [n for n in rows[0] if n not in flags.values() and any(row[n] is not None for row in rows)]
+
+    def shown(row: dict[str, Any], name: str) -> str:
+        if name in results.axes and row[name] is not None:
+            return text(row[name])
+        return ">" * bool(row.get(flags[name])) + cell(row[name])
+
+    return header, [[shown(row, name) for name in header] for row in rows]
+
+
+def _provenance(results: Results) -> dict[str, str]:
+    sweep = results.sweep
+    finished = [
+        commit for trial in sweep.trials if isinstance(commit := results.outcome(trial).commit, Result)
+    ]
+    codes = dict.fromkeys(f"{spec.trainable} ({spec.code[:20]})" for spec in sweep.trials.values())
+    found = {"trainables": ", ".join(codes), "commit": sweep.commit or "not in a git repository"}
+    for name in {name: None for result in finished for name in result.info}:
+        values = dict.fromkeys(result.info[name] for result in finished if name in result.info)
+        found[name] = ", ".join(list(values)[:MOST_NOTES])
+    seconds = duration(sum(result.seconds for result in finished))
+    found["compute used"] = f"{seconds} of slots' time, in the attempts that finished each trial"
+    if sweep.steps_asked:
+        saved = sweep.steps_asked - sweep.steps_distinct
+        found["steps"] = f"{sweep.steps_distinct:,}; sharing trials, needs and first steps saved {saved:,}"
+    return found

@@ -1,0 +1,154 @@
+"""Figures of values: against an axis, against another value, or as a heat map."""
+
+import math
+from collections.abc import Sequence
+from typing import Any, Literal
+
+import numpy as np
+
+from sweeper.answer import statistics
+from sweeper.answer.results import Results
+from sweeper.answer.samples import Sample, grouped, text
+from sweeper.answer.values import Measure
+from sweeper.reporting.chart import Chart, Heat, Panel, Series, Style
+from sweeper.reporting.curves import references
+from sweeper.reporting.layout import Layout, Line
+from sweeper.space.report import Figure
+
+CENSORED = "An open triangle is censored: the true value lies beyond it."
+Pair = tuple[Measure, Measure]
+
+
+def chart(name: str, figure: Figure, results: Results) -> Chart:
+    names, against = (
+        figure.show or (str(figure.heat),),
+        figure.against or (*(figure.x or ()), *(figure.y or ())),
+    )
+    spent = [value.along for n in names if (value := results.sweep.report.values.get(n)) and value.along]
+    by_setting = all(any(s.setting(axis) is not None for s in results.samples) for axis in against)
+    taken = [*against, *(_behind(against[0], results) if by_setting and figure.show else ())]
+    layout = Layout(figure, names, results.samples, taken, spent)
+    made = Chart(name, figure.title, [], str(figure.heat or layout.legend_title), figure.log, layout.notes)
+    for row in layout.panels:
+        made.panels.append([])
+        for title, lines in row:
+            metrics = {line.metric for line in lines}
+            panel = Panel(title, ", ".join(figure.x or against), metrics.pop() if len(metrics) == 1 else "")
+            if figure.heat:
+                _heat(panel, lines, layout, figure)
+            else:
+                (_by_setting if by_setting else _scatter)(panel, lines, layout, against)
+                panel.series += references(figure, lines, panel)
+            made.panels[-1].append(panel)
+    for line in layout.lines:
+        for sample in line.samples:
+            own: dict[str, Any] = {
+                **sample.params,
+                "trial": sample.outcome.spec.id,
+                "status": sample.outcome.status,
+            }
+            for column in (*(axis for axis in against if axis not in own), line.metric):
+                if measure := _measure(sample, column):
+                    own |= {column: measure.value, f"{column}_censored": measure.censored}
+            made.numbers += [own] * (line.metric in own)
+    series = [series for row in made.panels for panel in row for series in panel.series]
+    if figure.heat:
+        made.notes.append(
+            f"Each cell is the median over {', '.join(['seeds', *layout.free])}. > is censored."
+        )
+    elif any(len(line.samples) > 1 for line in layout.lines):
+        made.notes.append(
+            "Small dots are seeds, and large ones their median." if by_setting else "A dot is a trial."
+        )
+    made.notes += [CENSORED] * any(s.censored for s in series)
+    return made
+
+
+def _behind(fact: str, results: Results) -> list[str]:
+    """The axis that a fact stands for, as entropy does for a pool's size."""
+    if fact in results.axes:
+        return []
+    count = len({text(sample.setting(fact)) for sample in results.samples})
+    pairs = {
+        a: {(text(s.params.get(a)), text(s.setting(fact))) for s in results.samples} for a in results.axes
+    }
+    return [axis for axis, seen in pairs.items() if len(seen) == count == len({own for own, _ in seen})][:1]
+
+
+def _measure(sample: Sample, name: str) -> Measure | None:
+    measure = sample.measure(name) if sample.outcome.status == "done" else sample.values.get(name)
+    return measure if measure and math.isfinite(measure.value) else None
+
+
+def _median(lines: Sequence[Line]) -> Measure | None:
+    samples = [(sample, _measure(sample, line.metric)) for line in lines for sample in line.samples]
+    measures = [measure for _, measure in samples if measure]
+    steps = lines[0].metric == "plateau_steps" or any(measure.censored for measure in measures)
+    diverged = sum(sample.outcome.status == "diverged" for sample, _ in samples) if steps else 0
+    return statistics.median(measures, diverged) if measures else None
+
+
+def _by_setting(panel: Panel, lines: list[Line], layout: Layout, axes: Sequence[str]) -> None:
+    settings = [line.settings(axes) for line in layout.lines if line.settings(axes)]
+    numeric = len(axes) == 1 and all(type(s[axes[0]]) in (int, float) for s in settings)
+    ticks = list(dict.fromkeys(line.name(axes) for line in layout.lines if line.settings(axes)))
+    panel.x_ticks = None if numeric else ticks
+    placed = [line for line in lines if line.settings(axes)]
+    labels = list(dict.fromkeys(line.label for line in placed))
+    for alike in grouped(placed, lambda line: line.label):
+        aside = 0.5 * (labels.index(alike[0].label) + 0.5) / len(labels) - 0.25
+        dots, marks, path = list[Pair](), list[Pair](), list[tuple[float, float]]()
+        for joined in grouped(alike, lambda line: text([line.metric, line.settings(layout.apart)])):
+            own = []
+            for line in joined:
+                x = Measure(line.settings(axes)[axes[0]] if numeric else ticks.index(line.name(axes)) + aside)
+                seeds = line.samples if len(line.samples) > 1 else ()
+                dots += [(x, y) for sample in seeds if (y := _measure(sample, line.metric))]
+                own += [(x, y)] if (y := _median([line])) else []
+            marks += own
+            path += [*sorted((x.value, y.value) for x, y in own), (np.nan, np.nan)]
+        if numeric or (
+            sum(any(type(v) in (int, float) for v in s.values()) for s in settings) > len(settings) / 2
+            and len(axes) == 1
+        ):
+            panel.series.append(Series("line", alike[0].label, alike[0].colour, *np.array(path).T))
+        panel.series += [*_points("dots", alike[0], dots), *_points("marks", alike[0], marks)]
+    xs = np.concatenate([[], *(series.x for series in panel.series)])
+    for line in lines if np.isfinite(xs).any() else ():
+        if not line.settings(axes) and (level := _median([line])):  # a baseline, which lacks the axis
+            name = f"{line.name(list(line.samples[0].others))}{' (censored)' * level.censored}"
+            ends = np.array([np.nanmin(xs), np.nanmax(xs)])
+            panel.series.append(Series("reference", name, line.colour, ends, np.full(2, level.value)))
+
+
+def _scatter(panel: Panel, lines: list[Line], layout: Layout, against: Sequence[str]) -> None:
+    for alike in grouped(lines, lambda line: line.label):
+        pairs = ((_measure(s, against[0]), _measure(s, line.metric)) for line in alike for s in line.samples)
+        panel.series += _points("marks", alike[0], [(x, y) for x, y in pairs if x and y])
+
+
+def _points(style: Style, line: Line, pairs: list[Pair]) -> list[Series]:
+    def side(pair: Pair) -> Literal["", "x", "y"]:
+        return "y" if pair[1].censored else "x" if pair[0].censored else ""
+
+    series = []
+    for own in sorted(grouped(pairs, side), key=lambda own: side(own[0])):
+        x, y = np.array(own, dtype=float)[..., 0].T
+        series.append(Series(style, line.label, line.colour, x, y, censored=side(own[0])))
+    return series
+
+
+def _heat(panel: Panel, lines: list[Line], layout: Layout, figure: Figure) -> None:
+    x, y = figure.x or (), figure.y or ()
+    whole = [line for line in layout.lines if line.settings(x) and line.settings(y)]
+    panel.x_ticks, panel.y_ticks = across, down = [
+        list(dict.fromkeys(n.name(a) for n in whole)) for a in (x, y)
+    ]
+    panel.y_label = ", ".join(y)
+    heat = panel.heat = Heat(np.full((len(down), len(across)), np.nan), [[""] * len(across) for _ in down])
+    inside = [line for line in lines if line.settings(x) and line.settings(y)]
+    for cell in grouped(inside, lambda line: (line.name(x), line.name(y))):
+        if found := _median(cell):
+            row, column = down.index(cell[0].name(y)), across.index(cell[0].name(x))
+            number = f"{found.value:.0f}" if 100 <= abs(found.value) < 1e6 else f"{found.value:.3g}"
+            heat.values[row, column], heat.texts[row][column] = found.value, ">" * found.censored + number

@@ -1,0 +1,189 @@
+"""The `report:` section: values drawn from curves, figures, and claims. None of it enters an id."""
+
+import re
+from collections.abc import Iterator
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import AfterValidator, BeforeValidator, Field, PositiveFloat, PositiveInt, model_validator
+
+from sweeper.contract.config import Config, FieldError
+from sweeper.contract.plateau import Plateau
+
+
+def _listed(given: Any) -> Any:
+    return given if isinstance(given, list | tuple) else [given]
+
+
+def _dotted(given: Any) -> Any:
+    def walk(values: dict[str, Any], prefix: str) -> Iterator[tuple[str, Any]]:
+        for key, value in values.items():
+            yield from (
+                walk(value, f"{prefix}{key}.")
+                if isinstance(value, dict)
+                else [(prefix + key, _listed(value))]
+            )
+
+    return dict(walk(given, "")) if isinstance(given, dict) else given
+
+
+def _file_name(name: str) -> str:
+    if not re.fullmatch(r"\w[\w-]{0,59}", name):
+        raise ValueError("is not a name of letters, digits, _ and -.")
+    return name
+
+
+Names = Annotated[tuple[str, ...], BeforeValidator(_listed)]
+Selector = Annotated[dict[str, list[Any]], BeforeValidator(_dotted)]  # by axis: the values to keep
+Name = Annotated[str, AfterValidator(_file_name)]
+
+
+class _OneOf(Config):
+    """A config that is one of several kinds, each named by a field and each with fields of its own."""
+
+    def kinds(self) -> dict[str, tuple[str, ...]]:
+        """The fields that each kind must have too."""
+        raise NotImplementedError
+
+    @property
+    def kind(self) -> str:
+        return next(name for name in self.kinds() if getattr(self, name) is not None)
+
+    @model_validator(mode="after")
+    def _one_kind(self) -> Self:
+        kinds = self.kinds()
+        if sum(getattr(self, name) is not None for name in kinds) != 1:
+            raise ValueError(f"needs exactly one of {', '.join(kinds)}.")
+        for name in {name for needed in kinds.values() for name in needed}:
+            if (getattr(self, name) is None) == (name in kinds[self.kind]):
+                verb = "needs" if name in kinds[self.kind] else "can't take"
+                raise ValueError(f"{verb} `{name}` beside `{self.kind}`.")
+        return self
+
+
+class Value(_OneOf):
+    """One number for each point. A metric's own name stands for its last value."""
+
+    crossing: Plateau | None = Field(
+        None, description="The step of a lasting crossing, written as `plateau`."
+    )
+    max: str | None = Field(None, description="The peak of this metric.")
+    min: str | None = Field(None, description="The lowest value of this metric.")
+    mean: str | None = Field(None, description="The mean of this metric over the `last` steps.")
+    last: PositiveInt | None = Field(None, description="Steps, for `mean`.")
+    at: str | None = Field(None, description="This metric at `step`.")
+    step: int | None = Field(None, description="For `at`.")
+    difference: tuple[str, str] | None = Field(None, description="The first of two values less the second.")
+    best: str | None = Field(None, description="The best of this value `along` an axis, by `goal`.")
+    along: str | None = Field(None, description="An axis, for `best`.")
+    goal: Literal["min", "max"] | None = Field(None, description="For `best`.")
+    function: str | None = Field(
+        None, pattern=r"^.+\.py:\w+$", description="`file.py:name`, called with a trial's curves and config."
+    )
+
+    def kinds(self) -> dict[str, tuple[str, ...]]:
+        plain = dict.fromkeys(("crossing", "max", "min", "difference", "function"), ())
+        return {**plain, "mean": ("last",), "at": ("step",), "best": ("along", "goal")}
+
+    @property
+    def uses(self) -> tuple[str, ...]:
+        """The other values that it is worked out from."""
+        return self.difference or ((self.best,) if self.best else ())
+
+
+class Figure(_OneOf):
+    """Seeds are taken together. Points that differ on any other axis are drawn apart."""
+
+    curves: Names | None = Field(None, description="Metrics by step: the median over seeds, and their range.")
+    show: Names | None = Field(None, description="Values, `against` something.")
+    against: Names | None = Field(None, description="Axes, a fact, or another value.")
+    heat: str | None = Field(None, description="A value, as a heat map over the axes `x` and `y`.")
+    x: Names | None = Field(None, description="For `heat`.")
+    y: Names | None = Field(None, description="For `heat`.")
+    colour: Names | None = Field(None, description="Axes. `metric` is one too. By default all that are left.")
+    rows: Names = Field((), description="Axes that make rows of panels. Several metrics do by default.")
+    columns: Names = Field((), description="Axes that make columns of panels.")
+    where: Selector = Field({}, description="The points to show, by axis.")
+    lines: dict[str, float | str] = Field(
+        {}, description="Reference lines by label: a number, value or curve."
+    )
+    log: Annotated[tuple[Literal["x", "y"], ...], BeforeValidator(_listed)] = Field(
+        (), description="Log axes."
+    )
+    until: PositiveInt | None = Field(None, description="The last step that curves show.")
+    title: str = Field("", description="Shown above it on the page.")
+
+    def kinds(self) -> dict[str, tuple[str, ...]]:
+        return {"curves": (), "show": ("against",), "heat": ("x", "y")}
+
+
+class Claim(_OneOf):
+    """It is judged once for each setting of the axes that it does not name."""
+
+    says: str = Field("", description="The claim in words.")
+    of: str = Field(description="The value that it is about.")
+    grows: str | None = Field(None, description="An axis, in the order written.")
+    falls: str | None = Field(None, description="An axis, in the order written.")
+    lower: Selector | None = Field(None, description="The points where it is lower `than` at others.")
+    higher: Selector | None = Field(None, description="The points where it is higher `than` at others.")
+    alike: Selector | None = Field(
+        None, description="The points where it is `within` a margin of those `to`."
+    )
+    than: Selector | None = Field(None, description="For `lower` and `higher`.")
+    to: Selector | None = Field(None, description="For `alike`.")
+    within: PositiveFloat | None = Field(None, description="For `alike`.")
+    above: float | None = Field(None, description="A number that its median over seeds is above.")
+    below: float | None = Field(None, description="A number that its median over seeds is below.")
+    by: PositiveFloat | None = Field(None, description="For `lower` and `higher`: by more than this.")
+    times: float | None = Field(None, gt=1, description="For `lower` and `higher`: by more than this factor.")
+    where: Selector = Field({}, description="The points that it is about, by axis.")
+    worst: Literal["high", "low"] | None = Field(
+        None,
+        description="Where a diverged seed ranks. Known for steps, losses, errors, accuracies and scores.",
+    )
+
+    def kinds(self) -> dict[str, tuple[str, ...]]:
+        plain = dict.fromkeys(("grows", "falls", "above", "below"), ())
+        return {**plain, "lower": ("than",), "higher": ("than",), "alike": ("to", "within")}
+
+    @model_validator(mode="after")
+    def _one_margin(self) -> Self:
+        if (self.by and self.times) or ((self.by or self.times) and self.than is None):
+            raise ValueError("can't take both `by` and `times`, or either without `than`.")
+        return self
+
+
+class Report(Config):
+    values: dict[Name, Value] = Field({}, description="By name. They serve in figures, claims and `results`.")
+    figures: dict[Name, Figure] = Field(
+        {}, description="By name. With none, figures are chosen from the axes."
+    )
+    claims: dict[Name, Claim] = Field({}, description="By name.")
+
+    @model_validator(mode="after")
+    def _values_in_order(self) -> Self:
+        later = set(self.values)
+        for name, value in self.values.items():
+            if early := later.intersection(value.uses):
+                raise FieldError(f"values.{name}", f"uses {min(early)}, which must be defined above it.")
+            later.remove(name)
+        return self
+
+    def axes_named(self) -> Iterator[tuple[str, str, list[Any]]]:
+        """Each place that must name an axis: its field, the axis, and any values that it selects."""
+        for section, entries in (("values", self.values), ("figures", self.figures), ("claims", self.claims)):
+            for name, entry in entries.items():
+                for field, given in entry:
+                    place = f"report.{section}.{name}.{field}"
+                    if given and field in ("where", "lower", "higher", "alike", "than", "to"):
+                        yield from ((place, axis, values) for axis, values in given.items())
+                    elif given and field in (
+                        "along",
+                        "grows",
+                        "falls",
+                        "x",
+                        "y",
+                        "colour",
+                        "rows",
+                        "columns",
+                    ):
+                        yield from ((place, axis, []) for axis in _listed(given))

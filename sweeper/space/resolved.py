@@ -1,0 +1,55 @@
+"""A search space as one file again, with its scale and overrides applied."""
+
+import io
+import subprocess
+from contextlib import suppress
+from typing import Any
+
+from pydantic_core import to_jsonable_python
+from ruamel.yaml import YAML
+
+from sweeper.space.axes import Axis, Space
+from sweeper.space.load import SearchSpace
+from sweeper.space.validation import nested
+
+
+def as_yaml(space: SearchSpace) -> str:
+    sections = nested(space.written)
+    head = {key: sections.pop(key) for key in ("name", "description", "trainable") if key in sections}
+    config = {name: _value(node.value, fixed=True) for name, node in space.space.fixed.items()}
+    body = {"config": config, "sweep": {name: _axis(axis) for name, axis in space.space.axes.items()}}
+    yaml, stream = YAML(typ="safe", pure=True), io.StringIO()
+    yaml.sort_base_mapping_type_on_output, yaml.default_flow_style, yaml.width = False, False, 110  # type: ignore[assignment]
+    yaml.dump(to_jsonable_python(head | body | sections), stream)
+    return stream.getvalue()
+
+
+def commit(space: SearchSpace) -> str | None:
+    """Of the git repository that tracks the file, with `-dirty` if any tracked file has changed."""
+    with suppress(OSError, subprocess.SubprocessError):
+        for arguments in (
+            ["ls-files", "--error-unmatch", "--", space.file.name],
+            ["describe", "--always", "--dirty", "--abbrev=12", "--exclude=*"],
+        ):
+            done = subprocess.run(
+                ["git", *arguments], cwd=space.file.parent, capture_output=True, check=True, timeout=5
+            )
+        return done.stdout.decode().strip()
+    return None
+
+
+def _value(value: Any, fixed: bool = False) -> Any:
+    return {"value": value} if isinstance(value, list) and not fixed else value
+
+
+def _axis(axis: Axis) -> Any:
+    if axis.arms:
+        return {"arms": {label: _arm(arm) for label, arm in axis.arms.items()}}
+    if isinstance(axis.values, range):
+        return {"range": [axis.values.start, axis.values.stop, axis.values.step]}
+    return list(axis.values)
+
+
+def _arm(arm: Space) -> dict[str, Any]:
+    fixed = {name: _value(node.value) for name, node in arm.fixed.items()}
+    return fixed | {name: _axis(axis) for name, axis in arm.axes.items()}
