@@ -1,9 +1,8 @@
 PYTHON ?= python3
 BIN := .venv/bin
 # Without a GPU, torch's CPU build saves several GB. It is taken from pip's own sources if they have it,
-# then from PyTorch's; if neither does, the next step installs the usual build.
+# then through uv, which knows where PyTorch keeps it. If both fail, the next step installs the usual build.
 CPU_TORCH := torch==2.13.0+cpu
-CPU_INDEX := https://download.pytorch.org/whl/cpu
 
 .PHONY: run test lint
 
@@ -24,7 +23,7 @@ lint: .venv/installed-dev
 	$(PYTHON) -m venv .venv
 	if [ "$$(uname)" = Linux ] && ! nvidia-smi -L >/dev/null 2>&1 && ! $(BIN)/pip show -q torch 2>/dev/null; then \
 		$(BIN)/pip install -q '$(CPU_TORCH)' 2>/dev/null || \
-		$(BIN)/pip install -q --retries 1 --index-url $(CPU_INDEX) '$(CPU_TORCH)' || true; \
+		{ $(BIN)/pip install -q uv && $(BIN)/uv pip install -q --python $(BIN)/python --torch-backend cpu torch; } || true; \
 	fi
 	$(BIN)/pip install -q -e .
 	touch $@

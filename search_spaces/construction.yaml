@@ -16,6 +16,10 @@ config:
 sweep:
   seed: {range: 5}
 report:
+  labels:
+    construction_by_examples: construction
+    published_by_examples: published formula
+    trained_by_examples: trained model
   values:
     lead: {difference: [construction_by_examples, trained_by_examples]}
     shortfall: {difference: [bayes_by_examples, construction_by_examples]}
@@ -24,6 +28,7 @@ report:
       title: "Figure 9: accuracy by the number of examples"
       curves: [construction_by_examples, published_by_examples, trained_by_examples]
       colour: metric
+      y_label: accuracy
       lines: {Bayes: bayes_by_examples, chance: chance}
   claims:
     matches: {says: The construction is at least as accurate as the trained model, of: lead, above: -0.02}

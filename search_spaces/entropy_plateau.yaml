@@ -16,6 +16,7 @@ sweep:
   task.mappings: [1, 2, 4, 8, all]
   seed: {range: 3}
 report:
+  labels: {plateau_steps: plateau length (steps), entropy: entropy (nats), task.mappings: mappings}
   values:
     initial_weights_score: {at: weights_score, step: 0}
     weights_change: {difference: [weights_score, initial_weights_score]}
@@ -25,7 +26,7 @@ report:
       curves: accuracy
       lines: {chance: chance, "Bayes, all mappings": bayes_by_examples}
     plateau:
-      title: "Figure 3B: its length against entropy, in nats"
+      title: "Figure 3B: its length against entropy"
       show: plateau_steps
       against: entropy
     probes:
@@ -34,7 +35,8 @@ report:
       where: {task.mappings: [1, all]}
       colour: metric
       columns: task.mappings
-      lines: {weights_score at step 0: initial_weights_score}
+      y_label: probe accuracy
+      lines: {weights score at step 0: initial_weights_score}
     weights_by_entropy:
       title: "Figure 4B: the final weights score against entropy"
       show: weights_score

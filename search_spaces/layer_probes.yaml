@@ -16,6 +16,7 @@ sweep:
   task.fixed_share: [0, 0.5]  # the paper shows the mixed setting
   seed: {range: 5}
 report:
+  labels: {task.fixed_share: fixed share}
   figures:
     layers:
       title: "Figure 7C: both scores at the end of training. Layer 0 is the embeddings"

@@ -5,16 +5,15 @@ trainable: trainables.regression
 config:
   task: {dim: 5, pairs: 12}
   model: {layers: 4, heads: 4, width: 32, dropout: 0}
-  train: {steps: 1000, batch: 32, lr: 1e-3, eval_every: 250, test_sequences: 256}
-  transfer.donor.train.steps: 2500  # pinned, so that a longer run keeps its donors and continues
+  train: {steps: 2000, batch: 32, lr: 1e-3, eval_every: 250, test_sequences: 256}
+  transfer.donor.train.steps: 2000  # pinned, so that a longer run keeps its donors and continues
 sweep:
-  start:
-    arms:
-      original: {train.steps: 2500}  # the donor itself
-      recycled:
-        transfer: {order: [input, output], depth: [1, 2, 3, 5], freeze: [false, true]}
+  transfer.order: [input, output]
+  transfer.depth: [0, 1, 3]  # 0 is the original model, and the donor of the rest
+  transfer.freeze: [false, true]
   seed: {range: 5}
 report:
+  labels: {plateau_steps: plateau length (steps), transfer.depth: components, train_loss: training loss}
   figures:
     loss:
       title: "Figure 2: the training loss, by the components taken from each end"
@@ -32,21 +31,27 @@ report:
     positions:
       title: The original model's loss on new tasks, by position
       curves: loss_by_position
-      where: {start: original}
+      where: {transfer: {order: input, depth: 0, freeze: false}}
       lines: {least squares: least_squares_by_position, ridge: ridge_by_position}
   claims:
-    plateau: {says: The original has a plateau of over 500 steps, of: plateau_steps, where: {start: original}, above: 500}
+    plateau:
+      says: The original has a plateau of over 500 steps
+      of: plateau_steps
+      where: {transfer: {order: input, depth: 0, freeze: false}}
+      above: 500
     removed:
       says: The embeddings and the first two layers remove it
       of: plateau_steps
-      lower: {transfer.order: input, transfer.depth: 3}
-      than: {start: original}
+      where: {transfer.order: input}
+      lower: {transfer.depth: 3}
+      than: {transfer.depth: 0}
       times: 10
     late_layers:
-      says: As many components from the output side do not
+      says: As many components from the output side leave a longer one
       of: plateau_steps
-      where: {start: recycled, transfer.order: output, transfer.depth: 3}
-      above: 200
+      where: {transfer.depth: 3}
+      higher: {transfer.order: output}
+      than: {transfer.order: input}
     freezing:
       says: In input order, freezing barely matters
       of: plateau_steps
@@ -64,8 +69,4 @@ scales:
       transfer.donor.train.steps: 10_000
       seed: 0
     sweep:
-      start:
-        arms:
-          original: {}
-          recycled:
-            transfer: {order: [input, output], depth: {range: [1, 12]}, freeze: [false, true]}
+      transfer.depth: {range: 12}

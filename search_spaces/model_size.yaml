@@ -22,6 +22,7 @@ sweep:
   task.fixed_share: [0, 0.5]
   seed: {range: 5}
 report:
+  labels: {task.fixed_share: fixed share, flops: training FLOPs}
   values:
     final_accuracy: {mean: accuracy, last: 250}
   figures:

@@ -9,6 +9,7 @@ sweep:
   task.examples: [0, 4]
   seed: {range: 5}
 report:
+  labels: {choice_accuracy: accuracy among the four words}
   figures:
     accuracy:
       title: WordSelection, by model

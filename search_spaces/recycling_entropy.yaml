@@ -16,28 +16,31 @@ config:
 sweep:
   model.width: [32, 48]
   task.mappings: [8, all]
-  start:
-    arms:  # each end gives one block; the embeddings come with the input's
-      scratch: {}
-      input: {transfer: {order: input, depth: 2, freeze: [false, true]}}
-      output: {transfer: {order: output, depth: 1, freeze: [false, true]}}
+  transfer.order: [input, output]
+  transfer.depth: [0, 2]  # 0 starts from nothing
+  transfer.freeze: [false, true]
   seed: {range: 3}
 report:
+  labels: {plateau_steps: plateau length (steps)}
   figures:
     accuracy:
       title: Accuracy, from a donor that was trained on the fixed mapping
       curves: accuracy
       rows: task.mappings
       columns: model.width
+      colour: [transfer.depth, transfer.order, transfer.freeze]
       lines: {chance: chance}
     plateau:
       title: The plateau's length
       heat: plateau_steps
-      x: [start, transfer.freeze]
+      x: [transfer.depth, transfer.order, transfer.freeze]
       y: [model.width, task.mappings]
   claims:
-    input: {says: The input side shortens the plateau, of: plateau_steps, lower: {start: input}, than: {start: scratch}}
-    output: {says: So does the output side, of: plateau_steps, lower: {start: output}, than: {start: scratch}}
+    shortens:
+      says: Recycling shortens the plateau
+      of: plateau_steps
+      lower: {transfer.depth: 2}
+      than: {transfer.depth: 0}
 scales:
   paper:
     description: "The plateau paper's task on Shapes3D, at two of its sizes, for 50 epochs. It needs a GPU."
@@ -60,9 +63,6 @@ scales:
           6x64: {model: {layers: 6, width: 64}}
           12x128: {model: {layers: 12, width: 128}}
       task.mappings: [16, 1024, all]
-      start:
-        arms:
-          scratch: {}
-          input: {transfer: {order: input, depth: 3, freeze: [false, true]}}
-          output: {transfer: {order: output, depth: 2, freeze: [false, true]}}
+      transfer.depth: [0, 3]
     report.figures: {accuracy.columns: size, plateau.y: [size, task.mappings]}
+    report.claims.shortens.lower.transfer.depth: 3

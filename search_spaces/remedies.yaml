@@ -22,6 +22,11 @@ sweep:
       context_loss: {task.context_loss: 0.1}
   seed: {range: 5}
 report:
+  labels:
+    plateau_steps: plateau length (steps)
+    task.fixed_steps: warm-up steps
+    task.fixed_share: fixed share
+    task.weights_loss: weights loss
   values:
     initial_weights_score: {at: weights_score, step: 0}
     weights_change: {difference: [weights_score, initial_weights_score]}

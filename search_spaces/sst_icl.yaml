@@ -18,6 +18,12 @@ sweep:
       mixed: {task.fixed_share: 0.5}
   seed: {range: 5}
 report:
+  labels:
+    plateau_steps: plateau length (steps)
+    task.mappings: mappings
+    task.fixed_steps: warm-up steps
+    task.fixed_share: fixed share
+    seen_accuracy: accuracy on training reviews
   figures:
     accuracy:
       title: "Figure 6B: accuracy on held-out reviews, and on new sequences of training reviews"

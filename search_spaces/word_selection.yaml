@@ -11,6 +11,7 @@ sweep:
   task.weights_loss: [0, 0.1]
   seed: {range: 5}
 report:
+  labels: {plateau_steps: plateau length (steps), task.weights_loss: weights loss}
   figures:
     accuracy:
       title: "Figure 6C: WordSelection without and with the weights loss"

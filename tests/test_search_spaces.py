@@ -19,18 +19,12 @@ def shared(tmp_path_factory):
     project = Project(tmp_path_factory.mktemp("shipped"))
     model, trees = save_checkpoint(project.folder / "lm", 0), save_treebank(project.folder / "trees")
     project.overrides = {
-        "model_recycling": [
-            "seed=0",
-            "train={batch: 4, test_sequences: 16}",
-            "start=recycled",
-            "train.steps=4",
-        ],
+        "model_recycling": [*FEW_STEPS, "transfer.donor.train.steps=4"],
         "recycling_entropy": [*IMAGES, "transfer.donor.train.steps=4"],
         "word_selection": FEW_STEPS,
         "sst_icl": [*FEW_STEPS, f"task.trees={trees}", f"task.tokenizer={model}"],
         "pythia": ["seed=0", f"model.name=[{model}]", "task={words: 20, sequences: 8}"],
     }
-    project.overrides["model_recycling"].append("transfer.donor.train.steps=4")
     with pytest.MonkeyPatch.context() as patch:
         patch.chdir(project.folder)
         yield project
@@ -43,7 +37,7 @@ def test_it_runs_for_a_few_steps_and_draws_every_figure(shared, name):
     plan.store.beat(name, ["any"])  # as during a run, which leaves MLflow to the driver
     page = sweeper.report(name)
     missing = set(plan.sweep.report.figures) - {path.stem for path in page.parent.glob("figures/*.pdf")}
-    assert missing == ({"positions"} if name == "model_recycling" else set())
+    assert not missing
     assert (
         "No trial has" not in page.read_text() and " has no " not in (page.parent / "claims.csv").read_text()
     )
@@ -55,9 +49,9 @@ def test_it_plans_at_the_papers_scale(project, name):
     assert planned["name"] == f"{name}@paper" and len(planned["points"]) >= 5
 
 
-def test_the_recycling_papers_45_points_are_43_trials(project):
+def test_the_recycling_papers_44_arms_and_the_original_are_43_trials(project):
     planned = sweeper.plan("model_recycling", scale="paper")
-    assert (len(planned["points"]), len(planned["trials"])) == (45, 43)
+    assert (len(planned["points"]), len(planned["trials"])) == (48, 43)
 
 
 def test_the_remedies_all_fit_one_stack_and_the_warm_ups_share_their_first_phase(project):

@@ -15,13 +15,13 @@ from trainables import construction, hidden_factor, pythia, regression, sst_icl,
 from trainables.streams import Stream, normal
 
 RECORDED = {
-    ("regression", 1): 0,
-    ("hidden_factor", 1): 0,
-    ("word_selection", 1): 0,
-    ("sst_icl", 1): 0,
+    ("regression", 1): 353.899934878,
+    ("hidden_factor", 1): 27.5612577729,
+    ("word_selection", 1): 17.1701592144,
+    ("sst_icl", 1): 10.9808447409,
     ("construction", 1): 0,
-    ("tokenizer", 1): 0,
-    ("pythia", 1): 0,
+    ("tokenizer", 1): 1501.97799775,
+    ("pythia", 1): 21.3212116891,
 }
 SMALL = {
     "model": {"layers": 2, "heads": 2, "width": 16, "dropout": 0.1},

@@ -26,6 +26,7 @@ class Snapshot(importlib.abc.MetaPathFinder, importlib.abc.Loader):
 
     def __init__(self, module: str, root: Path, file: Path | None = None) -> None:
         self.sources: dict[str, Source] = {}
+        self._root = root
         installed = root.name in ("site-packages", "dist-packages")  # the neighbours are not the user's
         waiting = _with_parents(module)
         for name in waiting:  # it grows, each package before what is in it
@@ -43,16 +44,22 @@ class Snapshot(importlib.abc.MetaPathFinder, importlib.abc.Loader):
         return hashlib.sha256(repr(code).encode()).hexdigest()
 
     def install(self) -> None:
-        """Make imports find these sources, in place of the disk's and of an earlier snapshot's."""
+        """Make imports find these sources, and no longer the disk's or those of a snapshot that disagrees."""
         earlier = [finder for finder in sys.meta_path if isinstance(finder, Snapshot)]
         if any(finder.sources == self.sources for finder in earlier):
             return
-        for name in {name for snapshot in (self, *earlier) for name in snapshot.sources}:
+        rivals = [finder for finder in earlier if not self._agrees_with(finder)]
+        imported = {name for finder in earlier if finder not in rivals for name in finder.sources}
+        for name in {name for finder in (self, *rivals) for name in finder.sources} - imported:
             sys.modules.pop(name, None)
-        sys.meta_path[:] = [self, *(finder for finder in sys.meta_path if finder not in earlier)]
+        sys.meta_path[:] = [self, *(finder for finder in sys.meta_path if finder not in rivals)]
         for source in self.sources.values():  # so that tracebacks quote what ran
             file = str(source.path)
             linecache.cache[file] = (len(source.text), None, source.text.splitlines(keepends=True), file)
+
+    def _agrees_with(self, other: "Snapshot") -> bool:
+        shared = self.sources.keys() & other.sources.keys()
+        return self._root == other._root and all(self.sources[name] == other.sources[name] for name in shared)
 
     def find_spec(
         self, name: str, path: Sequence[str] | None = None, target: Any = None

@@ -113,13 +113,14 @@ class Resolver:
             raise InputError(f"{self.space.file}: {trainable.name} needs itself, or needs go {depth} deep.")
         model = trainable.model
         config = validate(model, values, settings, self.space.file) if model else values
+        pickled = pickle.dumps(config)
         wanted: dict[str, Need] = trainable.ask("needs", config, {})
         needs = {name: self._need(name, need, settings, depth + 1) for name, need in wanted.items()}
         found = Hashing()
         id = identity.trial_id(trainable.name, trainable.code, config, needs, found)
         if id not in self.trials:
             self.trials[id] = PlannedTrial(
-                id, trainable, config, pickle.dumps(config), needs, found.inputs, self._plateau(trainable)
+                id, trainable, config, pickled, needs, found.inputs, self._plateau(trainable)
             )
             self.specs[id] = self.trials[id].spec
         return self.trials[id]

@@ -44,8 +44,24 @@ def charts(results: Results) -> list[Chart]:
         ):
             if known and wanted not in known and all(s.setting(wanted) is None for s in results.samples):
                 chart.notes.append(f"No trial has {wanted}. {suggest(wanted, known)}")
+        _relabel(chart, figure, results, known)
         made.append(chart)
     return made
+
+
+def _relabel(chart: Chart, figure: Figure, results: Results, known: set[str]) -> None:
+    """Names become their labels, or else words. A user's values, such as an arm's name, stay as they are."""
+    labels = {name: name.replace("_", " ") for whole in known for name in (whole, whole.partition("_by_")[0])}
+    labels |= results.sweep.report.labels
+
+    def worded(names: str) -> str:
+        return ", ".join(labels.get(name, name.rpartition(".")[2]) for name in names.split(", "))
+
+    chart.legend_title = worded(chart.legend_title)
+    for panel in (panel for row in chart.panels for panel in row):
+        panel.x_label, panel.y_label = worded(panel.x_label), figure.y_label or worded(panel.y_label)
+        for series in panel.series:
+            series.label = labels.get(series.label, series.label)
 
 
 def _choose(results: Results) -> dict[str, Figure]:

@@ -94,12 +94,9 @@ def _trace(series: Series) -> dict[str, Any]:
         dash = DASHES[series.dash % len(DASHES)] if series.style == "reference" else "solid"
         width = 0.6 if len(x) > 2000 else 1.2 if series.style == "reference" else 2
         return trace | {"mode": "lines", "line": {"color": colour, "width": width, "dash": dash}}
-    marker = {
-        "color": colour,
-        "symbol": SYMBOLS[series.censored],
-        "size": 6 if series.style == "dots" else 10,
-    }
-    edge = {"line": {"color": "white", "width": 1.5}, "opacity": 0.5 if series.style == "dots" else 1}
+    faint = series.style == "dots" and not series.censored
+    marker = {"color": colour, "symbol": SYMBOLS[series.censored], "size": 6 if faint else 10}
+    edge = {"line": {"color": "white", "width": 1.5}, "opacity": 0.5 if faint else 1}
     return trace | {"mode": "markers", "marker": marker | edge}
 
 

@@ -106,7 +106,7 @@ class Layout:
         colours: Sequence[str] = COLOURS
         if numeric or len(distinct) > len(COLOURS) or shown != names:
             colours = [
-                to_hex(colormaps["plasma"](0.85 * i / (len(distinct) - 1))) for i in range(len(distinct))
+                to_hex(colormaps["plasma"](0.8 * i / (len(distinct) - 1))) for i in range(len(distinct))
             ]
         painted = {name: (own, colours[distinct.index(own)]) for name, own in zip(names, shown, strict=True)}
         for line in self.lines:

@@ -53,6 +53,8 @@ def _table(results: Results) -> tuple[list[str], list[list[str]]]:
     rows = results.flat()[:MOST_ROWS]
     flags = {name: "plateau_censored" if name == "plateau_steps" else f"{name}_censored" for name in rows[0]}
     header = [n for n in rows[0] if n not in flags.values() and any(row[n] is not None for row in rows)]
+    first = ["trial", "status", *results.axes, "plateau_steps", *results.sweep.headline]
+    header.sort(key=lambda name: first.index(name) if name in first else len(first))
 
     def shown(row: dict[str, Any], name: str) -> str:
         if name in results.axes and row[name] is not None:

@@ -70,6 +70,7 @@ def _draw(axes: Axes, series: Series, thin: bool) -> Any:
     if series.style == "reference":
         return axes.plot(x, y, DASHES[series.dash % len(DASHES)], color=colour, linewidth=0.9, zorder=1.5)[0]
     size, alpha = (3.2, 0.45) if series.style == "dots" else (3 if len(x) > 50 else 5.5, 1)
+    size, alpha = (max(size, 4.5), 1) if series.censored else (size, alpha)
     face = "white" if series.censored else colour
     edge = "white" if series.style == "end" else colour
     options: Any = {"markersize": size, "alpha": alpha, "markerfacecolor": face, "markeredgecolor": edge}

@@ -17,11 +17,7 @@ def _listed(given: Any) -> Any:
 def _dotted(given: Any) -> Any:
     def walk(values: dict[str, Any], prefix: str) -> Iterator[tuple[str, Any]]:
         for key, value in values.items():
-            yield from (
-                walk(value, f"{prefix}{key}.")
-                if isinstance(value, dict)
-                else [(prefix + key, _listed(value))]
-            )
+            yield from walk(value, f"{prefix}{key}.") if isinstance(value, dict) else [(prefix + key, value)]
 
     return dict(walk(given, "")) if isinstance(given, dict) else given
 
@@ -33,7 +29,7 @@ def _file_name(name: str) -> str:
 
 
 Names = Annotated[tuple[str, ...], BeforeValidator(_listed)]
-Selector = Annotated[dict[str, list[Any]], BeforeValidator(_dotted)]  # by axis: the values to keep
+Selector = Annotated[dict[str, Annotated[list[Any], BeforeValidator(_listed)]], BeforeValidator(_dotted)]
 Name = Annotated[str, AfterValidator(_file_name)]
 
 
@@ -103,13 +99,14 @@ class Figure(_OneOf):
     rows: Names = Field((), description="Axes that make rows of panels. Several metrics do by default.")
     columns: Names = Field((), description="Axes that make columns of panels.")
     where: Selector = Field({}, description="The points to show, by axis.")
-    lines: dict[str, float | str] = Field(
+    lines: Annotated[dict[str, float | str], BeforeValidator(_dotted)] = Field(
         {}, description="Reference lines by label: a number, value or curve."
     )
     log: Annotated[tuple[Literal["x", "y"], ...], BeforeValidator(_listed)] = Field(
         (), description="Log axes."
     )
     until: PositiveInt | None = Field(None, description="The last step that curves show.")
+    y_label: str = Field("", description="In place of the metric's name.")
     title: str = Field("", description="Shown above it on the page.")
 
     def kinds(self) -> dict[str, tuple[str, ...]]:
@@ -156,6 +153,9 @@ class Report(Config):
     values: dict[Name, Value] = Field({}, description="By name. They serve in figures, claims and `results`.")
     figures: dict[Name, Figure] = Field(
         {}, description="By name. With none, figures are chosen from the axes."
+    )
+    labels: Annotated[dict[str, str], BeforeValidator(_dotted)] = Field(
+        {}, description="What figures call a metric, a value or an axis."
     )
     claims: dict[Name, Claim] = Field({}, description="By name.")
 

@@ -12,13 +12,14 @@ from obstore.exceptions import AlreadyExistsError
 from obstore.store import LocalStore, MemoryStore, ObjectStore, from_url
 from pydantic import ValidationError
 
+from sweeper.contract.errors import InputError
 from sweeper.contract.inputs import checksum
 from sweeper.store.records import Commit, Record
 
 R = TypeVar("R", bound=Record)
 
 
-class DamagedError(Exception):
+class DamagedError(InputError):
     """A stored file is missing, or is not what its manifest says."""
 
 

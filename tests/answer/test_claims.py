@@ -36,23 +36,24 @@ def verdicts(project, claim, *overrides, make=step_down):
     [
         (
             "lower: {arm: quick}, than: {arm: base}",
-            [("end=10", "holds", "-40 [-43, -37]"), ("end=20", "holds", "-30 [-33, -27]")],
+            [("end=10", "holds", "-40 [-42, -38]"), ("end=20", "holds", "-30 [-32, -28]")],
         ),
-        ("higher: {end: 10}, than: {arm: base}", [("arm=quick", "fails", "-40 [-43, -37]")]),
-        ("lower: {end: 20}, than: {arm: base}, by: 30", [("arm=quick", "inconclusive", "-30 [-33, -27]")]),
-        ("lower: {end: 10}, than: {arm: base}, times: 2", [("arm=quick", "holds", "0.231× [0.192, 0.269]")]),
+        ("higher: {end: 10}, than: {arm: base}", [("arm=quick", "fails", "-40 [-42, -38]")]),
+        ("lower: {end: 20}, than: {arm: base}, by: 30", [("arm=quick", "inconclusive", "-30 [-32, -28]")]),
+        ("lower: {end: 10}, than: {arm: base}, times: 2", [("arm=quick", "holds", "0.231× [0.2, 0.26]")]),
         ("higher: {arm: never}, than: {arm: base}", [("", "holds", "≥ +48 [+46, +∞]")]),
         ("alike: {arm: never}, to: {arm: base}, within: 60", [("", "inconclusive", "≥ +48 [+46, +∞]")]),
-        ("alike: {end: 10}, to: {end: 20}, within: 15", [("arm=quick", "holds", "-10 [-13, -7]")]),
-        ("alike: {end: 10}, to: {end: 20}, within: 5", [("arm=quick", "fails", "-10 [-13, -7]")]),
-        ("grows: end", [("arm=quick", "holds", "+10 [+7, +13]")]),
-        ("falls: end", [("arm=quick", "fails", "+10 [+7, +13]")]),
+        ("alike: {end: 10}, to: {end: 20}, within: 15", [("arm=quick", "holds", "-10 [-12, -8]")]),
+        ("alike: {end: 10}, to: {end: 20}, within: 5", [("arm=quick", "fails", "-10 [-12, -8]")]),
+        ("grows: end", [("arm=quick", "holds", "+10 [+8, +12]")]),
+        ("falls: end", [("arm=quick", "fails", "+10 [+8, +12]")]),
         ("where: {arm: base}, above: 49", [("", "holds", "52 [50, 54]")]),
         ("where: {arm: never}, below: 200", [("", "inconclusive", "≥ 100 [100, ∞]")]),
         ("higher: {arm: broken}, than: {arm: never}", [("", "holds", "+∞ [+∞, +∞]")]),
     ],
 )
 def test_verdicts_and_effects_worked_out_by_hand(project, claim, expected):
+    """Of the 25 differences between five seeds and five, the interval runs from the 5th to the 21st."""
     assert [(v.case, v.verdict, v.figures) for v in verdicts(project, claim)] == expected
 
 
@@ -136,7 +137,7 @@ def test_values_serve_in_results_and_changing_them_retrains_nothing(project):
         ("claims: {c: {of: loss}}", "needs exactly one of grows, falls"),
         (
             "figures: {f: {curves: loss, color: end}}",
-            "unknown field report.figures.f.color. Did you mean report.figures.f.colour?",
+            "report.figures.f.color. Did you mean report.figures.f.colour?",
         ),
         ("figures: {a/b: {curves: loss}}", "is not a name of letters"),
         ("values: {a: {difference: [a, loss]}}", "uses a, which must be defined above it"),

@@ -11,6 +11,7 @@ from benchmarks import verdicts
 from sweeper.answer import statistics
 from sweeper.answer.statistics import ENDLESS
 from sweeper.answer.values import Measure
+from tests.support import ROOT
 
 
 def exact(values):
@@ -80,10 +81,20 @@ SWEEPS = 2000
 @pytest.mark.parametrize("name", verdicts.NO_EFFECT)
 def test_with_no_effect_a_verdict_is_wrong_one_time_in_twenty_at_most(name):
     found = verdicts.rates(verdicts.NO_EFFECT[name], SWEEPS)
+    assert_as_documented(name, found)
     assert max(found["holds"], found["fails"]) <= 0.05 + 3 * math.sqrt(0.05 * 0.95 / SWEEPS)
 
 
 @pytest.mark.parametrize("name", verdicts.EFFECT)
-def test_with_an_effect_a_claim_mostly_holds_and_hardly_ever_fails(name):
-    found = verdicts.rates(verdicts.EFFECT[name], SWEEPS)
-    assert found["holds"] > 0.5 and found["fails"] < 0.005
+def test_with_an_effect_the_power_is_as_documented(name):
+    assert_as_documented(name, verdicts.rates(verdicts.EFFECT[name], SWEEPS))
+
+
+def assert_as_documented(name, found):
+    lines = (ROOT / "docs" / "reports.md").read_text("utf-8").splitlines()
+    (row,) = [line.split("|") for line in lines if line.startswith(f"| {name} |")]
+    for verdict, cell in zip(("holds", "fails"), row[2:4], strict=True):
+        stated = float(cell.strip(" %")) / 100
+        assert found[verdict] == pytest.approx(
+            stated, abs=3 * math.sqrt(stated * (1 - stated) / SWEEPS) + 0.001
+        )

@@ -150,3 +150,18 @@ def test_a_download_is_planned_by_its_checksum_and_then_checked(project):
     assert not project.plan(space).downloads
     project.train(space)
     assert list(sweeper.results("r")["size"]) == [12]
+
+
+def test_a_need_may_be_another_file_with_a_config_of_its_own(project):
+    body = "import sweeper\n\nclass Config(sweeper.Config):\n    n: int = 1\n\n"
+    project.write(
+        "sub/maker.py",
+        body + "def train(config, trial):\n    (trial.outputs / 'n').write_text(str(config.n))",
+    )
+    needs = "def needs(config):\n    return {'made': sweeper.Need('sub/maker.py', {'n': 2 * config.n})}\n"
+    train = (
+        "def train(config, trial):\n    trial.report({'got': int((trial.needs['made'] / 'n').read_text())})"
+    )
+    project.write("user.py", body + needs + train)
+    project.train(project.write("s.yaml", "name: é, with spaces\ntrainable: user.py\nsweep: {n: [1, 2]}"))
+    assert list(sweeper.results("é, with spaces").got) == [2, 4]

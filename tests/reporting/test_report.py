@@ -137,9 +137,7 @@ def test_the_page_works_in_a_browser_with_no_network_and_text_stays_text(project
     figure.locator(".point").first.hover(force=True)
     figure.locator(".hovertext").first.wait_for()
     legend.first.locator(".legendtoggle").click()
-    page.wait_for_function(
-        f"document.querySelectorAll('#figure-loss .scatterlayer .trace').length < {before}"
-    )
+    traces.nth(before - 1).wait_for(state="detached")
     figure.get_by_label("log y").check()
     assert (
         figure.locator(".plot").evaluate("plot => [plot.layout.yaxis.type, plot.layout.yaxis2.type]")

@@ -23,14 +23,16 @@ from trainables.tokenizer.shapes3d import FACTORS
 
 
 class Factors(sweeper.Config):
-    """How many evenly spaced values each factor takes. With 0 it is never hidden, and varies freely."""
+    """How many values each factor takes."""
 
-    floor_hue: int = 10
-    wall_hue: int = 10
-    object_hue: int = 10
-    scale: int = 8
-    shape: int = 4
-    orientation: int = 15
+    floor_hue: int = Field(
+        10, description="Evenly spaced values taken. With 0 it varies, and is never hidden."
+    )
+    wall_hue: int = Field(10, description="Likewise.")
+    object_hue: int = Field(10, description="Likewise.")
+    scale: int = Field(8, description="Likewise.")
+    shape: int = Field(4, description="Likewise.")
+    orientation: int = Field(15, description="Likewise.")
 
     @model_validator(mode="after")
     def _within_the_data(self) -> Self:

@@ -50,8 +50,9 @@ def whole_words(tokenizer: Any, count: int) -> list[int]:
 
 
 def train(config: Config, trial: sweeper.Trial) -> None:
-    from transformers import AutoModelForCausalLM
+    from transformers import AutoModelForCausalLM, logging
 
+    logging.disable_progress_bar()
     task, tokenizer = config.task, config.model.load_tokenizer()
     words = torch.tensor(whole_words(tokenizer, task.words))
     arrow, end = (

@@ -25,7 +25,7 @@ class Task(MappedTask):
         "sst",  # type: ignore[assignment]
         description="`sst` (a checked download), or the path of that archive or of a folder of its trees.",
     )
-    tokenizer: hub.Tokenizer = Field("openai-community/gpt2")  # type: ignore[assignment]
+    tokenizer: hub.Tokenizer = Field("openai-community/gpt2", description="A name on the hub, or a folder.")  # type: ignore[assignment]
 
     @property
     def sizes(self) -> list[int]:

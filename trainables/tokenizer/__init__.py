@@ -72,11 +72,12 @@ class Stack(sweeper.Stack[Config]):
                 self.trial.report({"train_loss": loss.item(), "pixel_error": error.item()}, step + 1)
 
     def finish(self) -> None:
+        tokens, done = torch.empty(shapes3d.COUNT, self.config.latent), 0
         with torch.no_grad(), _reproducible():
-            codes = [
-                self.encoder(piece - 0.5)[:, : self.config.latent].cpu() for piece in self.images.every()
-            ]
-        save_file({"tokens": torch.cat(codes)}, self.trial.outputs / TOKENS)
+            for piece in self.images.every():
+                tokens[done : done + len(piece)] = self.encoder(piece - 0.5)[:, : self.config.latent]
+                done += len(piece)
+        save_file({"tokens": tokens}, self.trial.outputs / TOKENS)
 
     def state(self, member: int) -> dict[str, Any]:
         return {"vae": self.vae.state_dict(), "optimizer": self.optimizer.state_dict()}
