@@ -116,7 +116,8 @@ def test_values_serve_in_results_and_changing_them_retrains_nothing(project):
     assert list(frame.trial) == [point.trial for point in results.sweep.points]
     assert frame.drop(columns=["trial", "status", "seed", "warnings", "error"]).to_dict("list") == {
         "lr": [1, 2], "score": [1.5, 3], "rise": [4, 3], "rise_censored": [True, False], "peak": [3, 6],
-        "dip": [0, 0], "late": [1.75, 3.5], "start": [3, 6], "gain": [-1.5, -3], "top": [6, 6], "area": [7.5, 30],
+        "dip": [0, 0], "late": [1.75, 3.5], "start": [3, 6], "gain": [-1.5, -3], "top": [6, 6],
+        "area": [7.5, 30],
     }  # fmt: skip
     (project.folder / "mine.py").unlink()
     assert sweeper.results("made").equals(frame)
