@@ -47,4 +47,12 @@ def report(
     show(keep)
 
 
+@app.command()
+def schedule(seconds: Annotated[float, typer.Option(help="That each trial sleeps.")] = 30) -> None:
+    """How near the best possible schedule a donor and its recipients come, on 16 declared GPUs."""
+    from benchmarks.schedule import show
+
+    show(seconds)
+
+
 app()

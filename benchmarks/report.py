@@ -33,11 +33,11 @@ def show(keep: Path | None) -> None:
     with tempfile.TemporaryDirectory() as scratch:
         folder = (keep or Path(scratch)).resolve()
         trials = _fill(folder)
-        # A heartbeat leaves MLflow to the sweep's driver, as when a report is asked for during a run.
-        Store(str(folder / "sweeps")).beat("large", ["any"])
         env, began = os.environ | {"SWEEPER_STORE": str(folder / "sweeps")}, time.perf_counter()
         command = [sys.executable, "-m", "sweeper", "report", "large"]
-        subprocess.run(command, cwd=folder, env=env, check=True, stdout=subprocess.DEVNULL)
+        # As when a report is asked for during a run, MLflow is left to the sweep's driver.
+        with Store(str(folder / "sweeps")).attend("large"):
+            subprocess.run(command, cwd=folder, env=env, check=True, stdout=subprocess.DEVNULL)
         seconds, size = time.perf_counter() - began, (folder / "reports/large/index.html").stat().st_size
         print(f"{trials:,} trials of {POINTS:,} points: {seconds:.1f} s, and a page of {size / 1e6:.1f} MB")
 

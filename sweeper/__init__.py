@@ -12,7 +12,7 @@ from sweeper.contract.stack import Prefix, Stack
 from sweeper.contract.trial import Checkpoint, Trial
 
 if TYPE_CHECKING:
-    from sweeper.verbs import load, plan, report, results, run
+    from sweeper.verbs import load, logs, plan, report, results, run, status, stop, submit, sweeps
 
 __all__ = [
     "Checkpoint",
@@ -28,10 +28,15 @@ __all__ = [
     "Trial",
     "Unhashed",
     "load",
+    "logs",
     "plan",
     "report",
     "results",
     "run",
+    "status",
+    "stop",
+    "submit",
+    "sweeps",
 ]
 
 

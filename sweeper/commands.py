@@ -3,6 +3,7 @@
 import atexit
 import gc
 import os
+import re
 import shlex
 import signal
 import sys
@@ -23,6 +24,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
 )
 
+DASHBOARD = "RAY_API_SERVER_ADDRESS"
 File = Annotated[str, typer.Argument(help="A search space: a path, or the name of a shipped one.")]
 Name = Annotated[str, typer.Argument(help="The sweep's name: NAME, or NAME@SCALE.")]
 Scale = Annotated[str | None, typer.Option(help="One of the file's scales, such as paper.")]
@@ -39,13 +41,20 @@ class Format(StrEnum):
 
 
 @app.command()
-def run(file: File, scale: Scale = None, overrides: Set = None) -> None:
+def run(
+    file: File,
+    scale: Scale = None,
+    overrides: Set = None,
+    address: Annotated[
+        str | None, typer.Option(help="A cluster that this is a node of: auto, or HOST:6379.")
+    ] = None,
+) -> None:
     """Do what is missing of a sweep, then print the answer."""
     from sweeper import conduct
     from sweeper.terminal.progress import say
 
     try:
-        answer = conduct.run(file, scale, overrides or ())
+        answer = conduct.run(file, scale, overrides or (), address)
     except KeyboardInterrupt:
         say("Interrupted. The same command goes on from the checkpoints.")
         raise typer.Exit(130) from None
@@ -106,6 +115,84 @@ def ui(
 
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     conduct.ui(name, port, browser)
+
+
+@app.command()
+def submit(
+    file: File,
+    address: Annotated[
+        str, typer.Option(envvar=DASHBOARD, help="The cluster's dashboard: http://HOST:8265.")
+    ],
+    scale: Scale = None,
+    overrides: Set = None,
+) -> None:
+    """Send a sweep and its code to a cluster. This machine may then disconnect."""
+    from sweeper import conduct
+
+    name, job = conduct.submit(file, scale, overrides or (), address)
+    print(f"{name} is the job {job}. Follow it with: sweeper status {shlex.quote(name)}")
+
+
+@app.command("list")
+def list_sweeps() -> None:
+    """Show the sweeps in the store."""
+    from sweeper.store.store import Store
+    from sweeper.terminal.status import listing
+
+    print(listing(Store()))
+
+
+@app.command()
+def status(name: Name) -> None:
+    """Show how far a sweep has come, and what is running or has failed."""
+    from sweeper import verbs
+
+    print(verbs.status(name))
+
+
+@app.command()
+def logs(
+    name: Name, follow: Annotated[bool, typer.Option("--follow", help="Until it ends.")] = False
+) -> None:
+    """Print the output of a submitted sweep."""
+    from sweeper import conduct
+    from sweeper.answer.wording import printable
+    from sweeper.contract.secrets import scrub
+    from sweeper.execute import service
+
+    for text in service.logs(conduct.submission(name), follow):
+        print(printable(scrub(re.sub(r"\x1b\[[\d;]*m", "", text))), end="", flush=True)
+
+
+@app.command()
+def stop(name: Name) -> None:
+    """Have a sweep checkpoint and end, wherever it runs. Running it again goes on from there."""
+    from sweeper import conduct
+
+    print(f"{name} is stopping." if conduct.stop(name) else f"{name} is not running.")
+
+
+@app.command(context_settings={"allow_extra_args": True, "ignore_unknown_options": True})
+def node(
+    context: typer.Context,
+    accelerator: Annotated[str | None, typer.Option(help="Offer only this GPU type or MIG profile.")] = None,
+) -> None:
+    """Start a node of a cluster, with its MIG instances as GPUs. Other options go to `ray start`."""
+    from sweeper.execute.node import start
+
+    start(context.args, accelerator)
+
+
+@app.command()
+def doctor(address: Annotated[str | None, typer.Option(envvar=DASHBOARD, help="A cluster.")] = None) -> None:
+    """Check the devices, the kernels, the store, MLflow and the cluster."""
+    from sweeper.doctor import examine
+
+    well = True
+    for finding in examine(address):
+        print(f"{'ok' if finding.well else 'FAULT':<7}{finding.part:<9}{finding.words}", flush=True)
+        well &= finding.well
+    raise typer.Exit(0 if well else 1)
 
 
 def _print(answer: "Answer") -> None:

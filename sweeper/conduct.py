@@ -1,9 +1,11 @@
 """The work behind the verbs, for both the command line and Python."""
 
+import _thread
+import os
 import tempfile
 import webbrowser
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import Callable, Sequence
+from contextlib import ExitStack, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -11,13 +13,16 @@ import numpy as np
 
 from sweeper.answer.results import Results
 from sweeper.contract.errors import InputError
+from sweeper.execute import cluster, service
 from sweeper.execute.dispatcher import Dispatcher
+from sweeper.planning import slots
 from sweeper.planning.estimate import Estimate, estimate
 from sweeper.planning.plan import Plan
 from sweeper.planning.trainable import describe_error
 from sweeper.space.load import Overrides, load
+from sweeper.store.records import Submission
 from sweeper.store.store import Store
-from sweeper.terminal.plan import opening
+from sweeper.terminal.plan import contents, placement
 from sweeper.terminal.progress import LiveProgress, say
 from sweeper.tracking import location, server
 from sweeper.tracking.tracker import Tracker
@@ -48,25 +53,25 @@ def plan(
     return planned, estimate(planned, speeds)
 
 
-def run(file: str | Path, scale: str | None, overrides: Overrides) -> Answer:
+def run(file: str | Path, scale: str | None, overrides: Overrides, address: str | None = None) -> Answer:
     """Do what is missing. Ctrl-C checkpoints the running stacks, then raises KeyboardInterrupt."""
     planned = Plan(load(file, scale, overrides), Store())
-    say(opening(planned))
+    _check_submission(planned)
+    say(contents(planned))
+    if planned.members and not address:
+        say(placement(planned))
     for data in planned.downloads:
         data.fetch()
     if planned.unknown:
         planned = Plan(planned.space, planned.store)
     store, sweep = Store(create=True), planned.sweep
     planned.store = store
-    store.announce(sweep)
-    store.forgive(set(planned.trials))
     with LiveProgress(planned) as progress:
         tracker = Tracker(store, sweep, progress.warned)
-        try:
-            if planned.members:
-                _train(planned, progress, tracker)
-        finally:
-            store.rest(sweep.name)
+        if planned.members:
+            _train(planned, address, progress, tracker)
+        else:
+            store.announce(sweep)
             tracker.close()
     found = Results(store, sweep)
     if planned.functions:
@@ -111,22 +116,81 @@ def ui(name: str | None, port: int, browse: bool) -> None:
         process.wait()
 
 
-def _train(planned: Plan, progress: LiveProgress, tracker: Tracker) -> None:
-    from sweeper.execute import cluster
+def submit(file: str | Path, scale: str | None, overrides: Sequence[str], address: str) -> tuple[str, str]:
+    """The sweep's name and its job's id. Every point is validated here first."""
+    if not os.environ.get("SWEEPER_STORE"):
+        raise InputError("Set SWEEPER_STORE to the store that the cluster uses, such as s3://BUCKET/PREFIX.")
+    planned = Plan(load(file, scale, overrides), Store(create=True))
+    say(contents(planned))
+    return planned.sweep.name, service.submit(planned, scale, overrides, address).job
 
-    with tempfile.TemporaryDirectory(prefix="sweeper-") as scratch, cluster.local(planned.slots) as folder:
+
+def stop(name: str) -> bool:
+    """Whether anything was running. Its driver is asked through the store, wherever it is."""
+    store = Store()
+    drivers, submission = [beat for beat in store.drivers() if beat.sweep == name], store.submission(name)
+    for beat in drivers:
+        store.ask_to_stop(beat.driver)
+    if not drivers and submission:  # the job may not have started
+        return service.stop(submission)
+    store.sweep(name)
+    return bool(drivers)
+
+
+def submission(name: str) -> Submission:
+    store = Store()
+    if found := store.submission(name):
+        return found
+    raise InputError(f"{store.sweep(name).name} was not submitted. Its output went to where it was run.")
+
+
+def _check_submission(planned: Plan) -> None:
+    """In a submitted job: its store must be the one that it was submitted to."""
+    job, found = os.environ.get(service.JOB), planned.store.submission(planned.space.name)
+    if job and not (found and found.job == job):
+        raise InputError(f"The cluster's head does not share the store {planned.store.location}. Try s3://.")
+
+
+def _train(planned: Plan, address: str | None, progress: LiveProgress, tracker: Tracker) -> None:
+    store, wanted = planned.store, planned.space.sections.resources
+    with ExitStack() as undo:
+        presence = undo.enter_context(store.attend(planned.sweep.name, _thread.interrupt_main))
+        scratch = (
+            None if address else Path(undo.enter_context(tempfile.TemporaryDirectory(prefix="sweeper-")))
+        )
+        home = None if address else str(Path.home())
+        last = undo.enter_context(ExitStack())  # what follows Ray's end
+        undo.enter_context(
+            cluster.existing(address, wanted.cpu) if address else cluster.private(planned.slots)
+        )
+        if address:
+            _settle_in(planned, presence.id)
+        store.announce(planned.sweep)
+        store.forgive(set(planned.trials))
+
         from sweeper.execute import tune
 
         tracker.start()  # only now, so that MLflow and Ray are not imported at once
-        dispatcher = Dispatcher(planned, Path(scratch), progress, tracker.changed)
-        tune.fit(dispatcher, planned.slots, folder)
+        last.callback(tracker.close)
+        dispatcher = Dispatcher(planned, presence, scratch, progress, tracker.changed)
+        tune.fit(dispatcher, planned.slots, wanted.slots, home)
     if dispatcher.left:
         raise KeyboardInterrupt
 
 
+def _settle_in(planned: Plan, driver: str) -> None:
+    """Check a cluster against the sweep, and give its nodes the data that only this machine has."""
+    grows = cluster.grows if cluster.has_autoscaler() else None
+    planned.slots = slots.on_cluster(planned.space, list(cluster.nodes().values()), grows)
+    cluster.check_nodes(planned.store.location, driver)
+    say(placement(planned))
+    for file in planned.files:
+        planned.store.share(file)
+
+
 def _catch_up(found: Results) -> Tracker | None:
     """Bring MLflow up to date, unless the sweep is running: then its driver is MLflow's one writer."""
-    if found.store.running(found.sweep.name):
+    if any(beat.sweep == found.sweep.name for beat in found.store.drivers()):
         return None
     tracker = Tracker(found.store, found.sweep, lambda message: say(f"warning: {message}"))
     tracker.close()

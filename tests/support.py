@@ -61,8 +61,8 @@ class Project:
         plan, log = self.plan(file, *overrides, scale=scale), Log()
         plan.store.announce(plan.sweep)
         plan.store.forgive(set(plan.trials))
-        with tempfile.TemporaryDirectory() as scratch:
-            dispatcher = Dispatcher(plan, Path(scratch), log, lambda trial, status: None)
+        with plan.store.attend(plan.sweep.name) as presence:
+            dispatcher = Dispatcher(plan, presence, None, log, lambda trial, status: None)
             while job := dispatcher.start("job"):
                 attempt = Attempt(job)
                 attempt.run()

@@ -81,20 +81,26 @@ class Tokenizer(sweeper.Input):
     def wanted(self) -> dict[str, str] | None:
         return None if self.fingerprint() else {"name": self.name, "revision": self.revision}
 
-    def verify(self) -> None:
-        if self._local:
-            self._local.verify()
+    def files(self) -> list[sweeper.File]:
+        return [self._local] if self._local else []
+
+    def prepare(self) -> None:
+        if self._cached and not self._is_whole(self._cached):
+            self._cached = self._download(self._cached.name)
 
     def fetch(self) -> None:
+        self._download(self.revision)
+
+    def _download(self, revision: str) -> Path:
         from huggingface_hub import list_repo_files, snapshot_download
 
         try:
             patterns = list(TOKENIZER_FILES)
             if self.has_weights:
-                files = list_repo_files(self.name, revision=self.revision)
+                files = list_repo_files(self.name, revision=revision)
                 kinds = [glob for name, glob in WEIGHTS.items() if {name, f"{name}.index.json"} & set(files)]
                 patterns += ["*.json", *kinds[:1]]
-            folder = Path(snapshot_download(self.name, revision=self.revision, allow_patterns=patterns))
+            folder = Path(snapshot_download(self.name, revision=revision, allow_patterns=patterns))
             reason = None if self._is_whole(folder) else "it lacks a tokenizer.json, a config.json or weights"
         except Exception as error:  # the hub's own errors, and those of whichever HTTP client it has
             reason = f"{type(error).__name__}: {str(error).strip().splitlines()[0]}"
@@ -103,6 +109,7 @@ class Tokenizer(sweeper.Input):
                 f"{self.name} at {self.revision} can't be downloaded ({reason}).\n"
                 "Check its name and revision on huggingface.co, or give a folder that holds it as its name."
             )
+        return folder
 
     def load_tokenizer(self) -> Any:
         from tokenizers import Tokenizer

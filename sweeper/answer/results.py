@@ -14,7 +14,7 @@ from sweeper.store.store import Store
 class Results:
     def __init__(self, store: Store, sweep: Sweep, running: Container[str] | None = None) -> None:
         self.sweep, self.store = sweep, store
-        self._running = store.running(sweep.name) if running is None else running
+        self._running = store.running() if running is None else running
         self._outcomes: dict[str, Outcome] = {}
 
     def outcome(self, trial: str) -> Outcome:

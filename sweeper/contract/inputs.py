@@ -35,8 +35,12 @@ class Input(Config):
     def fetch(self) -> None:
         """Download it, or raise `InputError` with another way to get it."""
 
-    def verify(self) -> None:
-        """On a worker: raise if the data is no longer what was hashed."""
+    def files(self) -> list["File"]:
+        """The files that it rests on, which the engine checks, and brings to each node."""
+        return []
+
+    def prepare(self) -> None:
+        """On a worker: get whatever else this node lacks."""
 
     def written(self, fields: dict[str, Any]) -> Any:
         """The input as a search space would give it."""
@@ -74,7 +78,7 @@ class File(Input):
         return self.sha256
 
     def wanted(self) -> dict[str, str] | None:
-        if self.url and not (self.path.exists() and checksum(self.path) == self.sha256):
+        if self.url and not self.is_here():
             return {"url": self.url, "sha256": self.sha256}
         return None
 
@@ -89,9 +93,15 @@ class File(Input):
                 f"Fetch it another way, then give its path in the search space, or save it as {self.path}."
             ) from None
 
-    def verify(self) -> None:
-        if checksum(self.path) != self.sha256:
-            raise ValueError(f"{self.path} has changed since the sweep was planned.")
+    def files(self) -> list["File"]:
+        return [self]
+
+    def is_here(self) -> bool:
+        return self.path.exists() and checksum(self.path) == self.sha256
+
+    def move_to(self, path: Path) -> None:
+        """For a worker whose copy lies elsewhere. The content, and so the id, is the same."""
+        vars(self)["path"] = path
 
     def written(self, fields: dict[str, Any]) -> Any:
         return {"url": self.url, "sha256": self.sha256} if self.url else str(self.path)

@@ -11,6 +11,8 @@ from threading import Event
 from typing import Any, SupportsFloat
 
 from sweeper.contract.config import Hashing
+from sweeper.contract.errors import InputError
+from sweeper.contract.secrets import scrub
 from sweeper.contract.stack import Stack
 from sweeper.contract.trial import Checkpoint, Trial
 from sweeper.execute import device
@@ -30,6 +32,17 @@ class _Leave(BaseException):
     """Ends a trainable early, through any `except Exception` of its own."""
 
 
+def open_shared(location: str, driver: str) -> Store:
+    """The driver's store, or an error if this node has another by that name."""
+    store = Store(location)
+    if not store.has_seen(driver):
+        raise InputError(
+            f"It does not share the store {location}. Set SWEEPER_STORE to a folder that every node mounts,"
+            " or to s3://BUCKET/PREFIX."
+        )
+    return store
+
+
 class Attempt:
     def __init__(self, job: Job) -> None:
         self.job, self.news = job, News(job.start)
@@ -39,11 +52,13 @@ class Attempt:
 
     def run(self) -> None:
         try:
-            self._store = Store(self.job.store)
+            self.news.fault = "store"
+            self._store = open_shared(self.job.store, self.job.driver)
+            self.news.fault = None
             with tempfile.TemporaryDirectory(dir=self.job.scratch) as folder:
                 stack = self.job.trainable.stack  # imports it, as the configs need
-                self._prepare(Path(folder))
                 device.prepare(self.job.slots)
+                self._prepare(Path(folder))
                 if stack:
                     self._train_stack(stack)
                 else:
@@ -51,7 +66,10 @@ class Attempt:
         except _Leave:
             pass
         except BaseException as error:
-            self.news.failure = Failure(error=describe_error(error), traceback=traceback.format_exc())
+            lacking = device.out_of_memory(error, self.job.slots)
+            words = str(error) if self.news.fault == "store" else lacking or describe_error(error)
+            self.news.fault = "memory" if lacking else self.news.fault
+            self.news.failure = Failure(error=scrub(words), traceback=scrub(traceback.format_exc()))
         finally:
             self.news.warnings = self.warnings()
             self._trials = []
@@ -62,10 +80,8 @@ class Attempt:
         return [text for trial in self._trials for text in trial.warnings] or self.news.warnings
 
     def _prepare(self, folder: Path) -> None:
-        found = Hashing()
-        digest([task.config() for task in self.job.tasks], found)
-        for data in found.inputs:
-            data.verify()
+        self._configs = [task.config() for task in self.job.tasks]
+        self._bring_inputs(folder)
         for need in {id for task in self.job.tasks for id in task.spec.needs.values()}:
             if (result := self._store.result(need)) is None:
                 raise DamagedError(f"The need {need} is gone from the store.")
@@ -75,13 +91,25 @@ class Attempt:
             id = task.spec.id
             trial = _StoredTrial(folder / id, needs, self.job.slots.device, id, attempt=self, task=task)
             trial.outputs.mkdir()
-            trial.info |= device.record(self.job.slots) | {"stack": str(len(self.job.tasks))}
+            trial.info |= device.record() | {"stack": str(len(self.job.tasks))}
             self._trials.append(trial)
+
+    def _bring_inputs(self, folder: Path) -> None:
+        found, copies = Hashing(), dict[str, Path | None]()
+        digest(self._configs, found)
+        for data in found.inputs:
+            data.prepare()
+            for file in (file for file in data.files() if not file.is_here()):
+                if file.sha256 not in copies:
+                    copies[file.sha256] = self._store.fetch_input(file, folder / file.sha256)
+                if not (copy := copies[file.sha256]):
+                    raise ValueError(f"{file.path} has changed since the sweep was planned.")
+                file.move_to(copy)
 
     def _train_function(self) -> None:
         (task,), (trial,), began = self.job.tasks, self._trials, time.monotonic()
         try:
-            self.job.trainable.module.train(task.config(), trial)
+            self.job.trainable.module.train(self._configs[0], trial)
         except _Leave:
             if not trial.diverged:
                 raise
@@ -93,7 +121,7 @@ class Attempt:
 
     def _train_stack(self, kind: type[Stack[Any]]) -> None:
         job, trials, began = self.job, self._trials, time.monotonic()
-        stack = kind([task.config() for task in job.tasks], trials)
+        stack = kind(self._configs, trials)
         for member, trial in enumerate(trials):
             if checkpoint := trial.restore():
                 stack.load(member, checkpoint.state)
@@ -123,6 +151,7 @@ class Attempt:
                 step_seconds=training / (end - job.start) / len(trials),
                 fixed_seconds=(time.monotonic() - began - training) / len(trials),
                 memory=device.peak(),
+                most_members=device.holds(len(trials), job.slots),
             )
 
     def save(self, task: Task, trial: Trial, state: Any, step: int) -> None:
@@ -142,7 +171,7 @@ class Attempt:
             return self._store.restore(mark, trial) if mark else None
         except DamagedError as error:
             trial.warnings.append(f"{error} Training goes on from an earlier step.")
-            self.news.lost_checkpoint = True
+            self.news.fault = "checkpoint"
             raise _Leave from None
 
     def _finish(self) -> None:

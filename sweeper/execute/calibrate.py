@@ -29,7 +29,8 @@ def calibrate(plan: Plan) -> dict[str, Speed]:
     speeds: dict[str, Speed] = {}
     with tempfile.TemporaryDirectory(prefix="sweeper-") as name:
         folder, outputs = Path(name), dict[str, Path]()
-        worker = ProcessPoolExecutor(1, env=device.environment(plan.slots))
+        gpu = {"CUDA_VISIBLE_DEVICES": "".join(plan.slots.devices[:1])}
+        worker = ProcessPoolExecutor(1, env=device.environment(plan.slots.cpu) | gpu)
         try:
             for stack in plan.stacks:
                 first, (exact, loose) = stack.members[0].trial, speed_keys(stack, plan.slots)
@@ -38,8 +39,10 @@ def calibrate(plan: Plan) -> dict[str, Speed]:
                         {n: _outputs(plan, id, outputs, folder) for n, id in m.trial.needs.items()}
                         for m in stack.members
                     ]
-                    job = Job.of(stack, [None] * len(needs), plan.slots, plan.store.location, folder)
-                    speeds[exact] = speeds[loose] = worker.submit(_time, job, needs).result(PATIENCE_SECONDS)
+                    job = Job.of(stack, [None] * len(needs), plan, folder, "")
+                    speeds[exact] = speeds[loose] = worker.submit(_time, job, needs, folder).result(
+                        PATIENCE_SECONDS
+                    )
                     outputs.setdefault(first.shape, folder / first.id)
         except TimeoutError:
             raise CannotMeasureError(f"a few steps took over {PATIENCE_SECONDS} s") from None
@@ -65,14 +68,12 @@ def _outputs(plan: Plan, need: str, by_shape: dict[str, Path], folder: Path) -> 
     return by_shape[shape]
 
 
-def _time(job: Job, needs: list[dict[str, Path]]) -> Speed:
+def _time(job: Job, needs: list[dict[str, Path]], folder: Path) -> Speed:
     kind = job.trainable.stack
     assert kind
     device.prepare(job.slots)
     configs = [task.config() for task in job.tasks]
-    trials = [
-        Trial(job.scratch / t.spec.id, n, job.slots.device) for t, n in zip(job.tasks, needs, strict=True)
-    ]
+    trials = [Trial(folder / t.spec.id, n, job.slots.device) for t, n in zip(job.tasks, needs, strict=True)]
     for trial in trials:
         trial.outputs.mkdir()
     began = time.monotonic()

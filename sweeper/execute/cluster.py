@@ -1,7 +1,6 @@
-"""A private Ray for one sweep: on loopback, with a token, contacting nothing and leaving nothing."""
+"""Ray for one sweep: a private one on this machine, or a cluster that is there already."""
 
 import logging
-import math
 import os
 import secrets
 import signal
@@ -9,61 +8,187 @@ import site
 import sys
 import tempfile
 import threading
+import time
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, redirect_stdout
+from importlib.metadata import PackageNotFoundError, version
 from pathlib import Path
+from typing import Any
 from unittest.mock import patch
 
-from sweeper.execute.device import environment
-from sweeper.planning.slots import Slots
+from sweeper.contract.errors import InputError
+from sweeper.execute import device
+from sweeper.planning.slots import Node, Slots
 
-SETTINGS = {
-    "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # on Linux too, this is what keeps Ray on loopback
+TUNE = {
     "RAY_USAGE_STATS_ENABLED": "0",
-    "RAY_AUTH_MODE": "token",
-    "RAY_worker_niceness": "0",  # beside other work, nice workers are many times slower
-    "RAY_CHDIR_TO_TRIAL_DIR": "0",
     "RAY_DEDUP_LOGS": "0",
     "RAY_AIR_NEW_OUTPUT": "0",
     "TUNE_DISABLE_AUTO_CALLBACK_LOGGERS": "1",
+    "TUNE_DISABLE_SIGINT_HANDLER": "1",
     "TUNE_GLOBAL_CHECKPOINT_S": "1000000",
     "TUNE_FORCE_TRIAL_CLEANUP_S": "8",
+    "TUNE_MAX_PENDING_TRIALS_PG": "10000",  # the searcher keeps to the slots that there are
 }
-TOKEN = secrets.token_hex(32)  # Ray reads it once a process
+WORKERS = {"RAY_CHDIR_TO_TRIAL_DIR": "0"}
+PRIVATE = {
+    "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # on Linux too, this is what keeps Ray on loopback
+    "RAY_AUTH_MODE": "token",
+    "RAY_AUTH_TOKEN": secrets.token_hex(32),  # Ray reads it once a process
+    "RAY_worker_niceness": "0",  # beside other work, nice workers are many times slower
+}
+ACCELERATOR = "accelerator_type:"
+AUTOSCALER_SECONDS = 20  # it looks at what is wanted every 5
 
 
 @contextmanager
-def local(slots: Slots) -> Iterator[Path]:
-    """Start Ray, and yield a folder that goes when Ray does."""
-    with ExitStack() as undo:
-        # Ray puts sockets here, and their paths may have only 103 bytes.
-        short = os.environ.get("RAY_TMPDIR") or ("/tmp" if os.name == "posix" else None)
-        folder = Path(undo.enter_context(tempfile.TemporaryDirectory(prefix="sweeper-", dir=short)))
-        undo.enter_context(patch.dict(os.environ, SETTINGS | environment(slots) | {"RAY_AUTH_TOKEN": TOKEN}))
-        undo.enter_context(redirect_stdout(sys.stderr))  # what workers print is progress, not data
-
-        import ray
-        from ray._private import ray_constants
-
-        undo.enter_context(
-            patch.object(ray_constants, "ENABLE_RAY_CLUSTER", False)
-        )  # if ray was imported before
-        if threading.current_thread() is threading.main_thread():
-            for number in (signal.SIGINT, signal.SIGTERM):  # Ray and Tune leave their own handlers behind
-                undo.callback(signal.signal, number, signal.getsignal(number))
+def private(slots: Slots) -> Iterator[None]:
+    """On loopback, with a token, contacting nothing and leaving nothing."""
+    # Ray puts sockets in this folder, and their paths may have only 103 bytes.
+    short = os.environ.get("RAY_TMPDIR") or "/tmp"
+    gpus = {"CUDA_VISIBLE_DEVICES": ",".join(slots.devices)}  # Ray gives each worker one of these
+    with (
+        tempfile.TemporaryDirectory(prefix="sweeper-", dir=short) as folder,
+        _session(PRIVATE | WORKERS | device.environment(slots.cpu) | gpus) as ray,
+        patch.object(ray._private.ray_constants, "ENABLE_RAY_CLUSTER", False),  # if ray was imported before
+    ):
         # Without this file in its home, a head asks the clouds' metadata addresses where it is running.
-        (folder / "ray_bootstrap_config.yaml").write_text("{}")
-        undo.callback(ray.shutdown)
-        with patch.dict(os.environ, {"HOME": str(folder), "PYTHONUSERBASE": site.getuserbase()}):
+        Path(folder, "ray_bootstrap_config.yaml").write_text("{}")
+        with patch.dict(os.environ, {"HOME": folder, "PYTHONUSERBASE": site.getuserbase()}):
             ray.init(
                 address="local",
                 num_cpus=slots.count * slots.cpu,
-                num_gpus=math.ceil(slots.count / int(1 / slots.gpu)) if slots.gpu else 0,
+                num_gpus=len(slots.devices),
                 include_dashboard=False,
                 object_store_memory=100 * 2**20,
                 logging_level=logging.CRITICAL,
-                _temp_dir=str(folder),
+                _temp_dir=folder,
             )
+        yield
+
+
+@contextmanager
+def existing(address: str, cpu: int) -> Iterator[None]:
+    """Only a process on one of a cluster's nodes can drive it."""
+    if "://" in address:
+        raise InputError(
+            f"--address takes `auto`, or the head's HOST:6379, on a node of the cluster. From elsewhere, use"
+            f" sweeper submit --address http://HOST:8265, and not {address}."
+        )
+    with _session({}) as ray:
+        try:
+            ray.init(
+                address,
+                logging_level=logging.CRITICAL,
+                runtime_env={"env_vars": WORKERS | device.environment(cpu)},
+            )
+        except Exception as error:
+            raise unreachable(address, error) from None
+        yield
+
+
+def unreachable(address: str, error: Exception) -> InputError:
+    reason = str(error).strip().partition("\n")[0][:200]
+    if "auth" in f"{type(error).__name__} {reason}".lower():
+        return InputError(
+            f"The cluster at {address} refused the token. Set RAY_AUTH_TOKEN to the cluster's own."
+        )
+    return InputError(f"The cluster at {address} can't be reached: {reason}")
+
+
+@contextmanager
+def _session(environment: dict[str, str]) -> Iterator[Any]:
+    with ExitStack() as undo:
+        undo.enter_context(patch.dict(os.environ, TUNE | environment))
+        undo.enter_context(redirect_stdout(sys.stderr))  # what workers print is progress, not data
         if threading.current_thread() is threading.main_thread():
-            signal.signal(signal.SIGTERM, lambda *_: signal.raise_signal(signal.SIGINT))
-        yield folder
+            for number in (
+                signal.SIGINT,
+                signal.SIGTERM,
+                signal.SIGUSR1,
+            ):  # Ray and Tune leave handlers behind
+                undo.callback(signal.signal, number, signal.getsignal(number))
+
+        import ray
+
+        undo.callback(ray.shutdown)
+        yield ray
+
+
+def nodes() -> dict[str, Node]:
+    """Those that are alive, by id."""
+    import ray
+
+    found = {}
+    for node in (node for node in ray.nodes() if node["Alive"]):
+        has = node["Resources"]
+        kinds = frozenset(name.removeprefix(ACCELERATOR) for name in has if name.startswith(ACCELERATOR))
+        found[node["NodeID"]] = Node(has.get("CPU", 0), has.get("GPU", 0), kinds)
+    return found
+
+
+def request(slots: Slots) -> dict[str, float]:
+    kind = {ACCELERATOR + slots.accelerator: 0.001} if slots.accelerator else {}
+    return {name: amount for name, amount in {"CPU": slots.cpu, "GPU": slots.gpu, **kind}.items() if amount}
+
+
+def has_autoscaler() -> bool:
+    """An autoscaler names the type of each node that it manages, the head included."""
+    status = _status()
+    return any(node.ray_node_type_name for node in (*status.active_nodes, *status.idle_nodes))
+
+
+def grows(slots: Slots) -> bool:
+    """Ask for one slot, and see whether the autoscaler sets about it."""
+    import ray
+
+    group, deadline = ray.util.placement_group([request(slots)]), time.monotonic() + AUTOSCALER_SECONDS
+    try:
+        while time.monotonic() < deadline:
+            status = _status()
+            if status.pending_launches or status.pending_nodes or group.wait(0.5):
+                return True
+        return False
+    finally:
+        ray.util.remove_placement_group(group)
+
+
+def _status() -> Any:
+    import ray
+    from ray.autoscaler.v2.sdk import get_cluster_status
+
+    return get_cluster_status(ray.get_runtime_context().gcs_address)
+
+
+def check_nodes(store: str, driver: str) -> None:
+    """Refuse a node that lacks this sweeper, or that does not see this driver's heartbeat in the store."""
+    import ray
+    from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
+
+    ours = version("sweeper")
+
+    def look() -> str | None:  # sent whole, so that it runs where sweeper is not installed
+        try:
+            theirs = version("sweeper")
+        except PackageNotFoundError:
+            theirs = "none"
+        if theirs != ours:
+            return f"It has sweeper {theirs}, and this is {ours}. Install the same on every node."
+        from sweeper.execute.attempt import open_shared
+
+        try:
+            open_shared(store, driver)
+        except Exception as error:
+            return str(error)
+        return None
+
+    asked = {
+        node["NodeManagerAddress"]: ray.remote(look)
+        .options(num_cpus=0, scheduling_strategy=NodeAffinitySchedulingStrategy(node["NodeID"], soft=True))
+        .remote()
+        for node in ray.nodes()
+        if node["Alive"] and node["Resources"].get("CPU")
+    }
+    for address, fault in zip(asked, ray.get(list(asked.values())), strict=True):
+        if fault:
+            raise InputError(f"The node {address} can't train this sweep. {fault}")

@@ -2,46 +2,87 @@
 
 import gc
 import platform
+import re
 import sys
 from functools import cache
+from importlib import import_module
 from importlib.metadata import version
+from typing import Any
 
 import psutil
 
 from sweeper.planning.slots import Slots
 
+HEADROOM = 0.85
 
-def environment(slots: Slots) -> dict[str, str]:
+
+def environment(cpu: int) -> dict[str, str]:
     """What a worker's process must start with."""
-    threads = dict.fromkeys(("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS"), str(slots.cpu))
+    threads = dict.fromkeys(("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS"), str(cpu))
     # By default glibc returns freed tensors to the system, and every step then faults their pages in again.
     return threads | {"MALLOC_TRIM_THRESHOLD_": str(2**28), "MALLOC_MMAP_THRESHOLD_": str(2**25)}
 
 
 def prepare(slots: Slots) -> None:
+    """A share of a GPU limits nothing in Ray, so torch's allocator is held to it."""
+    if 0 < slots.gpu < 1:
+        import_module("torch")
     if torch := sys.modules.get("torch"):
         torch.set_num_threads(slots.cpu)
-        if slots.gpu:
+        if slots.gpu and torch.cuda.is_available():
             torch.cuda.set_per_process_memory_fraction(slots.gpu)
             torch.cuda.reset_peak_memory_stats()
 
 
 def release() -> None:
     """Hand back a finished stack's GPU memory, for the next one on this actor."""
-    if (torch := sys.modules.get("torch")) and torch.cuda.is_initialized():
+    if cuda := _cuda():
         gc.collect()
-        torch.cuda.empty_cache()
+        cuda.empty_cache()
 
 
 def peak() -> int:
     """The bytes that the stack has taken on its GPU, or else that this process holds now."""
-    if (torch := sys.modules.get("torch")) and torch.cuda.is_initialized():
-        return int(torch.cuda.max_memory_reserved())
-    return int(psutil.Process().memory_info().rss)
+    cuda = _cuda()
+    return int(cuda.max_memory_reserved() if cuda else psutil.Process().memory_info().rss)
+
+
+def holds(members: int, slots: Slots) -> int | None:
+    """How many members the slot's GPU memory would hold, by what these have taken."""
+    capacity = _capacity(slots)
+    return max(members, int(HEADROOM * capacity / peak() * members)) if capacity and peak() else None
+
+
+def out_of_memory(error: BaseException, slots: Slots) -> str | None:
+    """What it needed, if that is the error."""
+    torch = sys.modules.get("torch")
+    if not isinstance(error, MemoryError) and not (torch and isinstance(error, torch.OutOfMemoryError)):
+        return None
+    more = re.search(r"allocate ([\d.]+ \w+)", str(error))
+    needed = f"{peak() / 2**30:.2f} GiB and {more[1] if more else 'some'} more"
+    has = f", and its slot has {capacity / 2**30:.2f} GiB" if (capacity := _capacity(slots)) else ""
+    return (
+        f"It ran out of memory: it needed at least {needed}{has}. Give it a larger slot, or a smaller batch."
+    )
+
+
+def record() -> dict[str, str]:
+    """What is stored with a trial about where it trained."""
+    cuda = _cuda()
+    name = cuda.get_device_name() if cuda else f"{platform.machine()} CPU"
+    return {"device": name, "host": platform.node(), **_versions()}
 
 
 @cache
-def record(slots: Slots) -> dict[str, str]:
-    """What is stored with a trial about where it trained."""
-    versions = {name: version(name) for name in ("sweeper", "torch")}
-    return {"device": slots.hardware, "python": platform.python_version(), **versions}
+def _versions() -> dict[str, str]:
+    return {"python": platform.python_version(), **{name: version(name) for name in ("sweeper", "torch")}}
+
+
+def _capacity(slots: Slots) -> float | None:
+    cuda = _cuda()
+    return slots.gpu * cuda.get_device_properties(0).total_memory if cuda else None
+
+
+def _cuda() -> Any:
+    torch = sys.modules.get("torch")
+    return torch.cuda if torch and torch.cuda.is_initialized() else None

@@ -3,9 +3,10 @@
 import pickle
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 from sweeper.planning.packing import PlannedStack
+from sweeper.planning.plan import Plan
 from sweeper.planning.slots import Slots
 from sweeper.planning.trainable import Trainable
 from sweeper.store.records import Failure, Mark, Spec, Speed
@@ -30,17 +31,18 @@ class Job:
     tasks: list[Task]
     slots: Slots
     store: str
-    scratch: Path
+    scratch: Path | None  # None on a cluster, whose nodes each have their own
+    driver: str
 
     @classmethod
     def of(
-        cls, stack: PlannedStack, resume: list[Mark | None], slots: Slots, store: str, scratch: Path
+        cls, stack: PlannedStack, resume: list[Mark | None], plan: Plan, scratch: Path | None, driver: str
     ) -> "Job":
         tasks = [
-            Task(m.trial.spec, m.trial.pickled_config, mark, m.keeps)
-            for m, mark in zip(stack.members, resume, strict=True)
+            Task(member.trial.spec, member.trial.pickled_config, mark, member.keeps)
+            for member, mark in zip(stack.members, resume, strict=True)
         ]
-        return cls(stack.members[0].trial.trainable, tasks, slots, store, scratch)
+        return cls(stack.members[0].trial.trainable, tasks, plan.slots, plan.store.location, scratch, driver)
 
     @property
     def start(self) -> int:
@@ -57,5 +59,5 @@ class News:
     finished: list[str] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
     failure: Failure | None = None
-    lost_checkpoint: bool = False
+    fault: Literal["checkpoint", "memory", "store"] | None = None  # what the driver can act on
     speed: Speed | None = None

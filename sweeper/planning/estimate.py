@@ -5,7 +5,6 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from itertools import count
 
-from sweeper.planning import identity
 from sweeper.planning.packing import PlannedStack
 from sweeper.planning.plan import Plan
 from sweeper.planning.schedule import Event, Schedule
@@ -25,9 +24,8 @@ class Estimate:
 
 def speed_keys(stack: PlannedStack, slots: Slots) -> list[str]:
     """Where a stack's speed is kept: with stacks of the very same kinds, and with all of its shape."""
-    place = [slots.hardware, slots.cpu, slots.gpu, stack.members[0].trial.shape]
-    kinds = sorted({member.trial.kind for member in stack.members})
-    return [identity.digest([*place, kinds, len(stack.members)]), identity.digest(place)]
+    shape, kinds = stack.members[0].trial.shape, sorted({member.trial.kind for member in stack.members})
+    return [slots.key(shape, kinds, len(stack.members)), slots.key(shape)]
 
 
 def estimate(plan: Plan, measured: Mapping[str, Speed]) -> Estimate | None:

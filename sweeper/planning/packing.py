@@ -2,7 +2,7 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from graphlib import TopologicalSorter
 from itertools import pairwise
@@ -26,8 +26,10 @@ class PlannedStack:
         return 1 if first.trial.steps is None else first.trial.steps - first.start
 
 
-def pack(members: Sequence[Member], slots: Slots) -> list[PlannedStack]:
-    """Stacks in an order that has each after those it waits for."""
+def pack(
+    members: Sequence[Member], slots: Slots, holds: Callable[[str], int | None] = lambda shape: None
+) -> list[PlannedStack]:
+    """Stacks in an order that has each after those it waits for. `holds` is a slot's limit for a shape."""
     waves = _waves(members)
     groups: dict[tuple[object, ...], list[Member]] = defaultdict(list)
     for member in sorted(members, key=lambda member: waves[member.trial.id]):
@@ -37,7 +39,8 @@ def pack(members: Sequence[Member], slots: Slots) -> list[PlannedStack]:
     for group in groups.values():
         trial = group[0].trial
         stack = trial.trainable.stack
-        most = min(stack.size(trial.config, slots.device), slots.stack or len(group)) if stack else 1
+        limits = (stack.size(trial.config, slots.device), slots.stack, holds(trial.shape)) if stack else (1,)
+        most = min(filter(None, limits))
         rounds = math.ceil(len(group) / (most * slots.count))  # every slot gets an equal share
         group.sort(key=lambda member: member.trial.kind)
         stacks += [PlannedStack(part) for part in split(group, rounds * slots.count)]

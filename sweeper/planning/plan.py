@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from functools import cached_property
 
-from sweeper.contract.inputs import Input
+from sweeper.contract.inputs import File, Input
 from sweeper.planning import report, slots
 from sweeper.planning.packing import PlannedStack, pack
 from sweeper.planning.sharing import Member, share
@@ -40,11 +40,14 @@ class Plan:
         self.stored = store.finished() & self.specs.keys()
         self._headline = list(getattr(resolver.main.module, "headline", ()))
         report.check_axes(space, self.specs.values())
-        self.functions = report.functions(space)
+        self.functions, snapshots = report.functions(space)
+        snapshots += {trial.trainable.snapshot for trial in self.trials.values()}
+        self.snapshots = [snapshot for snapshot in snapshots if snapshot]
 
     @cached_property
     def slots(self) -> slots.Slots:
-        return slots.find(self.space)
+        """This machine's, unless a cluster's are put here first."""
+        return slots.local(self.space)
 
     @cached_property
     def members(self) -> list[Member]:
@@ -53,7 +56,17 @@ class Plan:
 
     @cached_property
     def stacks(self) -> list[PlannedStack]:
-        return pack(self.members, self.slots) if self.members else []
+        return pack(self.members, self.slots, self._holds) if self.members else []
+
+    def _holds(self, shape: str) -> int | None:
+        """The members that a slot's memory was measured to hold, in an earlier run."""
+        speed = self.store.speed(self.slots.key(shape))
+        return speed.most_members if speed else None
+
+    @cached_property
+    def files(self) -> list[File]:
+        found = (file for trial in self.trials.values() for data in trial.inputs for file in data.files())
+        return list({file.path: file for file in found}.values())
 
     @cached_property
     def downloads(self) -> list[Input]:

@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterable
 from typing import Any
 
 from sweeper.contract.errors import suggest
+from sweeper.planning.snapshot import Snapshot
 from sweeper.planning.trainable import describe_error, import_file
 from sweeper.space.axes import assign
 from sweeper.space.load import SearchSpace
@@ -32,14 +33,17 @@ def check_axes(space: SearchSpace, specs: Iterable[Spec]) -> None:
                 raise blame(place, rule, space.written, space.file, quiet=True)
 
 
-def functions(space: SearchSpace) -> dict[str, Callable[..., Any]]:
-    found = {}
+def functions(space: SearchSpace) -> tuple[dict[str, Callable[..., Any]], list[Snapshot | None]]:
+    """By value, and the sources that they came from."""
+    found, snapshots = {}, []
     for name, value in space.sections.report.values.items():
         if value.function:
             file, _, attribute = value.function.rpartition(":")
             try:
-                found[name] = getattr(import_file(file, space.file.parent), attribute)
+                module, snapshot = import_file(file, space.file.parent)
+                found[name] = getattr(module, attribute)
+                snapshots.append(snapshot)
             except Exception as error:
                 rule = f"can't be loaded. {describe_error(error)}"
                 raise blame(f"report.values.{name}.function", rule, space.written, space.file) from None
-    return found
+    return found, snapshots

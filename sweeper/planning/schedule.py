@@ -34,6 +34,7 @@ class Schedule:
             self._blocked[stack] = len(awaited)
             for event in awaited:
                 self._waiting[event].append(stack)
+        self.blocked = sum(map(bool, self._blocked.values()))
         for stack in stacks:
             if not self._blocked[stack]:
                 self.push(stack)
@@ -42,6 +43,10 @@ class Schedule:
         """Queue a stack that is ready. One that is new to the schedule is a retry, and goes first."""
         heapq.heappush(self._ready, (-self._chain.get(stack, float("inf")), next(self._tickets), stack))
 
+    @property
+    def ready(self) -> int:
+        return len(self._ready)
+
     def pop(self) -> PlannedStack | None:
         return heapq.heappop(self._ready)[2] if self._ready else None
 
@@ -49,6 +54,7 @@ class Schedule:
         for stack in reversed(self._waiting.pop(event, [])):
             self._blocked[stack] -= 1
             if not self._blocked[stack]:
+                self.blocked -= 1
                 self.push(stack)
 
     def ended(self, member: Member) -> None:

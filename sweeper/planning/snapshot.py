@@ -26,7 +26,7 @@ class Snapshot(importlib.abc.MetaPathFinder, importlib.abc.Loader):
 
     def __init__(self, module: str, root: Path, file: Path | None = None) -> None:
         self.sources: dict[str, Source] = {}
-        self._root = root
+        self.root, self.of_file = root, file is not None
         installed = root.name in ("site-packages", "dist-packages")  # the neighbours are not the user's
         waiting = _with_parents(module)
         for name in waiting:  # it grows, each package before what is in it
@@ -59,7 +59,7 @@ class Snapshot(importlib.abc.MetaPathFinder, importlib.abc.Loader):
 
     def _agrees_with(self, other: "Snapshot") -> bool:
         shared = self.sources.keys() & other.sources.keys()
-        return self._root == other._root and all(self.sources[name] == other.sources[name] for name in shared)
+        return self.root == other.root and all(self.sources[name] == other.sources[name] for name in shared)
 
     def find_spec(
         self, name: str, path: Sequence[str] | None = None, target: Any = None

@@ -66,9 +66,10 @@ def load(reference: str, folder: Path, where: str) -> Trainable:
     return trainable
 
 
-def import_file(reference: str, folder: Path) -> ModuleType:
+def import_file(reference: str, folder: Path) -> tuple[ModuleType, Snapshot | None]:
     """A user's file that is no trainable, read as one is."""
-    return _import(*_locate(reference, folder, reference))
+    name, snapshot = _locate(reference, folder, reference)
+    return _import(name, snapshot), snapshot
 
 
 def describe_error(error: BaseException) -> str:

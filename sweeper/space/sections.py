@@ -27,6 +27,10 @@ class Resources(Config):
         "auto", description='`auto` (a whole GPU if there is one), 0, 1, or a share such as 0.25 or "1/7".'
     )
     cpu: PositiveInt = Field(1, description="Cores, and so threads.")
+    accelerator: str | None = Field(
+        None, description="A type of GPU, such as A100, or a MIG profile: 1g.5gb."
+    )
+    slots: PositiveInt | None = Field(None, description="The most stacks at once; null is all that fit.")
     stack: PositiveInt | None = Field(None, description="The most members; null leaves it to the trainable.")
 
     @field_validator("gpu", mode="before")

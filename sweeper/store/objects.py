@@ -5,8 +5,9 @@ import re
 import uuid
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
+from datetime import timedelta
 from pathlib import Path
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from obstore.exceptions import AlreadyExistsError
 from obstore.store import LocalStore, MemoryStore, ObjectStore, from_url
@@ -17,6 +18,7 @@ from sweeper.contract.inputs import checksum
 from sweeper.store.records import Commit, Record
 
 R = TypeVar("R", bound=Record)
+RETRIES: Any = {"max_retries": 8, "retry_timeout": timedelta(seconds=60)}
 
 
 class DamagedError(InputError):
@@ -28,7 +30,7 @@ class Objects:
         self.location = location
         self._store: ObjectStore
         if "://" in location:
-            self._store = from_url(location)
+            self._store = from_url(location, retry_config=RETRIES)
         elif create or Path(location).exists():
             self._store = LocalStore(location, mkdir=True)
         else:

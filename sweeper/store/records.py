@@ -105,7 +105,18 @@ class Links(Record):
         return f"{self.base}/#/compare-runs?{urlencode(lists)}"
 
 
+class Submission(Record):
+    """The job that last ran a sweep on a cluster."""
+
+    address: str
+    job: str
+
+
 class Heartbeat(Record):
+    driver: str
+    sweep: str
+    host: str
+    process: int
     time: float
     trials: list[str]
 
@@ -116,6 +127,7 @@ class Speed(Record):
     step_seconds: float
     fixed_seconds: float  # setting up and finishing
     memory: int  # bytes at the peak, for the whole stack
+    most_members: int | None = None  # that the slot's GPU memory would hold
 
 
 def furthest(route: list[Mark], steps_of: Callable[[str], Iterable[int]]) -> Mark | None:

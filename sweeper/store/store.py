@@ -3,7 +3,7 @@
 import os
 import time
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -11,9 +11,13 @@ from typing import Any
 from obstore.exceptions import BaseError
 
 from sweeper.contract.errors import InputError, suggest
+from sweeper.contract.inputs import File
+from sweeper.contract.secrets import scrub
 from sweeper.contract.trial import Checkpoint, Curve, Trial
-from sweeper.store import codec
+from sweeper.space.sections import NAME
+from sweeper.store import codec, presence
 from sweeper.store.objects import DamagedError, Objects
+from sweeper.store.presence import Presence
 from sweeper.store.records import (
     Commit,
     Failure,
@@ -24,13 +28,13 @@ from sweeper.store.records import (
     Result,
     Spec,
     Speed,
+    Submission,
     Sweep,
     furthest,
 )
 
 FORMAT = 1
 CURVES, STATE, OUTPUTS = "curves.safetensors", "state.safetensors", "outputs/"
-SILENCE = 30  # seconds without a heartbeat after which a driver is taken for dead
 
 
 class Format(Record):
@@ -75,10 +79,12 @@ class Store:
     def fail(self, trial: str, failure: Failure) -> None:
         self._objects.put(f"failures/{trial}.json", failure)
 
+    def failed(self) -> set[str]:
+        return {name.removesuffix(".json") for name in self._objects.names("failures")}
+
     def forgive(self, trials: set[str]) -> None:
-        for name in self._objects.names("failures"):
-            if name.removesuffix(".json") in trials:
-                self._objects.delete(f"failures/{name}")
+        for trial in self.failed() & trials:
+            self._objects.delete(f"failures/{trial}.json")
 
     def curves(self, commit: Commit) -> dict[str, Curve]:
         return codec.decode_curves(self._objects.read(commit, CURVES))
@@ -136,8 +142,11 @@ class Store:
 
     # Sweeps
 
+    def sweeps(self) -> list[str]:
+        return sorted(file.removesuffix(".json") for file in self._objects.names("sweeps"))
+
     def sweep(self, name: str) -> Sweep:
-        known = [file.removesuffix(".json") for file in self._objects.names("sweeps")]
+        known = self.sweeps()
         found = self._objects.get(f"sweeps/{name}.json", Sweep) if name in known else None
         if found is None:
             raise InputError(f"There is no sweep {name} in {self.location}. {suggest(name, known)}")
@@ -152,15 +161,55 @@ class Store:
     def note_links(self, sweep: str, links: Links) -> None:
         self._objects.put(f"links/{sweep}.json", links)
 
-    def running(self, sweep: str) -> set[str]:
-        beat = self._objects.get(f"running/{sweep}.json", Heartbeat)
-        return set(beat.trials) if beat and time.time() - beat.time < SILENCE else set()
+    def submission(self, sweep: str) -> Submission | None:
+        return (
+            self._objects.get(f"jobs/{sweep}.json", Submission)
+            if NAME.fullmatch(sweep.replace("@", ""))
+            else None
+        )
 
-    def beat(self, sweep: str, trials: Iterable[str]) -> None:
-        self._objects.put(f"running/{sweep}.json", Heartbeat(time=time.time(), trials=list(trials)))
+    def note_submission(self, sweep: str, submission: Submission) -> None:
+        self._objects.put(f"jobs/{sweep}.json", submission)
 
-    def rest(self, sweep: str) -> None:
-        self._objects.delete(f"running/{sweep}.json")
+    # Drivers
+
+    def attend(self, sweep: str, stop: Callable[[], object] = lambda: None) -> Presence:
+        return Presence(self._objects, sweep, stop)
+
+    def drivers(self) -> list[Heartbeat]:
+        return presence.drivers(self._objects)
+
+    def running(self, sweep: str | None = None) -> set[str]:
+        """The trials that this sweep's drivers, or else any, have taken on."""
+        return {trial for beat in self.drivers() if sweep in (None, beat.sweep) for trial in beat.trials}
+
+    def ask_to_stop(self, driver: str) -> None:
+        presence.ask_to_stop(self._objects, driver)
+
+    def has_seen(self, driver: str) -> bool:
+        return self._objects.get(f"running/{driver}.json", Heartbeat) is not None
+
+    def creates_once(self) -> bool:
+        """Whether it refuses to create what exists. Some S3 servers ignore the condition."""
+        return not self._objects.create("format.json", Format(format=FORMAT))
+
+    # Inputs, for nodes that don't have the driver's disk
+
+    def share(self, file: File) -> None:
+        if not self._objects.get(path := f"inputs/{file.sha256}.json", Commit):
+            inside = (
+                {f"{OUTPUTS}data": file.path}
+                if file.path.is_file()
+                else _inside(file.path, f"{OUTPUTS}data/")
+            )
+            self._objects.commit(path, Commit(step=0, time=0, info={}, warnings=[]), inside)
+
+    def fetch_input(self, file: File, folder: Path) -> Path | None:
+        """Where a copy now is, if the driver shared one."""
+        if commit := self._objects.get(f"inputs/{file.sha256}.json", Commit):
+            self.fetch_outputs(commit, folder)
+            return (folder / "data").rename(folder / file.path.name)
+        return None
 
     # Speeds
 
@@ -182,10 +231,18 @@ def _step(file: str) -> int:
 
 
 def _header(trial: Trial, step: int) -> dict[str, Any]:
-    return {"step": step, "time": time.time_ns() // 10**6, "info": trial.info, "warnings": trial.warnings}
+    return {
+        "step": step,
+        "time": time.time_ns() // 10**6,
+        "info": trial.info,
+        "warnings": list(map(scrub, trial.warnings)),
+    }
 
 
 def _files(trial: Trial) -> dict[str, bytes | Path]:
-    paths = sorted(path for path in trial.outputs.rglob("*") if path.is_file())
-    outputs = {OUTPUTS + path.relative_to(trial.outputs).as_posix(): path for path in paths}
-    return {CURVES: codec.encode_curves(trial.curves), **outputs}
+    return {CURVES: codec.encode_curves(trial.curves), **_inside(trial.outputs, OUTPUTS)}
+
+
+def _inside(folder: Path, prefix: str) -> dict[str, Path]:
+    paths = sorted(path for path in folder.rglob("*") if path.is_file())
+    return {prefix + path.relative_to(folder).as_posix(): path for path in paths}

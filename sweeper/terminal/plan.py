@@ -17,7 +17,7 @@ SAVINGS = {
 }
 
 
-def opening(plan: Plan) -> str:
+def contents(plan: Plan) -> str:
     """What `run` says as it starts."""
     own = len({point.trial for point in plan.points})
     trials = count(own, "distinct trial")
@@ -27,15 +27,17 @@ def opening(plan: Plan) -> str:
         f"{plan.sweep.name}: {plan.sweep.description}".removesuffix(": "),
         f"{count(len(plan.points), 'point')}: {trials}. {len(plan.stored):,} stored.",
     ]
-    if plan.members:
-        slots = f"{count(plan.slots.count, 'slot')} of {plan.slots}"
-        lines.append(f"{len(plan.members):,} to train, in {count(len(plan.stacks), 'stack')}, on {slots}.")
     lines += [f"To download: {' '.join((data.wanted() or {}).values())}" for data in plan.downloads]
     return "\n".join(lines)
 
 
+def placement(plan: Plan) -> str:
+    slots = f"{count(plan.slots.count, 'slot')} of {plan.slots}"
+    return f"{len(plan.members):,} to train, in {count(len(plan.stacks), 'stack')}, on {slots}."
+
+
 def describe(plan: Plan, estimate: Estimate | None) -> str:
-    parts = [opening(plan)]
+    parts = [f"{contents(plan)}\n{placement(plan)}" if plan.members else contents(plan)]
     if plan.savings.asked:
         width = len(f"{plan.savings.asked:,}")
         rows = [(SAVINGS[name], f"{steps:>{width},}") for name, steps in asdict(plan.savings).items()]

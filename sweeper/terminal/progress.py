@@ -9,6 +9,7 @@ from rich.console import Console
 from rich.progress import BarColumn, Progress, SpinnerColumn, TextColumn
 
 from sweeper.answer.wording import count, duration, printable
+from sweeper.contract.secrets import scrub
 from sweeper.planning.plan import Plan
 
 LINE_SECONDS = 10
@@ -16,7 +17,7 @@ WINDOW_SECONDS = 30
 
 
 def say(message: str) -> None:
-    print(printable(message), file=sys.stderr, flush=True)
+    print(printable(scrub(message)), file=sys.stderr, flush=True)
 
 
 class LiveProgress:

@@ -21,8 +21,3 @@ def address(port: int = PORT) -> str:
     uri = urlsplit(tracking_uri())
     served = uri._replace(netloc=uri.netloc.rpartition("@")[2], query="").geturl().rstrip("/")
     return served if is_served() else f"http://127.0.0.1:{port}"
-
-
-def without_secrets(text: str) -> str:
-    password = urlsplit(tracking_uri()).password
-    return text.replace(password, "***") if password else text

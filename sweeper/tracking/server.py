@@ -12,7 +12,8 @@ from tempfile import TemporaryFile
 import psutil
 
 from sweeper.contract.errors import InputError
-from sweeper.tracking.location import QUIET, tracking_uri, without_secrets
+from sweeper.contract.secrets import scrub
+from sweeper.tracking.location import QUIET, tracking_uri
 
 HOST = "127.0.0.1"
 
@@ -42,9 +43,7 @@ def serve(port: int) -> Iterator["subprocess.Popen[bytes]"]:
                 if server.poll() is not None:
                     log.seek(0)
                     raise InputError(
-                        without_secrets(
-                            f"MLflow did not start:\n{log.read()[-1000:].decode(errors='replace')}"
-                        )
+                        scrub(f"MLflow did not start:\n{log.read()[-1000:].decode(errors='replace')}")
                     )
                 time.sleep(0.1)
             yield server

@@ -7,9 +7,10 @@ from threading import Condition, Thread
 from typing import TYPE_CHECKING
 
 from sweeper.answer.results import Results
+from sweeper.contract.secrets import scrub
 from sweeper.store.records import Sweep
 from sweeper.store.store import Store
-from sweeper.tracking.location import address, tracking_uri, without_secrets
+from sweeper.tracking.location import address, tracking_uri
 
 if TYPE_CHECKING:
     from sweeper.tracking.view import View
@@ -99,4 +100,4 @@ class Tracker:
         self._links_due = time.monotonic() + RETRY_SECONDS
 
     def _complain(self, error: Exception) -> None:
-        self._warn(without_secrets(f"MLflow can't be written to: {str(error).strip()[:200]}"))
+        self._warn(scrub(f"MLflow can't be written to: {str(error).strip()[:200]}"))

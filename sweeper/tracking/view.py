@@ -47,6 +47,11 @@ class _Run:
     logged: Logged | None = None  # read from MLflow when first needed
 
 
+def answers(uri: str) -> None:
+    """Raise unless MLflow does."""
+    MlflowClient(uri).search_experiments(max_results=1)
+
+
 class View:
     def __init__(self, uri: str, sweep: Sweep) -> None:
         logging.getLogger("mlflow").setLevel(logging.ERROR)

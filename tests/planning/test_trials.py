@@ -147,5 +147,7 @@ def test_a_bad_value_is_named_with_its_line_and_its_fix(project, line, message):
 
 
 def test_more_than_the_machine_has_is_refused(project):
-    with pytest.raises(InputError, match="is more than this machine's"):
+    with pytest.raises(
+        InputError, match=r"asks for cpu: 100000, which can't be met. This machine has \d+ cores"
+    ):
         sweeper.plan(counter_space(project, "resources: {cpu: 100000}"))

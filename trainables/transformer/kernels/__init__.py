@@ -53,3 +53,20 @@ def _install(model: Transformer, optimizer: AdamW, batch: int) -> tuple[list[str
     return used, [
         f"The {name} kernels {fault}, so they are not used." for name, fault in faults.items() if fault
     ]
+
+
+def examine() -> str:
+    """For `sweeper doctor`: the kernels' check, at the recycling paper's shape."""
+    if not torch.cuda.is_available():
+        return "Not used, as there is no GPU."
+    if not find_spec("triton"):
+        raise RuntimeError(
+            "Triton is not installed, so training takes the plain path. Run: pip install triton"
+        )
+    from trainables.transformer.kernels import check
+
+    if fault := check.adamw("cuda") or check.blocks("cuda", 99, 128, Options(8, "relu", 0.1, torch.bfloat16)):
+        raise RuntimeError(
+            f"They {fault}, so training takes the plain path. They need Ampere or later, and gcc."
+        )
+    return f"They agree with plain PyTorch on {torch.cuda.get_device_name()}."

@@ -1,0 +1,21 @@
+"""Keeping secrets out of all that is printed or stored."""
+
+import os
+import re
+from urllib.parse import unquote
+
+SECRET_NAME = re.compile("TOKEN|SECRET|PASSWORD|_KEY$", re.IGNORECASE)
+IN_URL = re.compile(r"://[^/:@\s]*:([^@\s]+)@")
+SHORTEST = 6  # anything shorter would blank ordinary words
+
+
+def scrub(text: str) -> str:
+    """Blank the values of the environment's secrets, and every URL's password."""
+    secrets = {value for name, value in os.environ.items() if SECRET_NAME.search(name)}
+    for password in IN_URL.findall(" ".join([*os.environ.values(), text])):
+        secrets |= {password, unquote(password)}
+    for secret in sorted(secrets, key=len, reverse=True):
+        text = (
+            text.replace(secret, "***") if len(secret) >= SHORTEST else text.replace(f":{secret}@", ":***@")
+        )
+    return text

@@ -1,0 +1,92 @@
+"""Whether everything that a sweep relies on answers, and how to mend what does not."""
+
+from collections import Counter
+from collections.abc import Callable, Iterator
+from importlib.metadata import entry_points
+from pathlib import Path
+from typing import NamedTuple
+
+import joblib
+
+from sweeper.contract.errors import InputError
+from sweeper.contract.secrets import scrub
+from sweeper.execute import cluster, service
+from sweeper.planning import gpus
+from sweeper.store.store import Store
+from sweeper.tracking import location
+
+
+class Finding(NamedTuple):
+    part: str
+    well: bool
+    words: str
+
+
+def examine(address: str | None) -> Iterator[Finding]:
+    """A package adds a check of its own, as for its kernels, with an entry point in `sweeper.checks`."""
+    checks: list[tuple[str, Callable[[], str], str]] = [
+        ("devices", _devices, "Check the driver with nvidia-smi."),
+        *((point.name, point.load(), "") for point in entry_points(group="sweeper.checks")),
+        (
+            "store",
+            _store,
+            "Check SWEEPER_STORE, and for S3 the AWS_ variables of docs/clusters.md.",
+        ),
+        (
+            "MLflow",
+            _mlflow,
+            "Check MLFLOW_TRACKING_URI, MLFLOW_TRACKING_USERNAME and MLFLOW_TRACKING_PASSWORD.",
+        ),
+        ("cluster", lambda: _cluster(address), "Check --address, and that the head is running."),
+    ]
+    for part, check, fix in checks:
+        try:
+            yield Finding(part, True, check())
+        except Exception as error:
+            reason = str(error).strip().partition("\n")[0][:300]
+            yield Finding(part, False, scrub(f"{reason} {fix}".strip()))
+
+
+def _devices() -> str:
+    cores, present = joblib.cpu_count(), gpus.visible()
+    if not present:
+        return f"{cores} cores and no GPU: {cores} slots."
+    has = ", ".join(f"{number} × {name}" for name, number in Counter(gpu.name for gpu in present).items())
+    if not gpus.torch_can_use_them():
+        raise InputError(f"There is {has}, but torch is a CPU build. Install a CUDA build of torch.")
+    return f"{cores} cores and {has}: {min(cores, len(present))} slots of a whole device."
+
+
+def _store() -> str:
+    location = Store().location
+    if "://" not in location and not Path(location).exists():
+        return f"{location} will be made by the first run."
+    store = Store(create=True)
+    if not store.creates_once():
+        raise InputError(
+            f"{store.location} lets an object be created twice. Use a store with conditional writes."
+        )
+    return f"{store.location} can be written, and holds {len(store.finished()):,} trials."
+
+
+def _mlflow() -> str:
+    uri = location.tracking_uri()
+    if uri.startswith("sqlite:///") and not Path(uri.removeprefix("sqlite:///")).exists():
+        return f"{uri} will be made by the first run."
+    from sweeper.tracking.view import answers
+
+    answers(uri)
+    return f"{scrub(uri)} answers."
+
+
+def _cluster(address: str | None) -> str:
+    if not address:
+        return "None is named with --address, so sweeps start a private Ray on this machine."
+    if "://" in address:
+        with service.client(address) as jobs:
+            return f"{scrub(address)} takes jobs, and knows of {len(jobs.list_jobs()):,}."
+    with cluster.existing(address, 1):
+        return (
+            "; ".join(f"{n} × {node}" for node, n in Counter(map(str, cluster.nodes().values())).items())
+            + "."
+        )

@@ -1,0 +1,121 @@
+"""A sweep as a job on a cluster, through Ray's Jobs API."""
+
+import os
+import shlex
+import shutil
+import tempfile
+import time
+import uuid
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from sweeper.contract.errors import InputError
+from sweeper.contract.secrets import scrub
+from sweeper.execute.cluster import unreachable
+from sweeper.planning.plan import Plan
+from sweeper.store.records import Submission
+
+JOB = "SWEEPER_JOB"
+START_SECONDS = 120
+
+
+@contextmanager
+def client(address: str) -> Iterator[Any]:
+    from ray.job_submission import JobSubmissionClient
+
+    if not address.startswith(("http://", "https://")):
+        raise InputError(
+            f"--address takes the cluster's dashboard, such as http://HOST:8265, and not {address}."
+        )
+    if os.environ.get("RAY_AUTH_TOKEN"):
+        os.environ.setdefault("RAY_AUTH_MODE", "token")
+    # Ray would let these variables win over the address that it is given.
+    hidden = {
+        name: os.environ.pop(name) for name in ("RAY_ADDRESS", "RAY_API_SERVER_ADDRESS") if name in os.environ
+    }
+    try:
+        yield JobSubmissionClient(address)
+    except InputError:
+        raise
+    except Exception as error:
+        raise unreachable(address, error) from None
+    finally:
+        os.environ.update(hidden)
+
+
+def submit(plan: Plan, scale: str | None, overrides: Sequence[str], address: str) -> Submission:
+    """Returns once the job is at work, or has finished. No secret is sent: the cluster has its own."""
+    name, store = plan.sweep.name, plan.store
+    if any(beat.sweep == name for beat in store.drivers()):
+        raise InputError(f"{name} is running already. Stop it with sweeper stop, or --set name=another.")
+    submission = Submission(address=scrub(address), job=f"sweeper-{uuid.uuid4().hex[:12]}")
+    with client(address) as jobs, tempfile.TemporaryDirectory(prefix="sweeper-") as folder:
+        file = bundle(plan, Path(folder))
+        options = [*(["--scale", scale] if scale else []), *(f"--set={text}" for text in overrides)]
+        settings = {"SWEEPER_STORE": store.location, JOB: submission.job, "RAY_JOB_STOP_WAIT_TIME_S": "20"}
+        store.note_submission(name, submission)
+        jobs.submit_job(
+            entrypoint=shlex.join(
+                ["python", "-m", "sweeper", "run", "--address", "auto", *options, f"./{file}"]
+            ),
+            submission_id=submission.job,
+            runtime_env={"working_dir": folder, "env_vars": settings},
+        )
+        deadline = time.monotonic() + START_SECONDS
+        while time.monotonic() < deadline and not any(b.sweep == name and b.trials for b in store.drivers()):
+            info = jobs.get_job_info(submission.job)
+            if info.status.is_terminal():
+                if info.driver_exit_code in (0, 1) and name in store.sweeps():
+                    break
+                raise InputError(
+                    f"The job could not start:\n{jobs.get_job_logs(submission.job)[-2000:] or info.message}"
+                )
+            time.sleep(0.5)
+    return submission
+
+
+def bundle(plan: Plan, folder: Path) -> Path:
+    """Copy the search space, the code that it reaches and the data that it names, and nothing else."""
+    home = plan.space.file.parent.resolve()
+    # A file keeps its place relative to the search space. A module from elsewhere is put beside it.
+    texts = {
+        source.path if snapshot.of_file else home / source.path.relative_to(snapshot.root): source.text
+        for snapshot in plan.snapshots
+        for source in snapshot.sources.values()
+    }
+    data = [path for file in plan.files if not file.url and (path := file.path).is_relative_to(home)]
+    top = Path(os.path.commonpath([home, *(path.parent for path in texts)]))
+
+    def place(path: Path) -> Path:
+        (folder / path.relative_to(top)).parent.mkdir(parents=True, exist_ok=True)
+        return folder / path.relative_to(top)
+
+    for path in data:
+        if path.is_dir():
+            shutil.copytree(path, place(path), ignore=shutil.ignore_patterns(".*"), dirs_exist_ok=True)
+        else:
+            shutil.copyfile(path, place(path))
+    for path, text in texts.items():
+        place(path).write_bytes(path.read_bytes() if path in data else text.encode())
+    return shutil.copyfile(plan.space.file, place(home / plan.space.file.name)).relative_to(folder)
+
+
+def stop(submission: Submission) -> bool:
+    """Whether it was still going."""
+    with client(submission.address) as jobs:
+        return bool(jobs.stop_job(submission.job))
+
+
+def logs(submission: Submission, follow: bool) -> Iterator[str]:
+    with client(submission.address) as jobs:
+        shown = 0
+        while True:
+            ended = not follow or jobs.get_job_status(submission.job).is_terminal()
+            text = jobs.get_job_logs(submission.job)
+            yield text[shown:]
+            shown = len(text)
+            if ended:
+                return
+            time.sleep(2)

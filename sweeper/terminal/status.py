@@ -1,0 +1,47 @@
+"""How far sweeps have come. It reads no curves, so it is quick however large they are."""
+
+from collections import Counter
+
+from sweeper.answer.samples import label
+from sweeper.answer.wording import count, printable, table
+from sweeper.store.records import Sweep
+from sweeper.store.store import Store
+
+MOST_LINES = 20
+
+
+def listing(store: Store) -> str:
+    finished, active = store.finished(), {beat.sweep for beat in store.drivers()}
+    rows = []
+    for sweep in map(store.sweep, store.sweeps()):
+        ended = len(finished & sweep.trials.keys())
+        rows.append(
+            (sweep.name, _state(sweep, sweep.name in active, ended), f"{ended:,} of {len(sweep.trials):,}")
+        )
+    return table(("sweep", "state", "trials finished"), rows) if rows else f"{store.location} holds no sweep."
+
+
+def describe(store: Store, sweep: Sweep) -> str:
+    names = {point.trial: label(point.params) for point in sweep.points}
+    finished, failed, running = store.finished(), store.failed(), store.running(sweep.name)
+    statuses, lines = Counter[str](), []
+    for trial in sweep.trials:
+        result = store.result(trial) if trial in finished else None
+        failure = store.failure(trial) if trial in failed and not result else None
+        status = (
+            result.status if result else "failed" if failure else "running" if trial in running else "pending"
+        )
+        statuses[status] += 1
+        if status not in ("done", "pending"):
+            error = f"  {failure.error}" if failure else ""
+            lines.append(f"{status:<9}{trial}  {names.get(trial, 'a need')}{error}")
+    active = any(beat.sweep == sweep.name for beat in store.drivers())
+    state = _state(sweep, active, statuses["done"] + statuses["diverged"])
+    counts = ", ".join(f"{number:,} {status}" for status, number in statuses.items())
+    more = [f"... and {len(lines) - MOST_LINES:,} more."] * (len(lines) > MOST_LINES)
+    head = f"{sweep.name} is {state}. {count(len(sweep.trials), 'trial')}: {counts}."
+    return printable("\n".join([head, *sorted(lines)[:MOST_LINES], *more]))
+
+
+def _state(sweep: Sweep, active: bool, ended: int) -> str:
+    return "running" if active else "finished" if ended == len(sweep.trials) else "unfinished"
