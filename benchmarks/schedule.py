@@ -16,7 +16,7 @@ import time
 import sweeper
 
 def needs(config):
-    return {"donor": sweeper.Need("sleeper.py", {"arm": 0, "seconds": config["seconds"]})} if config["arm"] else {}
+    return {"donor": sweeper.Need("sleeper.py", config | {"arm": 0})} if config["arm"] else {}
 
 def train(config, trial):
     began = time.time()

@@ -9,7 +9,8 @@ auth_mode: token
 docker:
   image: REGISTRY/sweeper:cuda
   container_name: sweeper
-  run_options: ["--ulimit nofile=65536:65536", "--env SWEEPER_STORE=s3://BUCKET/sweeps", "--env AWS_REGION=us-east-1"]
+  run_options: ["--ulimit nofile=65536:65536", "--env SWEEPER_STORE=s3://BUCKET/sweeps", "--env AWS_REGION=us-east-1",
+                "--env SWEEPER_MACHINE_ROLE=1"]
 head_node_type: head
 available_node_types:
   head:

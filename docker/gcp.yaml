@@ -9,7 +9,7 @@ auth_mode: token
 docker:
   image: REGISTRY/sweeper:cuda
   container_name: sweeper
-  run_options: ["--ulimit nofile=65536:65536", "--env SWEEPER_STORE=gs://BUCKET/sweeps"]
+  run_options: ["--ulimit nofile=65536:65536", "--env SWEEPER_STORE=gs://BUCKET/sweeps", "--env SWEEPER_MACHINE_ROLE=1"]
 head_node_type: head
 available_node_types:
   head:

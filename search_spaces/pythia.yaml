@@ -9,7 +9,7 @@ sweep:
   task.examples: [0, 4]
   seed: {range: 5}
 report:
-  labels: {choice_accuracy: accuracy among the four words}
+  labels: {choice_accuracy: best of the four words, model.name: model}
   figures:
     accuracy:
       title: WordSelection, by model

@@ -29,26 +29,23 @@ report:
     task.weights_loss: weights loss
   values:
     initial_weights_score: {at: weights_score, step: 0}
-    weights_change: {difference: [weights_score, initial_weights_score]}
   figures:
     warm_up:
       title: "Figure 5A: warm-up on the fixed mapping, by the step of the switch"
-      curves: [accuracy, weights_score]
+      curves: accuracy
       where: {remedy: [none, warm_up]}
       colour: task.fixed_steps
+      switch: task.fixed_steps
+      lines: {chance: chance}
     others:
       title: "Figures 5B and 5C: mixing, and the two extra losses"
-      curves: [accuracy, weights_score]
+      curves: accuracy
       where: {remedy: [none, mix, weights_loss, context_loss]}
+      lines: {chance: chance, Bayes: bayes_by_examples}
     plateau:
       title: The plateau's length, warm-up included
       show: plateau_steps
       against: [remedy, task.fixed_steps]
-    weights:
-      title: The final weights score
-      show: weights_score
-      against: [remedy, task.fixed_steps]
-      lines: {at step 0: initial_weights_score}
   claims:
     warm_up: {says: Warm-up shortens the plateau, of: plateau_steps, lower: {remedy: warm_up}, than: {remedy: none}}
     mix: {says: Mixing shortens it, of: plateau_steps, lower: {remedy: mix}, than: {remedy: none}}
@@ -87,3 +84,11 @@ scales:
           mix: {task.fixed_share: 0.5}
           weights_loss: {task.weights_loss: 0.1}
           context_loss: {task.context_loss: 0.1}
+    report.figures:  # on a laptop the three hues can be read from the start, so the weights score shows nothing
+      warm_up: {curves: [accuracy, weights_score], lines: null}
+      others: {curves: [accuracy, weights_score], lines: null}
+      weights:
+        title: The final weights score
+        show: weights_score
+        against: [remedy, task.fixed_steps]
+        lines: {at step 0: initial_weights_score}

@@ -214,6 +214,7 @@ def main() -> None:
     # they are made and again at exit, would add well over a second.
     gc.set_threshold(200_000)
     atexit.register(gc.freeze)
+    sys.stdout.reconfigure(encoding="utf-8")  # type: ignore[union-attr]
     try:
         app(prog_name="sweeper")
     except InputError as error:

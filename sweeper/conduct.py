@@ -66,6 +66,8 @@ def run(file: str | Path, scale: str | None, overrides: Overrides, address: str 
         planned = Plan(planned.space, planned.store)
     store, sweep = Store(create=True), planned.sweep
     planned.store = store
+    for key, origin in planned.origins.items():
+        store.note_origin(key, origin)
     with LiveProgress(planned) as progress:
         tracker = Tracker(store, sweep, progress.warned)
         if planned.members:
@@ -167,6 +169,7 @@ def _train(planned: Plan, address: str | None, progress: LiveProgress, tracker: 
             _settle_in(planned, presence.id)
         store.announce(planned.sweep)
         store.forgive(set(planned.trials))
+        presence.settled = True
 
         from sweeper.execute import tune
 

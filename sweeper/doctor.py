@@ -11,7 +11,7 @@ import joblib
 from sweeper.contract.errors import InputError
 from sweeper.contract.secrets import scrub
 from sweeper.execute import cluster, service
-from sweeper.planning import gpus
+from sweeper.planning import gpus, slots
 from sweeper.store.store import Store
 from sweeper.tracking import location
 
@@ -86,7 +86,4 @@ def _cluster(address: str | None) -> str:
         with service.client(address) as jobs:
             return f"{scrub(address)} takes jobs, and knows of {len(jobs.list_jobs()):,}."
     with cluster.existing(address, 1):
-        return (
-            "; ".join(f"{n} × {node}" for node, n in Counter(map(str, cluster.nodes().values())).items())
-            + "."
-        )
+        return f"It has {slots.census(cluster.nodes().values())}."

@@ -19,7 +19,7 @@ RECORDED = {
     ("hidden_factor", 1): 27.5612577729,
     ("word_selection", 1): 17.1701592144,
     ("sst_icl", 1): 10.9808447409,
-    ("construction", 1): 0,
+    ("construction", 1): 12.7849777499,
     ("tokenizer", 1): 1501.97799775,
     ("pythia", 1): 21.3212116891,
 }

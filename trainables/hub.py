@@ -39,7 +39,7 @@ class Tokenizer(sweeper.Input):
             )
         if self._local:
             return self
-        folder = Path((info.context or {}).get("folder", "")) / Path(self.name).expanduser()
+        folder = self.resolve(self.name, info)
         if folder.is_dir():
             chosen = folder / self.revision
             chosen = folder if self.revision == "main" and not chosen.is_dir() else chosen

@@ -1,9 +1,8 @@
 """Verdicts on a search space's claims."""
 
 import math
-import re
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -11,9 +10,8 @@ import numpy as np
 
 from sweeper.answer import statistics
 from sweeper.answer.results import Results
-from sweeper.answer.samples import Sample, grouped, label, over_seeds, text
+from sweeper.answer.samples import Sample, grouped, label, over_seeds, text, worst_end
 from sweeper.answer.statistics import DIVERGED, ENDLESS, Effect, Intervals
-from sweeper.answer.values import metric_of
 from sweeper.contract.errors import suggest
 from sweeper.space.report import Claim, Value
 
@@ -65,7 +63,8 @@ def _cases(claim: Claim, results: Results) -> Iterator[tuple[str, list[Group]]]:
     """Each comparison, as its groups of seeds in order: for a difference, the baseline first."""
     value = results.sweep.report.values.get(claim.of)
     spent = [value.along] if value and value.along else []
-    groups = over_seeds((s for s in results.samples if s.matches(claim.where, lenient=True)), spent)
+    baselines = over_seeds((s for s in results.samples if s.matches(claim.where, lenient=True)), spent)
+    groups = [group for group in baselines if group[0].matches(claim.where)]
 
     def own(group: Group, *hidden: str) -> dict[str, Any]:
         named = [*hidden, *spent, *(axis for axis, values in claim.where.items() if len(values) == 1)]
@@ -74,13 +73,15 @@ def _cases(claim: Claim, results: Results) -> Iterator[tuple[str, list[Group]]]:
     if axis := claim.grows or claim.falls:
         along = [group for group in groups if axis in group[0].params]
         for line in grouped(along, lambda group: text(own(group, axis))):
+            if all(type(group[0].params[axis]) in (int, float) for group in line):
+                line.sort(key=lambda group: group[0].params[axis])
             if len(line) > 1:
-                yield label(own(line[0], axis)), line
+                yield label(own(line[0], axis), results.axes), line
     elif claim.kind in ("above", "below"):
-        yield from ((label(own(group)), [group]) for group in groups)
+        yield from ((label(own(group), results.axes), [group]) for group in groups)
     else:
         first, second = getattr(claim, claim.kind), claim.than or claim.to or {}
-        baselines = [group for group in groups if group[0].matches(second)]
+        baselines = [group for group in baselines if group[0].matches(second)]
         for group in (group for group in groups if group[0].matches(first)):
             ours = own(group, *(axis for axis in first if len(first[axis]) == 1))
             for baseline in baselines:
@@ -115,9 +116,9 @@ def decide(claim: Claim, groups: Sequence[Intervals]) -> tuple[str, Effect | Non
 
 def _weigh(claim: Claim, groups: Sequence[Group], results: Results) -> tuple[str, Effect | None, str, str]:
     """The verdict, the effect, its unit, and a note."""
-    if reason := _obstacle(claim, groups):
+    if reason := _obstacle(claim, groups, results.sweep.report.values):
         return "inconclusive", None, "", reason
-    worst = claim.worst or _worst(claim.of, results.sweep.report.values)
+    worst = claim.worst or worst_end(claim.of, results.sweep.report.values)
     verdict, effect = decide(claim, [_intervals(group, claim, worst) for group in groups])
     if effect is None:
         needed = 3 if len(groups) > 1 else 5
@@ -129,7 +130,7 @@ def _weigh(claim: Claim, groups: Sequence[Group], results: Results) -> tuple[str
     return verdict, effect, unit, " ".join(notes)
 
 
-def _obstacle(claim: Claim, groups: Sequence[Group]) -> str | None:
+def _obstacle(claim: Claim, groups: Sequence[Group], values: Mapping[str, Value]) -> str | None:
     samples = [sample for group in groups for sample in group]
     unfinished = Counter(s.outcome.status for s in samples if s.outcome.status not in ("done", "diverged"))
     if unfinished:
@@ -142,6 +143,9 @@ def _obstacle(claim: Claim, groups: Sequence[Group]) -> str | None:
         return f"A comparison may have {MOST_TRIALS:,} trials."
     for sample in (sample for sample in samples if sample.outcome.status == "done"):
         measure = sample.measure(claim.of)
+        if measure is None and claim.of in values:
+            why = "its second term is censored, or " * bool(values[claim.of].difference)
+            return f"{sample.outcome.spec.id} has no {claim.of}: {why}its curves lack the metric or the step."
         if measure is None:
             advice = suggest(claim.of, [*sample.outcome.metrics, *sample.values])
             return f"{sample.outcome.spec.id} has no {claim.of}. {advice}"
@@ -163,19 +167,12 @@ def _intervals(group: Group, claim: Claim, worst: str | None) -> Intervals:
     return np.array(rows)
 
 
-def _worst(name: str, values: dict[str, Value]) -> str | None:
-    value = values.get(name)
-    if value and value.uses:
-        return _worst(value.uses[0], values)
-    name = "steps" if value and value.crossing else (value and metric_of(value)) or name
-    return "high" if re.search("loss|error|steps", name) else "low" if re.search("acc|score", name) else None
-
-
 def _counts(groups: Sequence[Group], name: str) -> list[str]:
     samples = [sample for group in groups for sample in group]
     diverged = sum(sample.outcome.status == "diverged" for sample in samples)
-    measures = (sample.measure(name) for sample in samples if sample.outcome.status == "done")
-    counts = {"censored": sum(measure.censored for measure in measures if measure), "diverged": diverged}
+    measures = [found for s in samples if s.outcome.status == "done" and (found := s.measure(name))]
+    counts = {"censored": sum(measure.censored for measure in measures), "diverged": diverged}
+    counts["not a number"] = sum(math.isnan(measure.value) for measure in measures)
     return [f"{number} of {len(samples)} {what}." for what, number in counts.items() if number]
 
 

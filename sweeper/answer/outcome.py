@@ -37,7 +37,8 @@ class Outcome:
         rule = self.spec.plateau
         if not rule or not isinstance(self.commit, Result) or rule.metric not in self.curves:
             return None
-        return crossing(rule, self.curves[rule.metric])
+        end = crossing(rule, self.curves[rule.metric])
+        return None if end.censored and self.status == "diverged" else end
 
     @property
     def summary(self) -> dict[str, float]:

@@ -1,5 +1,6 @@
 """A sweep's results: a sample, and a row, for each point."""
 
+import re
 from collections.abc import Container
 from functools import cached_property
 from typing import Any
@@ -45,6 +46,12 @@ class Results:
     @cached_property
     def axes(self) -> dict[str, None]:
         return {name: None for point in self.sweep.points for name in point.params}
+
+    @cached_property
+    def metrics(self) -> list[str]:
+        """Losses and accuracies first, as they are the likeliest to be the point."""
+        names = {name for sample in self.samples for name in sample.outcome.curves}
+        return sorted(names, key=lambda name: ("_by_" in name, not re.search("loss|acc", name), name))
 
     @cached_property
     def samples(self) -> list[Sample]:

@@ -2,8 +2,9 @@
 
 import json
 import math
+import re
 from collections import defaultdict
-from collections.abc import Callable, Hashable, Iterable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, TypeVar
@@ -13,6 +14,7 @@ from sweeper.answer.values import Measure, metric_of, read
 from sweeper.space.report import Selector, Value
 
 SEED = "seed"
+MISSING: Any = Ellipsis  # null is a value like any other
 T = TypeVar("T")
 
 
@@ -28,19 +30,19 @@ class Sample:
     values: dict[str, Measure] = field(default_factory=dict)  # the named ones
 
     def setting(self, name: str) -> Any:
-        """Its value of an axis, or else of a fact or a config field. None if it has none."""
+        """Its value of an axis, or else of a fact or a config field. MISSING if it has none."""
         if name in self.axes:
-            return self.params.get(name)
+            return self.params.get(name, MISSING)
         value: Any = self.outcome.spec.config
         for part in name.split("."):
-            value = value.get(part) if isinstance(value, dict) else None
+            value = value.get(part, MISSING) if isinstance(value, dict) else MISSING
         return self.outcome.spec.facts.get(name, value)
 
     def matches(self, selector: Selector, lenient: bool = False) -> bool:
         """If `lenient`, it also passes where it lacks the axis, as a baseline arm lacks the others'."""
         settings = ((self.setting(name), wanted) for name, wanted in selector.items())
         return all(
-            own in wanted or own in map(text, wanted) or (lenient and own is None) for own, wanted in settings
+            lenient if own is MISSING else own in (*wanted, *map(text, wanted)) for own, wanted in settings
         )
 
     def measure(self, name: str) -> Measure | None:
@@ -60,14 +62,27 @@ class Sample:
 
 
 def text(value: Any) -> str:
-    return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
+    return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False, default=str)
 
 
-def label(params: dict[str, Any]) -> str:
-    """`lr=0.01 depth=2`: each axis by the last part of its name, unless that is ambiguous."""
-    ends = [name.rpartition(".")[2] for name in params]
-    names = (end if ends.count(end) == 1 else name for name, end in zip(params, ends, strict=True))
-    return " ".join(f"{name}={text(value)}" for name, value in zip(names, params.values(), strict=True))
+def short(name: str, axes: Iterable[str]) -> str:
+    """An axis by the last part of its name, unless another ends alike."""
+    end = name.rpartition(".")[2]
+    return name if any(other != name and other.rpartition(".")[2] == end for other in axes) else end
+
+
+def label(params: dict[str, Any], axes: Iterable[str] = ()) -> str:
+    """`lr=0.01 depth=2`"""
+    return " ".join(f"{short(name, [*params, *axes])}={text(value)}" for name, value in params.items())
+
+
+def worst_end(name: str, values: Mapping[str, Value]) -> str | None:
+    """Whether a diverged seed ranks `high` or `low` in this value, if its name tells."""
+    value = values.get(name)
+    if value and value.uses:
+        return worst_end(value.uses[0], values)
+    name = "steps" if value and value.crossing else (value and metric_of(value)) or name
+    return "high" if re.search("loss|error|steps", name) else "low" if re.search("acc|score", name) else None
 
 
 def grouped(items: Iterable[T], key: Callable[[T], Hashable]) -> list[list[T]]:

@@ -14,6 +14,7 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import stats
 
+from sweeper.answer.samples import Sample
 from sweeper.answer.values import Measure
 
 ALPHA = 0.05  # for each end of an interval
@@ -46,6 +47,18 @@ def median(measures: Sequence[Measure], diverged: int = 0) -> Measure:
     if len(under):
         return Measure(float(half[0] + under[0]) / 2)
     return Measure(float(half[0] + longest) / 2 if len(half) else float(longest), censored=True)
+
+
+def typical(samples: Sequence[Sample], name: str, worst: str | None) -> Measure | None:
+    """A value's median over seeds. Diverged ones rank `worst`, so it is infinite if half of them are."""
+    found = [sample.measure(name) for sample in samples if sample.outcome.status == "done"]
+    measures = [measure for measure in found if measure and not math.isnan(measure.value)]
+    lost = sum(s.outcome.status == "diverged" for s in samples) + sum(map(bool, found)) - len(measures)
+    if lost and lost >= len(measures):
+        return Measure({"high": math.inf, "low": -math.inf}.get(str(worst), math.nan))
+    if worst == "low":
+        measures += [Measure(-math.inf)] * lost
+    return median(measures, lost if worst == "high" else 0) if measures else None
 
 
 def shift(groups: Sequence[Intervals]) -> Effect | None:

@@ -23,6 +23,12 @@ class Config(BaseModel):
     )
 
     @classmethod
+    def __pydantic_init_subclass__(cls, **options: Any) -> None:
+        for name, info in cls.model_fields.items():
+            if info.exclude:
+                raise TypeError(f"{cls.__name__}.{name} has `exclude`, so its values would all be one trial.")
+
+    @classmethod
     def nest(cls, values: Mapping[str, Any], onto: Mapping[str, Any] | None = None) -> dict[str, Any]:
         """Lay `values`, whose keys may be dotted, over a nested mapping."""
         merged = dict(onto or {})

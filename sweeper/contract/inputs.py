@@ -42,6 +42,13 @@ class Input(Config):
     def prepare(self) -> None:
         """On a worker: get whatever else this node lacks."""
 
+    @staticmethod
+    def resolve(path: str | Path, info: ValidationInfo) -> Path:
+        """A path is relative to the search space, or, if it was given with `--set`, to the current folder."""
+        context = info.context or {}
+        folder = "" if path in context.get("typed", ()) else context.get("folder", "")
+        return (Path(folder) / Path(path).expanduser()).resolve()
+
     def written(self, fields: dict[str, Any]) -> Any:
         """The input as a search space would give it."""
         return fields
@@ -65,7 +72,7 @@ class File(Input):
     @classmethod
     def _locate(cls, given: Any, info: ValidationInfo) -> Any:
         if isinstance(given, str | Path):
-            path = (Path((info.context or {}).get("folder", "")) / Path(given).expanduser()).resolve()
+            path = cls.resolve(given, info)
             if not given or not path.exists():
                 raise ValueError(f"is not a file: there is none at {path}.")
             return {"path": path, "sha256": checksum(path)}

@@ -91,7 +91,7 @@ class Attempt:
             id = task.spec.id
             trial = _StoredTrial(folder / id, needs, self.job.slots.device, id, attempt=self, task=task)
             trial.outputs.mkdir()
-            trial.info |= device.record() | {"stack": str(len(self.job.tasks))}
+            trial.info |= device.record() | {"stack_size": str(len(self.job.tasks))}
             self._trials.append(trial)
 
     def _bring_inputs(self, folder: Path) -> None:
@@ -109,7 +109,9 @@ class Attempt:
     def _train_function(self) -> None:
         (task,), (trial,), began = self.job.tasks, self._trials, time.monotonic()
         try:
-            self.job.trainable.module.train(self._configs[0], trial)
+            returned = self.job.trainable.module.train(self._configs[0], trial)
+            if isinstance(returned, Mapping):
+                trial.report(returned)
         except _Leave:
             if not trial.diverged:
                 raise

@@ -23,6 +23,8 @@ from sweeper.planning.slots import Node, Slots
 TUNE = {
     "RAY_USAGE_STATS_ENABLED": "0",
     "RAY_DEDUP_LOGS": "0",
+    "RAY_SCHEDULER_EVENTS": "0",
+    "RAY_COLOR_PREFIX": "0",
     "RAY_AIR_NEW_OUTPUT": "0",
     "TUNE_DISABLE_AUTO_CALLBACK_LOGGERS": "1",
     "TUNE_DISABLE_SIGINT_HANDLER": "1",
@@ -133,9 +135,13 @@ def request(slots: Slots) -> dict[str, float]:
 
 
 def has_autoscaler() -> bool:
-    """An autoscaler names the type of each node that it manages, the head included."""
-    status = _status()
-    return any(node.ray_node_type_name for node in (*status.active_nodes, *status.idle_nodes))
+    """Ray's launcher and KubeRay give each node its instance's id. One started by hand has none."""
+    from ray.autoscaler.v2.sdk import get_cluster_resource_state
+    from ray.experimental.internal_kv import internal_kv_get_gcs_client
+
+    return any(
+        node.instance_id for node in get_cluster_resource_state(internal_kv_get_gcs_client()).node_states
+    )
 
 
 def grows(slots: Slots) -> bool:

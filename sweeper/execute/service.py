@@ -16,6 +16,7 @@ from sweeper.contract.secrets import scrub
 from sweeper.execute.cluster import unreachable
 from sweeper.planning.plan import Plan
 from sweeper.store.records import Submission
+from sweeper.store.store import Store
 
 JOB = "SWEEPER_JOB"
 START_SECONDS = 120
@@ -64,7 +65,7 @@ def submit(plan: Plan, scale: str | None, overrides: Sequence[str], address: str
             runtime_env={"working_dir": folder, "env_vars": settings},
         )
         deadline = time.monotonic() + START_SECONDS
-        while time.monotonic() < deadline and not any(b.sweep == name and b.trials for b in store.drivers()):
+        while time.monotonic() < deadline and not _at_work(store, name):
             info = jobs.get_job_info(submission.job)
             if info.status.is_terminal():
                 if info.driver_exit_code in (0, 1) and name in store.sweeps():
@@ -76,15 +77,21 @@ def submit(plan: Plan, scale: str | None, overrides: Sequence[str], address: str
     return submission
 
 
+def _at_work(store: Store, name: str) -> bool:
+    """Whether its driver has checked the cluster, and announced the sweep."""
+    return any(beat.sweep == name and beat.settled for beat in store.drivers())
+
+
 def bundle(plan: Plan, folder: Path) -> Path:
     """Copy the search space, the code that it reaches and the data that it names, and nothing else."""
     home = plan.space.file.parent.resolve()
-    # A file keeps its place relative to the search space. A module from elsewhere is put beside it.
-    texts = {
-        source.path if snapshot.of_file else home / source.path.relative_to(snapshot.root): source.text
-        for snapshot in plan.snapshots
-        for source in snapshot.sources.values()
-    }
+    texts = {}
+    for snapshot in plan.snapshots:  # a file keeps its place, and the modules that it imports go beside it
+        for name, source in snapshot.sources.items():
+            base = (snapshot.root if snapshot.file else home).joinpath(*name.split("."))
+            beside = base / "__init__.py" if source.is_package else base.with_name(f"{base.name}.py")
+            if source.path.exists():  # a namespace package has no file
+                texts[source.path if source.path == snapshot.file else beside] = source.text
     data = [path for file in plan.files if not file.url and (path := file.path).is_relative_to(home)]
     top = Path(os.path.commonpath([home, *(path.parent for path in texts)]))
 

@@ -62,6 +62,10 @@ class StackTrainable(tune.Trainable):
         if self._attempt:
             self._attempt.stopping.set()
             self._thread.join(STOP_SECONDS)
+        if threading.current_thread() is threading.main_thread():
+            signal.signal(
+                signal.SIGTERM, signal.SIG_DFL
+            )  # Ray's handler prints a traceback if it fires at exit
 
 
 class StackSearcher(Searcher):

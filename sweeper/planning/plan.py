@@ -2,9 +2,11 @@
 
 from dataclasses import dataclass
 from functools import cached_property
+from pathlib import Path
 
 from sweeper.contract.inputs import File, Input
 from sweeper.planning import report, slots
+from sweeper.planning.identity import digest
 from sweeper.planning.packing import PlannedStack, pack
 from sweeper.planning.sharing import Member, share
 from sweeper.planning.trials import PlannedTrial, Resolver
@@ -39,10 +41,24 @@ class Plan:
         self.specs: dict[str, Spec] = resolver.specs
         self.stored = store.finished() & self.specs.keys()
         self._headline = list(getattr(resolver.main.module, "headline", ()))
+        self.origins = self._origins()
         report.check_axes(space, self.specs.values())
         self.functions, snapshots = report.functions(space)
         snapshots += {trial.trainable.snapshot for trial in self.trials.values()}
         self.snapshots = [snapshot for snapshot in snapshots if snapshot]
+
+    def _origins(self) -> dict[str, Path]:
+        """Refuse a `train.py` at version 1 if the store has the trials of another such file."""
+        trainables = {trial.trainable for trial in self.trials.values()}
+        origins = {digest([t.name, t.code]): t.versioned_file for t in trainables if t.versioned_file}
+        for key, file in origins.items():
+            other = self.store.origin(key)
+            if other and other.is_file() and other.read_bytes() != file.read_bytes():
+                raise self.space.written["trainable"].error(
+                    f"{file} has the name and the version of {other}, whose trials are in this store."
+                    ' Give it a version of its own, such as "my-study 1".'
+                )
+        return origins
 
     @cached_property
     def slots(self) -> slots.Slots:

@@ -2,7 +2,7 @@
 
 import platform
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
@@ -86,8 +86,13 @@ def on_cluster(space: SearchSpace, nodes: Sequence[Node], grows: Callable[[Slots
         if present or (grows and grows(slots)):
             count = wanted.slots or max(present, GROWN_SLOTS)
             return replace(slots, count=count if grows else min(count, present))
-    has = "; ".join(f"{number} × {node}" for node, number in Counter(map(str, nodes)).items())
+    has = census(nodes)
     raise _refuse(space, f"The cluster has {has}{', and its autoscaler adds no such node' * bool(grows)}.")
+
+
+def census(nodes: Iterable[Node]) -> str:
+    kinds = sorted(Counter(map(str, nodes)).items())
+    return "; ".join(f"{number} node{'s' * (number > 1)} of {node}" for node, number in kinds)
 
 
 def _shapes(space: SearchSpace) -> list[Slots]:

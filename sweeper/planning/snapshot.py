@@ -6,6 +6,7 @@ import importlib.abc
 import importlib.util
 import linecache
 import sys
+import sysconfig
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from importlib.machinery import ModuleSpec
@@ -22,19 +23,21 @@ class Source:
 
 
 class Snapshot(importlib.abc.MetaPathFinder, importlib.abc.Loader):
-    """A module, and the modules in the same `root` that its import statements reach."""
+    """A module, and the user's modules that its import statements reach, in `root` or on Python's path."""
 
     def __init__(self, module: str, root: Path, file: Path | None = None) -> None:
         self.sources: dict[str, Source] = {}
-        self.root, self.of_file = root, file is not None
-        installed = root.name in ("site-packages", "dist-packages")  # the neighbours are not the user's
+        self.root, self.file = root, file
+        roots = [root, *_user_folders()]
         waiting = _with_parents(module)
         for name in waiting:  # it grows, each package before what is in it
             top, parent = name.partition(".")[0], name.rpartition(".")[0]
-            foreign = top == "sweeper" or (installed and top != module.partition(".")[0])
-            if name in self.sources or foreign or (parent and parent not in self.sources):
+            if name in self.sources or top == "sweeper" or (parent and parent not in self.sources):
                 continue
-            if source := _read(file) if file and name == module else _find(name, root):
+            own = top == module.partition(".")[0]  # if it is installed, its neighbours are not the user's
+            places = [root] if own else [place for place in roots if not _is_library(place)]
+            found = (_find(name, place) for place in places)
+            if source := _read(file) if file and name == module else next(filter(None, found), None):
                 self.sources[name] = source
                 waiting.extend(_imports(name, source))
 
@@ -74,6 +77,17 @@ class Snapshot(importlib.abc.MetaPathFinder, importlib.abc.Loader):
     def exec_module(self, module: ModuleType) -> None:
         source = self.sources[module.__name__]
         exec(compile(source.text, source.path, "exec", dont_inherit=True), vars(module))
+
+
+def _user_folders() -> list[Path]:
+    """The current folder and Python's path, but for the folder that sweeper itself is in."""
+    folders = dict.fromkeys(Path(entry).resolve() for entry in ("", *sys.path))
+    return [folder for folder in folders if folder != Path(__file__).resolve().parents[2]]
+
+
+def _is_library(folder: Path) -> bool:
+    standard = folder.is_relative_to(Path(sysconfig.get_path("stdlib")).resolve())
+    return standard or not {"site-packages", "dist-packages"}.isdisjoint(folder.parts)
 
 
 def _read(path: Path) -> Source:

@@ -2,6 +2,7 @@
 
 import importlib
 import importlib.util
+import inspect
 import sys
 import traceback
 from dataclasses import dataclass
@@ -11,6 +12,7 @@ from typing import Any
 
 from pydantic import BaseModel
 
+from sweeper.contract.config import Config
 from sweeper.contract.errors import InputError
 from sweeper.contract.stack import Stack
 from sweeper.planning.snapshot import Snapshot
@@ -42,6 +44,11 @@ class Trainable:
         function = getattr(self.module, question, None)
         return function(config) if callable(function) else default
 
+    @property
+    def versioned_file(self) -> Path | None:
+        """Its file, if only its name and a version tell it from other files."""
+        return self.snapshot.file if self.snapshot and self.code.startswith("version") else None
+
 
 def load(reference: str, folder: Path, where: str) -> Trainable:
     """`reference` is a module's name, or a .py file in or below `folder`."""
@@ -49,21 +56,34 @@ def load(reference: str, folder: Path, where: str) -> Trainable:
         name, snapshot = _locate(reference, folder, where)
         module = _import(name, snapshot)
         version = getattr(module, "version", None)
-        if not isinstance(version, int | str):
-            version = None
-            snapshot = snapshot or Snapshot(name, _root(module))
+        version = version if isinstance(version, int | str) else None
+        if snapshot:  # again, as importing it may have added a folder to Python's path
+            snapshot = Snapshot(name, snapshot.root, snapshot.file)
+        elif version is None:
+            snapshot = Snapshot(name, _root(module))
     except InputError:
         raise
     except (Exception, SystemExit) as error:
         raise InputError(f"{where}: {reference} can't be imported. {describe_error(error)}") from None
     code = snapshot.digest() if snapshot and version is None else f"version {version}"
     trainable = Trainable(name, code, snapshot)
-    if not trainable.stack and not callable(getattr(module, "train", None)):
-        raise InputError(f"{where}: {reference} has no `train(config, trial)` and no subclass `Stack`.")
-    model = trainable.model
-    if model is not None and not (isinstance(model, type) and issubclass(model, BaseModel)):
-        raise InputError(f"{where}: the Config of {reference} should be a subclass of sweeper.Config.")
+    if fault := _fault(trainable):
+        raise InputError(f"{where}: {reference} {fault}")
     return trainable
+
+
+def _fault(trainable: Trainable) -> str | None:
+    stack, model, train = trainable.stack, trainable.model, getattr(trainable.module, "train", None)
+    if stack and stack.__abstractmethods__:
+        return f"has a Stack that lacks {', '.join(sorted(stack.__abstractmethods__))}."
+    if not stack:
+        try:
+            inspect.signature(train).bind("config", "trial")  # type: ignore[arg-type]
+        except (TypeError, ValueError):
+            return "has no `train(config, trial)` and no subclass `Stack`."
+    if model is not None and not (isinstance(model, type) and issubclass(model, Config)):
+        return "has a Config that is not a subclass of sweeper.Config, so a mistyped field would pass."
+    return None
 
 
 def import_file(reference: str, folder: Path) -> tuple[ModuleType, Snapshot | None]:

@@ -45,7 +45,9 @@ class PlannedTrial:
     def shape(self) -> str:
         """Trials can share a stack only if this is the same."""
         stack = self.trainable.stack
-        return identity.digest([self.trainable.name, self.trainable.code, stack and stack.shape(self.config)])
+        # Of a function nothing is known, so only its other seeds are taken to cost the same.
+        common = stack.shape(self.config) if stack else self.spec.config | {"seed": None}
+        return identity.digest([self.trainable.name, self.trainable.code, common])
 
     @cached_property
     def kind(self) -> tuple[int, ...]:

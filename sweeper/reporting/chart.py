@@ -49,6 +49,7 @@ class Chart:
     legend_title: str = ""  # for a heat map, what its colours show
     log: tuple[str, ...] = ()
     notes: list[str] = field(default_factory=list)
+    footnote: str = ""  # a note that must stay with the figure when it leaves the page
     numbers: list[dict[str, Any]] = field(default_factory=list)  # what is drawn, for the CSV
 
     @property

@@ -30,13 +30,14 @@ def chart(name: str, figure: Figure, samples: Sequence[Sample]) -> Chart:
     points = int(np.clip(POINTS_A_FIGURE // max(drawn, 1), FEWEST_POINTS, MOST_POINTS))
     made = Chart(name, figure.title, [], layout.legend_title, figure.log, layout.notes)
     summaries: dict[int, Numbers] = {}
-    thinned = False
+    thinned = uneven = False
     for line in layout.lines:
         usable = (s for s in line.samples if s.outcome.status != "diverged")
         if curves := [s.outcome.curves[line.metric] for s in usable if line.metric in s.outcome.curves]:
             whole = _over_seeds(curves, figure.until)
             summary = summaries[id(line)] = _thin(whole, points, "x" in figure.log)
             thinned |= summary is not whole
+            uneven |= len({(curve.steps[0], curve.steps[-1]) for curve in curves}) > 1
             head = {**line.samples[0].others, "metric": line.metric, "seeds": len(curves)}
             columns = (along(line.metric), "median", "lowest", "highest")
             made.numbers += [head | dict(zip(columns, row, strict=True)) for row in summary.T.tolist()]
@@ -48,6 +49,8 @@ def chart(name: str, figure: Figure, samples: Sequence[Sample]) -> Chart:
             "Lines are medians over seeds" + (", and bands their range." if "band" in styles else ".")
         )
     made.notes += ["A circle marks the median end of the plateau."] * ("end" in styles)
+    made.notes += ["Seeds span different steps, and each counts only within its own."] * uneven
+    made.notes += [f"A dotted line marks each curve's {figure.switch}."] * bool(figure.switch)
     made.notes += [f"Each line is averaged down to {points} points."] * thinned
     made.notes += [f"Lines of one colour differ in {', '.join(layout.apart)}."] * bool(layout.apart)
     return made
@@ -70,6 +73,13 @@ def _panel(title: str, lines: list[Line], summaries: dict[int, Numbers], figure:
             :, 1:
         ]
         panel.series.append(Series("line", **style, x=x, y=middle))  # type: ignore[arg-type]
+    ys = np.concatenate([[], *(series.y for series in panel.series)])
+    for line in lines if figure.switch and np.isfinite(ys).any() else ():
+        if step := line.samples[0].measure(str(figure.switch)):
+            height = np.array([np.nanmin(ys), np.nanmax(ys)])
+            panel.series.append(
+                Series("reference", line.label, line.colour, np.full(2, step.value), height, dash=1)
+            )
     panel.series += references(figure, lines, panel)
     return panel
 
@@ -94,20 +104,20 @@ def references(figure: Figure, lines: Sequence[Line], panel: Panel) -> list[Seri
 
 
 def _plateau_end(line: Line) -> float | None:
-    plateaus = [sample.outcome.plateau for sample in line.done if sample.outcome.plateau]
-    if along(line.metric) != "step" or not plateaus:
-        return None
-    end = statistics.median(plateaus, sum(sample.outcome.status == "diverged" for sample in line.samples))
-    return None if end.censored else end.value
+    end = statistics.typical(line.samples, "plateau_steps", "high") if along(line.metric) == "step" else None
+    return end.value if end and not end.censored else None
 
 
 def _over_seeds(curves: Sequence[Curve], until: int | None) -> Numbers:
-    """Rows of steps, median, lowest and highest, as far as every seed has come."""
-    steps = np.asarray(curves[0].steps, dtype=float)
-    steps = steps[steps <= min(until or np.inf, *(curve.steps[-1] for curve in curves))]
-    values = np.stack([np.interp(steps, curve.steps, curve.values) for curve in curves])
-    values[~np.isfinite(values)] = np.nan
-    return np.stack([steps, np.median(values, 0), values.min(0), values.max(0)])
+    """Rows of steps, median, lowest and highest. A seed counts only from its first point to its last."""
+    steps = np.unique(np.concatenate([curve.steps for curve in curves])).astype(float)
+    steps = steps[steps <= (until or np.inf)]
+    values = np.stack([np.interp(steps, c.steps, c.values, left=np.nan, right=np.nan) for c in curves])
+    # Sorting puts NaN last, and is far quicker than nanmedian.
+    values = np.sort(np.where(np.isfinite(values), values, np.nan), 0)
+    last = np.maximum(np.isfinite(values).sum(0) - 1, 0)
+    under, over, top = np.take_along_axis(values, np.stack([last // 2, (last + 1) // 2, last]), 0)
+    return np.stack([steps, (under + over) / 2, values[0], top])
 
 
 def _thin(summary: Numbers, points: int, log: bool) -> Numbers:

@@ -4,7 +4,7 @@ import re
 from collections import Counter
 
 from sweeper.answer.results import Results
-from sweeper.answer.samples import SEED, text
+from sweeper.answer.samples import MISSING, SEED, short, text
 from sweeper.contract.errors import suggest
 from sweeper.reporting import curves, summaries
 from sweeper.reporting.chart import Chart
@@ -22,16 +22,19 @@ def charts(results: Results) -> list[Chart]:
             if figure.curves
             else summaries.chart(name, figure, results)
         )
-        shown = {
-            s.outcome.spec.id: s for s in results.samples if s.matches(figure.where, lenient=True)
-        }.values()
+        shown = {s.outcome.spec.id: s for s in results.samples if s.matches(figure.where)}.values()
         others = Counter(sample.outcome.status for sample in shown if sample.outcome.status != "done")
         if others:
             counts = ", ".join(f"{number} {status}" for status, number in others.items())
-            chart.notes.append(
-                f"Of {len(shown):,} trials, {counts}."
-                + " Diverged ones are not drawn." * ("diverged" in others)
+            ranked = " Diverged ones are not drawn" + (
+                "." if figure.curves else ", and rank worst in medians."
             )
+            chart.footnote = f"Of {len(shown):,} trials, {counts}." + ranked * ("diverged" in others)
+            chart.notes.append(chart.footnote)
+        drawn = [series for row in chart.panels for panel in row for series in panel.series]
+        for axis in figure.log:
+            if any((getattr(series, axis) <= 0).any() for series in drawn):
+                chart.notes.append(f"The log {axis} axis leaves out values that are not above 0.")
         if doubted := sum(bool(sample.doubts) for sample in shown):
             chart.notes.append(
                 f"{doubted:,} of these trials started from one that never left its own plateau."
@@ -42,7 +45,7 @@ def charts(results: Results) -> list[Chart]:
             *(figure.against or ()),
             *sources,
         ):
-            if known and wanted not in known and all(s.setting(wanted) is None for s in results.samples):
+            if known and wanted not in known and all(s.setting(wanted) is MISSING for s in results.samples):
                 chart.notes.append(f"No trial has {wanted}. {suggest(wanted, known)}")
         _relabel(chart, figure, results, known)
         made.append(chart)
@@ -55,7 +58,7 @@ def _relabel(chart: Chart, figure: Figure, results: Results, known: set[str]) ->
     labels |= results.sweep.report.labels
 
     def worded(names: str) -> str:
-        return ", ".join(labels.get(name, name.rpartition(".")[2]) for name in names.split(", "))
+        return ", ".join(labels.get(name, short(name, results.axes)) for name in names.split(", "))
 
     chart.legend_title = worded(chart.legend_title)
     for panel in (panel for row in chart.panels for panel in row):
@@ -67,7 +70,7 @@ def _relabel(chart: Chart, figure: Figure, results: Results, known: set[str]) ->
 def _choose(results: Results) -> dict[str, Figure]:
     """The main metrics by step, and the main value against each axis."""
     lengths = {name: len(c.steps) for s in results.samples for name, c in s.outcome.curves.items()}
-    metrics = [name for name in results.sweep.headline if name in lengths] or list(lengths)
+    metrics = [name for name in results.sweep.headline if name in lengths] or results.metrics
     counts = {a: len({text(s.params[a]) for s in results.samples if a in s.params}) for a in results.axes}
     axes = [axis for axis, count in counts.items() if count > 1 and axis != SEED]
     columns = [axis for axis in axes[1:2] if counts[axis] <= MOST_COLUMNS]

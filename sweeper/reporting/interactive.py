@@ -19,7 +19,7 @@ def plot(chart: Chart) -> dict[str, Any]:
         "grid": grid | {"ygap": GAP_PIXELS / PANEL_PIXELS},
         "height": PANEL_PIXELS * rows + 70,
         "margin": {"t": 30, "r": 10, "b": 50, "l": 60},
-        "legend": {"title": {"text": _text(chart.legend_title)}, "tracegroupgap": 0, "y": 0.5},
+        "legend": {"title": {"text": _text(chart.legend_title)}, "tracegroupgap": 0, "x": 1.04, "y": 0.5},
         "hovermode": "closest",
         "annotations": [],
     }
@@ -76,7 +76,7 @@ def _axis(title: str, ticks: list[str] | None, log: bool) -> dict[str, Any]:
     if ticks:
         every = len(ticks) // 24 + 1
         names = {"tickvals": list(range(0, len(ticks), every)), "ticktext": list(map(_text, ticks[::every]))}
-        return axis | names | {"showgrid": False}
+        return axis | names | {"showgrid": False, "ticklabeloverflow": "allow"}
     return axis | {"type": "log" if log else "linear", "gridcolor": "#eee"}
 
 

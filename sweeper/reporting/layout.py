@@ -8,7 +8,7 @@ from typing import Any
 from matplotlib import colormaps
 from matplotlib.colors import to_hex
 
-from sweeper.answer.samples import Sample, label, over_seeds, text
+from sweeper.answer.samples import MISSING, SEED, Sample, grouped, label, over_seeds, text
 from sweeper.space.report import Figure
 
 METRIC = "metric"
@@ -26,6 +26,7 @@ class Line:
     samples: list[Sample]
     label: str = ""
     colour: str = COLOURS[0]
+    worst: str | None = None  # where its diverged seeds rank
 
     @property
     def done(self) -> list[Sample]:
@@ -34,12 +35,15 @@ class Line:
     def settings(self, axes: Sequence[str]) -> dict[str, Any]:
         """Its values on those of these axes that it has."""
         found = {axis: self.metric if axis == METRIC else self.samples[0].setting(axis) for axis in axes}
-        return {axis: value for axis, value in found.items() if value is not None}
+        return {axis: value for axis, value in found.items() if value is not MISSING}
 
     def name(self, axes: Sequence[str]) -> str:
-        """Arms and metrics go by their own names, and so does a value when one axis is in question."""
-        parts = self.settings(axes).items()
-        return " ".join(text(v) if isinstance(v, str) or len(axes) == 1 else label({k: v}) for k, v in parts)
+        """Arms and metrics go by their own names, and so does a lone value among them."""
+        parts, among = self.settings(axes), self.samples[0].axes
+        alone = sum(not isinstance(value, str) for value in parts.values()) == 1
+        return " ".join(
+            text(v) if alone or isinstance(v, str) else label({k: v}, among) for k, v in parts.items()
+        )
 
 
 class Layout:
@@ -53,13 +57,15 @@ class Layout:
         taken: Sequence[str] = (),
         spent: Sequence[str] = (),
     ) -> None:
-        groups = over_seeds((s for s in samples if s.matches(figure.where, lenient=True)), spent)
+        groups = over_seeds((sample for sample in samples if sample.matches(figure.where)), spent)
+        if SEED in (*taken, *figure.rows, *figure.columns, *(figure.colour or ())):
+            groups = [[sample] for group in groups for sample in group]
         self.lines = [Line(metric, group) for metric in metrics for group in groups]
         self.notes: list[str] = []
         placed = METRIC in (*figure.rows, *figure.columns, *(figure.colour or ()))
         rows = figure.rows if placed or len(metrics) == 1 else (METRIC, *figure.rows)
         axes = {axis: None for group in groups for axis in group[0].others if axis not in spent}
-        varying = [a for a in axes if len({text(group[0].others.get(a)) for group in groups}) > 1]
+        varying = [a for a in axes if len({text(group[0].setting(a)) for group in groups}) > 1]
         free = [axis for axis in varying if axis not in (*rows, *figure.columns, *taken)]
         colour = free if figure.colour is None else list(figure.colour)
         self.apart = [
@@ -67,6 +73,11 @@ class Layout:
         ]  # these split lines, and show no difference
         self.free, self.legend_title = free, ", ".join(axis for axis in colour if axis != METRIC)
         self._paint(colour)
+        twins = grouped(
+            self.lines,
+            lambda line: text([line.label, line.metric, line.settings([*rows, *figure.columns, *taken])]),
+        )
+        self.apart = self.apart if any(len(lines) > 1 for lines in twins) else []
         self.panels = [
             [
                 (", ".join(filter(None, (row, column))), lines)
@@ -88,7 +99,10 @@ class Layout:
         widest = [s for s in settings if not any(s != t and _within(s, t) for t in settings[:100])]
         parts = []
         for setting in widest[:MOST_PANELS] or [{}]:
-            title = label({axis: value for axis, value in setting.items() if axis != METRIC})
+            title = label(
+                {axis: value for axis, value in setting.items() if axis != METRIC},
+                every[0].samples[0].axes if every else (),
+            )
             parts.append((title, [line for line in lines if _within(line.settings(axes), setting)]))
         return parts
 

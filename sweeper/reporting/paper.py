@@ -55,6 +55,8 @@ def save(chart: Chart, folder: Path) -> list[Path]:
                 loc="outside right center",
                 alignment="left",
             )
+        if chart.footnote:
+            figure.supxlabel(chart.footnote, fontsize=6, color="#555555", wrap=True)
         paths = [folder / f"{chart.name}.pdf", folder / f"{chart.name}.png"]
         figure.savefig(paths[0], metadata={"CreationDate": None})
         figure.savefig(paths[1], dpi=200)
@@ -85,7 +87,7 @@ def _heat(axes: Axes, panel: Panel, chart: Chart) -> Any:
     )
     for row, texts in enumerate(panel.heat.texts if panel.heat.values.size <= MOST_CELL_TEXTS else ()):
         for column, text in enumerate(texts):
-            colour = "black" if panel.heat.values[row, column] > (low + high) / 2 else "white"
+            colour = "white" if panel.heat.values[row, column] <= (low + high) / 2 else "black"
             axes.text(
                 column, row, text, color=colour, ha="center", va="center", fontsize=7 if len(texts) < 8 else 5
             )
@@ -97,11 +99,15 @@ def _label(axes: Axes, panel: Panel, chart: Chart, y_label: bool) -> None:
     for name, axis, ticks in (("x", axes.xaxis, panel.x_ticks), ("y", axes.yaxis, panel.y_ticks)):
         if ticks:
             every = math.ceil(len(ticks) / MOST_TICKS)
-            slanted = name == "x" and max(map(len, ticks)) * len(ticks[::every]) > 40
+            ticks = [tick.replace("/", "/\n") for tick in ticks]
+            slanted = (
+                name == "x"
+                and max(map(len, "\n".join(ticks).splitlines() or [""])) * len(ticks[::every]) > 40
+            )
             slant: Any = {"rotation": 35, "ha": "right", "rotation_mode": "anchor"} if slanted else {}
             axis.set_ticks(range(0, len(ticks), every), ticks[::every], **slant)
         elif name in chart.log:
-            axes.set(**{f"{name}scale": "log"})
+            getattr(axes, f"set_{name}scale")("log", nonpositive="mask")
             axis.set_major_formatter("{x:g}")  # the usual labels are TeX, which is switched off
             axis.set_minor_formatter("")
         elif all(float(x).is_integer() for s in panel.series for x in s.x[:20] if x == x) and name == "x":

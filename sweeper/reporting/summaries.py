@@ -8,7 +8,7 @@ import numpy as np
 
 from sweeper.answer import statistics
 from sweeper.answer.results import Results
-from sweeper.answer.samples import Sample, grouped, text
+from sweeper.answer.samples import MISSING, Sample, grouped, text, worst_end
 from sweeper.answer.values import Measure
 from sweeper.reporting.chart import Chart, Heat, Panel, Series, Style
 from sweeper.reporting.curves import references
@@ -25,9 +25,11 @@ def chart(name: str, figure: Figure, results: Results) -> Chart:
         figure.against or (*(figure.x or ()), *(figure.y or ())),
     )
     spent = [value.along for n in names if (value := results.sweep.report.values.get(n)) and value.along]
-    by_setting = all(any(s.setting(axis) is not None for s in results.samples) for axis in against)
+    by_setting = all(any(s.setting(axis) is not MISSING for s in results.samples) for axis in against)
     taken = [*against, *(_behind(against[0], results) if by_setting and figure.show else ())]
     layout = Layout(figure, names, results.samples, taken, spent)
+    for line in layout.lines:
+        line.worst = worst_end(line.metric, results.sweep.report.values)
     made = Chart(name, figure.title, [], str(figure.heat or layout.legend_title), figure.log, layout.notes)
     for row in layout.panels:
         made.panels.append([])
@@ -81,11 +83,8 @@ def _measure(sample: Sample, name: str) -> Measure | None:
 
 
 def _median(lines: Sequence[Line]) -> Measure | None:
-    samples = [(sample, _measure(sample, line.metric)) for line in lines for sample in line.samples]
-    measures = [measure for _, measure in samples if measure]
-    steps = lines[0].metric == "plateau_steps" or any(measure.censored for measure in measures)
-    diverged = sum(sample.outcome.status == "diverged" for sample, _ in samples) if steps else 0
-    return statistics.median(measures, diverged) if measures else None
+    samples = [sample for line in lines for sample in line.samples]
+    return statistics.typical(samples, lines[0].metric, lines[0].worst)
 
 
 def _by_setting(panel: Panel, lines: list[Line], layout: Layout, axes: Sequence[str]) -> None:
@@ -104,7 +103,7 @@ def _by_setting(panel: Panel, lines: list[Line], layout: Layout, axes: Sequence[
                 x = Measure(line.settings(axes)[axes[0]] if numeric else ticks.index(line.name(axes)) + aside)
                 seeds = line.samples if len(line.samples) > 1 else ()
                 dots += [(x, y) for sample in seeds if (y := _measure(sample, line.metric))]
-                own += [(x, y)] if (y := _median([line])) else []
+                own += [(x, y)] if (y := _median([line])) and math.isfinite(y.value) else []
             marks += own
             path += [*sorted((x.value, y.value) for x, y in own), (np.nan, np.nan)]
         if numeric or (
@@ -115,7 +114,9 @@ def _by_setting(panel: Panel, lines: list[Line], layout: Layout, axes: Sequence[
         panel.series += [*_points("dots", alike[0], dots), *_points("marks", alike[0], marks)]
     xs = np.concatenate([[], *(series.x for series in panel.series)])
     for line in lines if np.isfinite(xs).any() else ():
-        if not line.settings(axes) and (level := _median([line])):  # a baseline, which lacks the axis
+        if (
+            not line.settings(axes) and (level := _median([line])) and math.isfinite(level.value)
+        ):  # a baseline
             name = f"{line.name(list(line.samples[0].others))}{' (censored)' * level.censored}"
             ends = np.array([np.nanmin(xs), np.nanmax(xs)])
             panel.series.append(Series("reference", name, line.colour, ends, np.full(2, level.value)))
@@ -152,3 +153,5 @@ def _heat(panel: Panel, lines: list[Line], layout: Layout, figure: Figure) -> No
             row, column = down.index(cell[0].name(y)), across.index(cell[0].name(x))
             number = f"{found.value:.0f}" if 100 <= abs(found.value) < 1e6 else f"{found.value:.3g}"
             heat.values[row, column], heat.texts[row][column] = found.value, ">" * found.censored + number
+            if not math.isfinite(found.value):
+                heat.values[row, column], heat.texts[row][column] = np.nan, "diverged"

@@ -25,6 +25,8 @@ class Node:
 
     @classmethod
     def of(cls, value: Any, where: str) -> "Node":
+        if hasattr(value, "tolist"):  # NumPy's arrays and scalars
+            value = value.tolist()
         if isinstance(value, Mapping):
             return cls({str(key): cls.of(item, where) for key, item in value.items()}, where)
         if isinstance(value, list | tuple | range):
@@ -97,7 +99,8 @@ class _Reader:
         if kind not in ("int", "float", "bool", "null"):
             raise InputError(f"{where}: the tag {node.tag} has no meaning in a search space.")
         try:
-            return Node(self.yaml.constructor.construct_object(node), where)
+            value = self.yaml.constructor.construct_object(node)
+            return Node(value + 0.0 if kind == "float" else value, where)  # -0.0 is 0.0
         except (ValueError, KeyError):
             raise InputError(f"{where}: {node.value} is not a valid {kind}. Put text in quotes.") from None
 

@@ -1,7 +1,9 @@
 """A search space: its file, then its scale, then each `--set`."""
 
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from difflib import get_close_matches
 from importlib.resources import files
 from pathlib import Path
 from typing import Any
@@ -14,6 +16,7 @@ from sweeper.space.sections import NAME, NAME_RULE, Sections
 from sweeper.space.validation import nested, validate
 
 KEYS = ("config", "sweep", *Sections.model_fields)
+SELECTING = re.compile(r"report\.\w+\.[^.]+\.(where|lower|higher|alike|than|to)\.")  # null is a value there
 Overrides = Sequence[str] | Mapping[str, Any]
 
 
@@ -62,7 +65,7 @@ def find(file: str | Path) -> Path:
 
 def _parse_overrides(overrides: Overrides) -> list[tuple[str, Node]]:
     if isinstance(overrides, Mapping):
-        return [(key, Node.of(value, f"set {key}")) for key, value in overrides.items()]
+        return [(key, Node.of(value, f"--set {key}")) for key, value in overrides.items()]
     parsed = []
     for text in overrides:
         key, _, value = (part.strip() for part in text.partition("="))
@@ -80,6 +83,7 @@ class _Layers:
 
     def add(self, top: dict[str, Node]) -> None:
         """Lay a file, or a scale, over what there is."""
+        earlier, before = list(self.space.axes.values()), dict(self.space.fixed)
         groups: dict[str, dict[str, Node]] = {"config": {}, "sweep": {}, "": {}}
         for name, node in axes.leaves({key: node for key, node in top.items() if key not in groups}).items():
             section, _, rest = name.partition(".")
@@ -96,6 +100,10 @@ class _Layers:
                 raise entries[min(repeated)].error(f"{min(repeated)} is repeated.")
             for name, node in axes.leaves(entries | groups[section]).items():
                 place(name, node)
+        kept = [axis for axis in self.space.axes.values() if any(axis is old for old in earlier)]
+        for name, node in self.space.fixed.items():
+            if before.get(name) is not node:
+                _check_free(name, node, kept)
 
     def override(self, key: str, value: Node) -> None:
         for name, node in axes.leaves({key: value}).items():
@@ -108,12 +116,8 @@ class _Layers:
             if axis and axis.arms and node.value is not None and axes.form(node) != "arms":
                 _keep_arms(axis, node)
                 continue
-            for other in self.space.axes.values():
-                if other.arms and other is not axis and any(overlap(name, f) for f in other.fields()):
-                    raise node.error(
-                        f"an arm of {other.name} sets {name}. Edit it, or first --set {other.name}=null."
-                    )
             (self._vary if axes.is_axis(node) or section == "sweep" else self._fix)(name, node)
+            _check_free(name, node, [other for other in self.space.axes.values() if other.name != name])
 
     def _set_section(self, name: str, node: Node) -> None:
         rival = {"plateau.above": "plateau.below", "plateau.below": "plateau.above"}.get(name, name)
@@ -123,7 +127,7 @@ class _Layers:
             key for key in self.sections if overlap(key, name) and (key != name or node.value is None)
         ]:
             del self.sections[earlier]
-        if node.value is not None:
+        if node.value is not None or SELECTING.match(name):
             self.sections[name] = Node(node.plain(), node.where)
 
     def _fix(self, name: str, node: Node) -> None:
@@ -139,6 +143,9 @@ class _Layers:
             self.space.fixed[key] = setting
 
     def _vary(self, name: str, node: Node) -> None:
+        last = name.rpartition(".")[2]
+        if "." in name and not axes.is_axis(node) and (meant := get_close_matches(last, axes.FORMS, 1, 0.8)):
+            raise node.error(f"{name} is no axis. Did you mean {{{meant[0]}: ...}}, with nothing beside it?")
         if node.value is not None:
             self.space.axes[name] = axes.parse_axis(name, node)
             self._declare(self.space.axes[name])
@@ -153,12 +160,23 @@ class _Layers:
 
 
 def _replaces(name: str, axis: axes.Axis) -> bool:
-    return name == axis.name or (not axis.arms and any(overlap(name, other) for other in axis.fields()))
+    """A value replaces an axis if it sets all that the axis does."""
+    covered = (f"{field}.".startswith(f"{name}.") for field in axis.fields())
+    return name == axis.name or (not axis.arms and all(covered))
+
+
+def _check_free(name: str, node: Node, others: Sequence[axes.Axis]) -> None:
+    """A later layer can't set a field that an arm, or one of several fields in an axis's values, sets too."""
+    for axis in others:
+        if any(overlap(name, field) for field in axis.fields()):
+            setter = f"an arm of {axis.name}" if axis.arms else f"the axis {axis.name}"
+            raise node.error(f"{setter} sets {name}. Edit it, or first remove it with {axis.name}=null.")
 
 
 def _keep_arms(axis: axes.Axis, node: Node) -> None:
     """`--set remedy=mix`, or a list of names."""
-    labels = [str(label) for label in (node.plain() if isinstance(node.value, list) else [node.value])]
+    given = node.plain() if isinstance(node.value, list) else [node.value]
+    labels = [str(label).lower() if isinstance(label, bool) else str(label) for label in given]
     for label in labels or [""]:
         if label not in axis.arms:
             raise node.error(f"{axis.name} has no arm {label}. {suggest(label, axis.arms)}")

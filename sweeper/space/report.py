@@ -106,6 +106,7 @@ class Figure(_OneOf):
         (), description="Log axes."
     )
     until: PositiveInt | None = Field(None, description="The last step that curves show.")
+    switch: str | None = Field(None, description="A value: the step at which each curve gets a dotted line.")
     y_label: str = Field("", description="In place of the metric's name.")
     title: str = Field("", description="Shown above it on the page.")
 
@@ -118,8 +119,12 @@ class Claim(_OneOf):
 
     says: str = Field("", description="The claim in words.")
     of: str = Field(description="The value that it is about.")
-    grows: str | None = Field(None, description="An axis, in the order written.")
-    falls: str | None = Field(None, description="An axis, in the order written.")
+    grows: str | None = Field(
+        None, description="An axis: numbers from the least, or else in the order written."
+    )
+    falls: str | None = Field(
+        None, description="An axis: numbers from the least, or else in the order written."
+    )
     lower: Selector | None = Field(None, description="The points where it is lower `than` at others.")
     higher: Selector | None = Field(None, description="The points where it is higher `than` at others.")
     alike: Selector | None = Field(

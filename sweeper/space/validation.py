@@ -21,8 +21,9 @@ def nested(settings: Settings) -> dict[str, Any]:
 
 def validate(model: type[M], values: Any, settings: Settings, file: Path) -> M:
     """`values` as a `model`. `settings` tell where in `file` each was written."""
+    typed = [node.value for node in settings.values() if node.where.startswith("--set")]
     try:
-        valid = model.model_validate(values, context={"folder": file.parent})
+        valid = model.model_validate(values, context={"folder": file.parent, "typed": typed})
     except ValidationError as error:
         first = min(error.errors(), key=lambda problem: problem["type"] != "extra_forbidden")
         raise _explain(first, model, settings, file) from None
@@ -51,7 +52,7 @@ def _nearest(field: str, settings: Settings) -> str | None:
     """The latest setting of the field, or else one in or beside it. A need's fields lie under a prefix."""
     while field:
         for name in reversed(settings):
-            if overlap(name, field) or name.endswith(f".{field}"):
+            if overlap(name, field) or f".{field}." in f"{name}.":
                 return name
         field = field.rpartition(".")[0]
     return None
@@ -77,6 +78,8 @@ def _explain(problem: ErrorDetails, model: type[BaseModel], settings: Settings, 
     elif not rule.startswith(("is ", "should ", "leaves ", "needs ", "can't ")):
         rule = f"is refused: {rule}"
     hint = " To try each of these, put it under `sweep:`." if isinstance(given, list) else ""
+    if problem["type"] in ("tuple_type", "list_type"):
+        hint = " A list that is one value, and not an axis, is written {value: [...]}."
     return blame(field, f"{rule}{'' if rule.endswith('?') else '.'}{hint}", settings, file, given)
 
 

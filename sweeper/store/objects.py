@@ -1,6 +1,7 @@
 """Files that are committed together, on anything that can create an object if it is absent."""
 
 import hashlib
+import os
 import re
 import uuid
 from collections.abc import Iterator, Mapping
@@ -30,6 +31,7 @@ class Objects:
         self.location = location
         self._store: ObjectStore
         if "://" in location:
+            _check_credentials(location)
             self._store = from_url(location, retry_config=RETRIES)
         elif create or Path(location).exists():
             self._store = LocalStore(location, mkdir=True)
@@ -46,7 +48,7 @@ class Objects:
         except FileNotFoundError:
             return None
         except ValidationError:
-            raise DamagedError(f"{self.location}/{path} is damaged.") from None
+            raise DamagedError(f"{self.location}/{path} is damaged. Delete it, and run again.") from None
 
     def put(self, path: str, record: Record) -> None:
         self._store.put(path, record.model_dump_json().encode())
@@ -103,6 +105,19 @@ class Objects:
     def _delete_files(self, manifest: Commit) -> None:
         for number, name in enumerate(manifest.files):
             self.delete(_object(manifest, number, name))
+
+
+def _check_credentials(location: str) -> None:
+    """With no keys, a cloud's client asks the machine's metadata address for some. That must be chosen."""
+    keys: tuple[str, ...] = (
+        ("AWS_ACCESS_KEY_ID", "AWS_WEB_IDENTITY_TOKEN_FILE") if location.startswith("s3") else ()
+    )
+    keys += ("GOOGLE_SERVICE_ACCOUNT", "GOOGLE_APPLICATION_CREDENTIALS") if location.startswith("gs") else ()
+    if not location.startswith("file") and not any(map(os.environ.get, (*keys, "SWEEPER_MACHINE_ROLE"))):
+        given = f"Set {' or '.join(keys)}, or" if keys else "Set"
+        raise ValueError(
+            f"it has no keys. {given} SWEEPER_MACHINE_ROLE=1 to use this cloud machine's own role."
+        )
 
 
 def _object(manifest: Commit, number: int, name: str) -> str:

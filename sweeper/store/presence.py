@@ -37,7 +37,7 @@ class Presence:
         """`stop` is called from another thread, once, if someone asks for that."""
         self.id, self._objects, self._sweep, self._stop = uuid.uuid4().hex, objects, sweep, stop
         self._claimed: set[str] = set()
-        self._leaving = Event()
+        self.settled, self._leaving = False, Event()
         self._thread = Thread(target=self._keep_beating, daemon=True)
 
     def __enter__(self) -> Self:
@@ -71,7 +71,7 @@ class Presence:
             self._objects.delete(f"claims/{trial}.json")
 
     def _beat(self) -> None:
-        where = {"host": _host(), "process": os.getpid()}
+        where = {"host": _host(), "process": os.getpid(), "settled": self.settled}
         beat = Heartbeat(
             driver=self.id, sweep=self._sweep, time=time.time(), trials=list(self._claimed), **where
         )

@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Callable, Iterable
+from pathlib import Path
 from typing import Any, Literal, NamedTuple
 from urllib.parse import urlencode
 
@@ -112,11 +113,18 @@ class Submission(Record):
     job: str
 
 
+class Origin(Record):
+    """The file that last trained under a name and a declared version."""
+
+    file: Path
+
+
 class Heartbeat(Record):
     driver: str
     sweep: str
     host: str
     process: int
+    settled: bool  # past the checks that come before training
     time: float
     trials: list[str]
 

@@ -24,6 +24,7 @@ from sweeper.store.records import (
     Heartbeat,
     Links,
     Mark,
+    Origin,
     Record,
     Result,
     Spec,
@@ -171,6 +172,13 @@ class Store:
     def note_submission(self, sweep: str, submission: Submission) -> None:
         self._objects.put(f"jobs/{sweep}.json", submission)
 
+    def origin(self, key: str) -> Path | None:
+        found = self._objects.get(f"origins/{key}.json", Origin)
+        return found.file if found else None
+
+    def note_origin(self, key: str, file: Path) -> None:
+        self._objects.put(f"origins/{key}.json", Origin(file=file))
+
     # Drivers
 
     def attend(self, sweep: str, stop: Callable[[], object] = lambda: None) -> Presence:
@@ -234,7 +242,7 @@ def _header(trial: Trial, step: int) -> dict[str, Any]:
     return {
         "step": step,
         "time": time.time_ns() // 10**6,
-        "info": trial.info,
+        "info": {str(name): scrub(str(value)) for name, value in trial.info.items()},
         "warnings": list(map(scrub, trial.warnings)),
     }
 

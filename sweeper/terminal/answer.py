@@ -1,5 +1,6 @@
 """The table that ends a sweep, and its results in each format."""
 
+import math
 import sys
 from collections import Counter, defaultdict
 from collections.abc import Sequence
@@ -9,7 +10,7 @@ from pydantic_core import to_json
 
 from sweeper.answer import csv_text
 from sweeper.answer.results import Results
-from sweeper.answer.samples import Sample, over_seeds, text
+from sweeper.answer.samples import Sample, over_seeds, text, worst_end
 from sweeper.answer.values import Measure
 from sweeper.answer.wording import cell, count, printable, table
 
@@ -22,10 +23,9 @@ MOST_ROWS, MOST_METRICS, MOST_SEEDS, MOST_NOTES = 60, 5, 8, 10
 def summary(results: Results) -> str:
     """A row for each point but for its seed, then the notes that the numbers must be read with."""
     groups = over_seeds(results.samples)
-    metrics = list({name: None for sample in results.samples for name in sample.outcome.curves})
-    shown = results.sweep.headline or [*results.sweep.report.values, *metrics][:MOST_METRICS]
+    shown = results.sweep.headline or [*results.sweep.report.values, *results.metrics][:MOST_METRICS]
     notes: dict[str, int] = {}
-    rows = [_row(group, shown, notes) for group in groups[:MOST_ROWS]]
+    rows = [_row(group, shown, notes, results) for group in groups[:MOST_ROWS]]
     columns = results.axes | {name: None for row in rows for name in row}
     header = [name for name in columns if any(row.get(name) for row in rows)]
     lines = [table([name.strip() for name in header], [[row.get(n, "") for n in header] for row in rows])]
@@ -48,22 +48,23 @@ def claims(verdicts: Sequence["Verdict"]) -> str:
     return "\n".join(["Claims, each with its effect [90% interval over seeds]:", *rows, *more])
 
 
-def _row(group: list[Sample], shown: list[str], notes: dict[str, int]) -> dict[str, str]:
+def _row(group: list[Sample], shown: list[str], notes: dict[str, int], results: Results) -> dict[str, str]:
     """Columns that are not axes start with a space, so that no name can hide an axis."""
-    from sweeper.answer.statistics import median
+    from sweeper.answer.statistics import typical
+
+    def middle(name: str) -> str:
+        found = typical(group, name, worst_end(name, results.sweep.report.values))
+        return _bounded(found) if found else ""
 
     row = {name: text(value) for name, value in group[0].others.items()}
     facts, statuses = group[0].outcome.spec.facts, Counter(sample.outcome.status for sample in group)
-    done = [sample for sample in group if sample.outcome.status == "done"]
     row |= {f" {name}": cell(facts[name]) for name in shown if name in facts}
-    if lengths := [sample.outcome.plateau for sample in done if sample.outcome.plateau]:
-        row[" plateau_steps"] = _bounded(median(lengths, statuses["diverged"]))
+    if lengths := [s.outcome.plateau for s in group if s.outcome.status == "done" and s.outcome.plateau]:
+        row[" plateau_steps"] = middle("plateau_steps")
         if len(group) > 1:
             censored = f"{sum(length.censored for length in lengths)} of {len(lengths)} censored"
             row[" by seed"] = " ".join(map(_bounded, lengths)) if len(lengths) <= MOST_SEEDS else censored
-    for name in (name for name in shown if name not in facts):
-        measures = [measure for sample in done if (measure := sample.measure(name))]
-        row[f" {name}"] = _bounded(median(measures)) if measures else ""
+    row |= {f" {name}": middle(name) for name in shown if name not in facts}
     row[" trials"] = ", ".join(f"{number} {status}" for status, number in statuses.items())
     warnings = {note: None for sample in group for note in sample.warnings}
     row[" notes"] = "".join(f"[{notes.setdefault(note, len(notes) + 1)}]" for note in warnings)
@@ -71,7 +72,7 @@ def _row(group: list[Sample], shown: list[str], notes: dict[str, int]) -> dict[s
 
 
 def _bounded(measure: Measure) -> str:
-    return ">" * measure.censored + cell(measure.value)
+    return ">" * measure.censored + cell(measure.value) if math.isfinite(measure.value) else "diverged"
 
 
 def _legend(results: Results) -> list[str]:

@@ -10,7 +10,7 @@ from sweeper.answer.results import Results
 from sweeper.contract.secrets import scrub
 from sweeper.store.records import Sweep
 from sweeper.store.store import Store
-from sweeper.tracking.location import address, tracking_uri
+from sweeper.tracking.location import address, quieten, tracking_uri
 
 if TYPE_CHECKING:
     from sweeper.tracking.view import View
@@ -22,6 +22,7 @@ PATIENCE_SECONDS = 30  # at the end, for MLflow to take one more trial
 class Tracker:
     def __init__(self, store: Store, sweep: Sweep, warn: Callable[[str], None]) -> None:
         self._store, self._sweep, self._warn, self._uri = store, sweep, warn, tracking_uri()
+        quieten()  # now, as what is set while Ray runs is undone with it
         self._stale = dict.fromkeys(sweep.trials)
         self._running: set[str] = set()
         self._closing, self._shown, self._links_due = False, 0, 0.0

@@ -2,7 +2,6 @@
 
 import logging
 import math
-import os
 import re
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
@@ -14,17 +13,12 @@ from sweeper.answer.results import Results
 from sweeper.answer.samples import label, text
 from sweeper.planning.identity import digest
 from sweeper.store.records import Links, Sweep
-from sweeper.tracking.location import QUIET
+from sweeper.tracking.location import quieten
 
-# MLflow reads these as it is imported. Its own retries would let a server that is down hold up the end
-# of a sweep for minutes.
-os.environ.update(QUIET)
-os.environ.setdefault("MLFLOW_HTTP_REQUEST_MAX_RETRIES", "0")
-os.environ.setdefault("MLFLOW_HTTP_REQUEST_TIMEOUT", "20")
-os.environ.setdefault("MLFLOW_SUPPRESS_PRINTING_URL_TO_STDOUT", "true")
+quieten()
 
-from mlflow import MlflowClient
-from mlflow.entities import Metric, Param, Run, RunTag
+from mlflow import MlflowClient  # noqa: E402
+from mlflow.entities import Metric, Param, Run, RunTag  # noqa: E402
 
 STATUS = {
     "done": "FINISHED",

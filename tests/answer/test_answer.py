@@ -20,7 +20,7 @@ def test_the_table_takes_seeds_together_and_shows_what_is_censored_or_diverged(p
     )
     assert slow == ["slow", ">10", ">10", ">10", "10", "2", "done"]
     assert fast == ["fast", "4", "4", "4", "40", "2", "done"]
-    assert broken == ["broken", "2", "diverged"]
+    assert broken == ["broken", "diverged", "2", "diverged"]
 
 
 def test_a_need_that_never_left_its_plateau_is_flagged_in_every_format(project, capsys):

@@ -148,3 +148,13 @@ def test_values_serve_in_results_and_changing_them_retrains_nothing(project):
 def test_a_mistake_in_the_report_is_found_before_training(project, report, message):
     with pytest.raises(InputError, match=re.escape(message)):
         stored_sweep(project, f"{ARMS}report: {{{report}}}", step_down)
+
+
+def test_where_keeps_only_its_points_and_null_is_a_value(project):
+    assert [v.figures for v in verdicts(project, "where: {end: 10}, below: 30")] == ["12 [10, 14]"]
+    claims = (
+        "{a: {of: loss, above: 0, where: {clip: null}}, b: {of: loss, grows: clip, where: {clip: [9, 1, 5]}}}"
+    )
+    text = f"sweep: {{clip: [null, 9, 1, 5], seed: {{range: 5}}}}\nreport: {{claims: {claims}}}"
+    results = stored_sweep(project, text, lambda config: {"loss": [config["clip"] or 100]})
+    assert [(v.verdict, v.effect.least) for v in judge(results)] == [("holds", 100), ("holds", 4)]

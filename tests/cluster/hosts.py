@@ -97,7 +97,7 @@ class Host:
             process.wait()
 
 
-def until(condition, seconds=300):
+def until(condition, seconds=180):
     deadline = time.monotonic() + seconds
     while not (found := condition()):
         assert time.monotonic() < deadline, "it never happened"

@@ -65,7 +65,7 @@ def test_what_can_never_be_met_is_refused_with_what_there_is(monkeypatch):
         slots.local(space("{accelerator: A10}"))
     nodes = [Node(0, 0), Node(8, 7, frozenset({"A100", "1g.5gb"})), Node(4, 1, frozenset({"T4"}))]
     assert slots.on_cluster(space("{accelerator: a100}"), nodes, None).count == 7
-    with pytest.raises(InputError, match=r"1 × 4 cores and 1 GPUs \(T4\)"):
+    with pytest.raises(InputError, match=r"1 node of 4 cores and 1 GPUs \(T4\)"):
         slots.on_cluster(space("{cpu: 9}"), nodes, None)
 
 
@@ -96,7 +96,8 @@ def train(config, trial):
 
 
 def script(project, code):
-    head = f"import sys; sys.path.append({str(ROOT)!r})\nimport json, pytest, sweeper\nfrom tests.cluster.nvml import *\n"
+    head = f"import json, pytest, sys, sweeper; sys.path.append({str(ROOT)!r})\n"
+    head += "from tests.cluster.nvml import *\n"
     done = subprocess.run([sys.executable, "-c", head + code], capture_output=True, text=True, timeout=900)
     assert done.returncode == 0, done.stderr
     return json.loads(done.stdout.splitlines()[-1])
@@ -146,7 +147,7 @@ def test_a_claim_holds_only_while_its_driver_lives(project):
         with store.attend("theirs") as theirs:
             assert theirs.claim("a") and not mine.claim("a")
         assert mine.claim("a")
-        dies = "import os; from sweeper.store.store import Store; Store().attend('x').__enter__().claim('b'); os._exit(0)"
+        dies = "from sweeper.store.store import Store; Store().attend('x').__enter__().claim('b')"
         subprocess.run([sys.executable, "-c", dies], check=True)
         assert (project.folder / "sweeps/claims/b.json").exists() and mine.claim("b")
 
@@ -156,7 +157,8 @@ import torch
 
 def train(config, trial):
     total = torch.cuda.get_device_properties(0).total_memory
-    trial.report({"held": torch.empty(int(config["share"] * total), dtype=torch.uint8, device="cuda").numel()})
+    held = torch.empty(int(config["share"] * total), dtype=torch.uint8, device="cuda")
+    trial.report({"held": held.numel()})
 """
 
 

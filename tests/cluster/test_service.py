@@ -1,4 +1,4 @@
-"""A real cluster: a head, two workers, PostgreSQL, MLflow and an S3 server, and a laptop that submits to it."""
+"""A real head, two workers, PostgreSQL, MLflow and an S3 server, and a laptop that submits to them."""
 
 import json
 import os
@@ -46,7 +46,8 @@ class Stack(regression.Stack):
         if self.config.seed == 9:
             raise ValueError(f"careless with {os.environ['AWS_SECRET_ACCESS_KEY']}")
         self.trials[0].info.setdefault("from", str(start))
-        time.sleep((stop - start) * pace.SECONDS)
+        if stop > 20 and not os.path.exists(pace.GATE):  # it crawls until the test lets it finish
+            time.sleep(min(stop - start, 3))
         super().advance(start, stop)
 """
 
@@ -141,13 +142,22 @@ def start(hosts, folder):
 
     project = Project(folder / "laptop")
     project.write("slow.py", SLOW)
-    project.write("parts/pace.py", "SECONDS = 0.1")
+    project.write("parts/pace.py", f"GATE = {str(folder / 'gate')!r}")
     project.write("data.txt", "only on the laptop")
-    config = TINY_REGRESSION | {"data": "data.txt", "train.steps": 150, "transfer.depth": 2}
-    config["train"] = {name: value for name, value in config["train"].items() if name != "steps"}
+    config = TINY_REGRESSION | {
+        "data": "data.txt",
+        "train.steps": 1000,
+        "train.log_every": 1,
+        "transfer.donor.train.steps": 50,
+        "transfer.depth": 2,
+    }
+    config["train"] = {
+        name: value for name, value in config["train"].items() if name not in ("steps", "log_every")
+    }
+    axes = "sweep: {transfer.freeze: [false, true]}\nresources: {stack: 1}"
     project.write(
         "s.yaml",
-        f"trainable: slow.py\nconfig: {config}\nsweep: {{transfer.freeze: [false, true]}}\nresources: {{stack: 1}}",
+        f"trainable: slow.py\nconfig: {config}\n{axes}",
     )
 
     def python(code):
@@ -188,7 +198,7 @@ def test_what_the_cluster_cannot_give_is_refused_before_training(service):
     done = service.command(
         "submit", "s.yaml", "--address", service.dashboard, "--set", "resources.gpu=1", status=2
     )
-    assert "2 × 1 cores and 0 GPUs" in done.stderr
+    assert "2 nodes of 1 cores and 0 GPUs." in done.stderr
     own = {"SWEEPER_STORE": str(service.project.folder / "own"), "RAY_AUTH_MODE": "token"}
     done = service.command(
         "run",
@@ -235,13 +245,11 @@ def test_a_submitted_sweep_survives_a_stop_and_a_lost_node_and_equals_a_local_ru
     stopped = saved("s")
 
     service.command("submit", "s.yaml", "--address", service.dashboard)
-    service.command(
-        "submit", "s.yaml", "--address", service.dashboard, "--set", "name=twin", "--set", "seed=[0]"
-    )
-    assert "2 running" in until(
-        lambda: "2 running" in (text := service.command("status", "s").stdout) and text
-    )
+    service.command("submit", "s.yaml", "--address", service.dashboard, "--set", "name=twin")
+    until(lambda: all(now > before for now, before in zip(saved("s"), stopped, strict=True)))
+    assert "2 running" in service.command("status", "s").stdout
     service.hosts.second.kill()
+    (service.folder / "gate").touch()
     log = service.command("logs", "s", "--follow").stdout
     assert "2 of 2 trials done" in log and not any(key in log for key in service.keys.values())
     assert "Another run is training" in service.command("logs", "twin", "--follow").stdout

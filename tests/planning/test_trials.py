@@ -1,6 +1,8 @@
 import re
 import shutil
+import sys
 
+import numpy as np
 import pytest
 
 import sweeper
@@ -82,7 +84,7 @@ def test_a_declared_version_stands_for_the_code(study):
 def test_a_data_file_counts_by_its_content(study):
     for name, text in {"one": "same", "two": "same", "three": "other"}.items():
         study.write(f"a/{name}.txt", text)
-    one, two, three = (id_of("a/s.yaml", f"data={name}.txt") for name in ("one", "two", "three"))
+    one, two, three = (id_of("a/s.yaml", f"data=a/{name}.txt") for name in ("one", "two", "three"))
     assert one == two != three
 
 
@@ -106,6 +108,12 @@ def test_planning_writes_nothing(project):
     [
         ("import nowhere_to_be_found", "can't be imported. ModuleNotFoundError"),
         ("def train(:", "SyntaxError"),
+        ("def train(config): ...", "has no `train(config, trial)`"),
+        ("import sweeper\nclass Stack(sweeper.Stack): ...", "has a Stack that lacks advance"),
+        (
+            "from pydantic import BaseModel as Config\ndef train(c, t): ...",
+            "not a subclass of sweeper.Config",
+        ),
         ("x = 1", "has no `train(config, trial)`"),
         ("def train(c, t): pass\ndef needs(c): return 1 / 0", "ZeroDivisionError"),
         (
@@ -151,3 +159,40 @@ def test_more_than_the_machine_has_is_refused(project):
         InputError, match=r"asks for cpu: 100000, which can't be met. This machine has \d+ cores"
     ):
         sweeper.plan(counter_space(project, "resources: {cpu: 100000}"))
+
+
+def test_a_module_of_the_users_from_another_folder_is_in_the_id(project, monkeypatch):
+    monkeypatch.setattr("sys.path", list(sys.path))
+    project.write(
+        "a/t.py", "import sys\nsys.path.insert(0, 'lib')\nimport far, src.near\ndef train(c, t): ..."
+    )
+    project.write("a/s.yaml", "trainable: t.py")
+    ids = set()
+    for far, near in ((1, 1), (2, 1), (2, 2)):
+        project.write("lib/far.py", f"K = {far}"), project.write("src/near.py", f"K = {near}")
+        ids.add(id_of())
+    assert len(ids) == 3
+
+
+def test_two_files_with_one_name_and_version_are_not_taken_for_each_other(project):
+    for folder in "pq":
+        project.write(f"{folder}/train.py", f"version = 1\ndef train(c, t): return {{'loss': {ord(folder)}}}")
+        project.write(f"{folder}/s.yaml", "trainable: train.py")
+    first = project.plan("p/s.yaml")
+    first.store.note_origin(*first.origins.popitem())
+    with pytest.raises(InputError, match="Give it a version of its own"):
+        id_of("q/s.yaml")
+    shutil.move("p", "moved")
+    assert id_of("moved/s.yaml") == first.points[0].trial
+
+
+def test_a_path_that_is_set_is_relative_to_the_current_folder_and_numpy_makes_axes(study):
+    study.write("here.txt", "")
+    assert len(sweeper.plan("a/s.yaml", set={"data": "here.txt", "lr": np.logspace(-2, 0, 3)})["trials"]) == 3
+
+
+def test_an_object_store_with_no_keys_is_refused_before_any_request(project, monkeypatch):
+    monkeypatch.setattr("os.environ", {"SWEEPER_STORE": "s3://bucket"})
+    monkeypatch.setattr("sweeper.store.objects.from_url", pytest.fail)
+    with pytest.raises(InputError, match="it has no keys"):
+        sweeper.plan("entropy_plateau")

@@ -180,3 +180,21 @@ def test_ui_opens_the_comparison_on_loopback_and_leaves_nothing_running(project,
     assert "report/index.html" in [file.path for file in client.list_artifacts(first.info.run_id, "report")]
     assert parent.info.run_id in first.data.tags["mlflow.note.content"]
     assert f"/runs/{first.info.run_id}" in report.read_text()
+
+
+def test_diverged_seeds_rank_worst_and_short_seeds_are_not_extended(project):
+    def make(config):
+        if config["seed"] < config["lost"]:
+            return {"loss": [9, math.nan]}
+        return {"loss": [config["seed"]] * (2 + config["seed"])}
+
+    figures = "{a: {show: loss, against: lost}, b: {curves: loss, where: {lost: 0}}, "
+    figures += "c: {curves: loss, colour: seed}}"
+    text = f"sweep: {{lost: [0, 2, 3], seed: {{range: 5}}}}\nreport: {{figures: {figures}}}"
+    values, curves, seeds = charts(stored_sweep(project, text, make))
+    assert [list(marks.y) for marks in drawn(values.panels[0][0], "marks")] == [[2, 4]]
+    assert "5 diverged" in values.footnote
+    assert list(drawn(curves.panels[0][0], "line")[0].y) == [2, 2, 2.5, 3, 3.5, 4]
+    assert [(line.label, line.y[0]) for line in drawn(seeds.panels[0][0], "line")] == [
+        (str(n), n) for n in range(5)
+    ]

@@ -130,6 +130,7 @@ BOMB = "config:\n  a0: &a0 [1]\n" + "".join(f"  a{i}: &a{i} [{f'*a{i - 1}, ' * 9
         ("config: {a: !!python/name:os.system x}", "has no meaning in a search space"),
         ("sweep:\n  a: []", "s.yaml:3: the axis a has no values"),
         ("sweep:\n  a:", "s.yaml:3: the axis a has no values"),
+        ("sweep:\n  a: {rnage: 3}", "a.rnage is no axis. Did you mean {range: ...}"),
         ("sweep:\n  a: {range: 0.5}", "takes whole numbers"),
         ("sweep:\n  a: {uniform: [0, 1]}", "a is sampled"),
         ("sweep:\n  a: [1]\n  b: {arms: {x: {a: 2}}}", "s.yaml:4: the axes b and a"),
@@ -167,3 +168,10 @@ def test_a_bad_set_is_named(points, override, message):
 def test_a_grid_is_the_cartesian_product(axes):
     space = load("entropy_plateau", None, {"seed": None, "task.mappings": None, **axes}).space
     assert [tuple(params.values()) for params, _ in expand(space)] == list(itertools.product(*axes.values()))
+
+
+def test_a_later_layer_never_silently_loses_to_an_axis_or_drops_its_other_fields(points):
+    with pytest.raises(InputError, match=re.escape("the axis model sets model.width")):
+        points("sweep: {model: [{width: 1, layers: 1}, {width: 2, layers: 2}]}", "model.width=3")
+    with pytest.raises(InputError, match="an arm of r sets x"):
+        points("sweep: {r: {arms: {a: {x: 1}}}}\nscales: {big: {config: {x: 9}}}", scale="big")
