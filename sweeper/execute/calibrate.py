@@ -88,7 +88,7 @@ def _time(job: Job, needs: list[dict[str, Path]], folder: Path) -> Speed:
         stack.advance(start, stop)
         return time.monotonic() - began
 
-    periods = kind.periods(configs[0])
+    periods = [period for period in kind.periods(configs[0]) if period <= kind.steps(configs[0])]
     plain = max(1, min([*periods, kind.steps(configs[0])]) - 2)  # steps in a row that have no extra work
     count = max(1, min(plain, int(TIMED_SECONDS / seconds(1, 2))))
     step = below = seconds(1, 1 + count) / count

@@ -91,6 +91,7 @@ def _by_setting(panel: Panel, lines: list[Line], layout: Layout, axes: Sequence[
     settings = [line.settings(axes) for line in layout.lines if line.settings(axes)]
     numeric = len(axes) == 1 and all(type(s[axes[0]]) in (int, float) for s in settings)
     ticks = list(dict.fromkeys(line.name(axes) for line in layout.lines if line.settings(axes)))
+    numeric &= len(ticks) > 2  # two values are better shown side by side than joined
     panel.x_ticks = None if numeric else ticks
     placed = [line for line in lines if line.settings(axes)]
     labels = list(dict.fromkeys(line.label for line in placed))
