@@ -1,5 +1,7 @@
 """python -m benchmarks"""
 
+import os
+import sys
 from pathlib import Path
 from typing import Annotated
 
@@ -24,6 +26,11 @@ def step(
     seconds: Annotated[float, typer.Option(help="Of timing, for each way.")] = 3,
 ) -> None:
     """The recycling paper's training step: data, forward, backward and AdamW."""
+    from sweeper.execute.device import environment
+
+    if not environment(1).items() <= os.environ.items():  # every way gets the allocator that a worker has
+        os.execve(sys.executable, sys.orig_argv, os.environ | environment(1))
+
     from benchmarks.step import compare
 
     compare(shape, compile, seconds)

@@ -4,7 +4,7 @@ description: >
   --scale paper is the paper's.
 trainable: trainables.hidden_factor
 config:
-  tokenizer: {images: rendered, network: mlp, steps: 1500, lr: 2e-3}
+  tokenizer: {images: rendered, network: mlp, steps: 1500, lr: 2e-3, beta: 0.1}
   task:
     factors: {floor_hue: 4, wall_hue: 0, object_hue: 4, scale: 4, shape: 4, orientation: 0}
     pairs: 16
@@ -39,7 +39,7 @@ scales:
   paper:
     description: "The paper's experiment: Shapes3D, six factors, a 12-layer model and 50 epochs. It needs a GPU."
     config:
-      tokenizer: {images: shapes3d, network: conv, steps: 10_000, lr: 5e-4}
+      tokenizer: {images: shapes3d, network: conv, steps: 10_000, lr: 5e-4, beta: 1}
       task:
         factors: {floor_hue: 10, wall_hue: 10, object_hue: 10, scale: 8, shape: 4, orientation: 15}
         pairs: 40

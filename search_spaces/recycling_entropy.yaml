@@ -21,7 +21,7 @@ sweep:
   transfer.freeze: [false, true]
   seed: {range: 3}
 report:
-  labels: {plateau_steps: plateau length (steps)}
+  labels: {plateau_steps: plateau length (steps), transfer.depth: components}
   figures:
     accuracy:
       title: Accuracy, from a donor that was trained on the fixed mapping
@@ -32,9 +32,10 @@ report:
       lines: {chance: chance}
     plateau:
       title: The plateau's length
-      heat: plateau_steps
-      x: [transfer.depth, transfer.order, transfer.freeze]
-      y: [model.width, task.mappings]
+      show: plateau_steps
+      against: transfer.depth
+      rows: task.mappings
+      columns: model.width
   claims:
     shortens:
       says: Recycling shortens the plateau
@@ -64,5 +65,5 @@ scales:
           12x128: {model: {layers: 12, width: 128}}
       task.mappings: [16, 1024, all]
       transfer.depth: [0, 3]
-    report.figures: {accuracy.columns: size, plateau.y: [size, task.mappings]}
+    report.figures: {accuracy.columns: size, plateau.columns: size}
     report.claims.shortens.lower.transfer.depth: 3

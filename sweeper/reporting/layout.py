@@ -26,6 +26,7 @@ class Line:
     samples: list[Sample]
     label: str = ""
     colour: str = COLOURS[0]
+    hidden: frozenset[str] = frozenset()  # axes that make no difference to its trials
     worst: str | None = None  # where its diverged seeds rank
 
     @property
@@ -35,12 +36,17 @@ class Line:
     def settings(self, axes: Sequence[str]) -> dict[str, Any]:
         """Its values on those of these axes that it has."""
         found = {axis: self.metric if axis == METRIC else self.samples[0].setting(axis) for axis in axes}
-        return {axis: value for axis, value in found.items() if value is not MISSING}
+        return {
+            axis: value for axis, value in found.items() if value is not MISSING and axis not in self.hidden
+        }
 
     def name(self, axes: Sequence[str]) -> str:
-        """Arms and metrics go by their own names, and so does a lone value among them."""
+        """Arms and metrics go by their own names, and so does a lone value, or one that follows an arm."""
         parts, among = self.settings(axes), self.samples[0].axes
-        alone = sum(not isinstance(value, str) for value in parts.values()) == 1
+        values = list(parts.values())
+        alone = len(axes) == 1 or (
+            len(values) == 2 and isinstance(values[0], str) and not isinstance(values[1], bool)
+        )
         return " ".join(
             text(v) if alone or isinstance(v, str) else label({k: v}, among) for k, v in parts.items()
         )
@@ -72,6 +78,7 @@ class Layout:
             axis for axis in free if axis not in colour
         ]  # these split lines, and show no difference
         self.free, self.legend_title = free, ", ".join(axis for axis in colour if axis != METRIC)
+        self._merge_equivalent([*rows, *figure.columns, *taken], colour)
         self._paint(colour)
         twins = grouped(
             self.lines,
@@ -85,6 +92,16 @@ class Layout:
             ]
             for row, own in self._split(self.lines, rows, self.lines)
         ]
+
+    def _merge_equivalent(self, placed: Sequence[str], colour: Sequence[str]) -> None:
+        """Lines of the very same trials, in the same place, are one, and go by what they have in common."""
+        trials = {id(line): [sample.outcome.spec.id for sample in line.samples] for line in self.lines}
+        same = grouped(self.lines, lambda line: text([line.metric, line.settings(placed), trials[id(line)]]))
+        for first, *rest in same:
+            first.hidden = frozenset(
+                a for a in colour if any(o.settings([a]) != first.settings([a]) for o in rest)
+            )
+        self.lines = [lines[0] for lines in same]
 
     def _split(
         self, lines: list[Line], axes: Sequence[str], every: list[Line]
@@ -110,7 +127,7 @@ class Layout:
         for line in self.lines:
             line.label = line.name(axes)
         names = list({line.label: None for line in self.lines if line.label})
-        numeric = len(axes) == 1 and sum(_is_number(name) for name in names) > 2
+        numeric = len(axes) == 1 and sum(is_number(name) for name in names) > 2
         shown = names
         if len(names) > MOST_COLOURS:  # neighbours share a colour
             size = math.ceil(len(names) / RANGES)
@@ -134,5 +151,5 @@ def _within(part: dict[str, Any], whole: dict[str, Any]) -> bool:
     return all(axis in whole and whole[axis] == value for axis, value in part.items())
 
 
-def _is_number(name: str) -> bool:
+def is_number(name: str) -> bool:
     return name.lstrip("-")[:1].isdigit() and not name.strip("0123456789.e+-")

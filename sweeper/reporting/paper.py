@@ -8,6 +8,7 @@ from typing import Any
 import matplotlib
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
+from matplotlib.ticker import LogLocator
 
 from sweeper.reporting.chart import Chart, Panel, Series
 
@@ -108,6 +109,9 @@ def _label(axes: Axes, panel: Panel, chart: Chart, y_label: bool) -> None:
             axis.set_ticks(range(0, len(ticks), every), ticks[::every], **slant)
         elif name in chart.log:
             getattr(axes, f"set_{name}scale")("log", nonpositive="mask")
+            low, high = axis.get_data_interval()
+            if 0 < high < 100 * low:  # too few powers of ten to read it by
+                axis.set_major_locator(LogLocator(subs=(1, 2, 5)))
             axis.set_major_formatter("{x:g}")  # the usual labels are TeX, which is switched off
             axis.set_minor_formatter("")
         elif all(float(x).is_integer() for s in panel.series for x in s.x[:20] if x == x) and name == "x":

@@ -12,7 +12,7 @@ from sweeper.answer.samples import MISSING, Sample, grouped, text, worst_end
 from sweeper.answer.values import Measure
 from sweeper.reporting.chart import Chart, Heat, Panel, Series, Style
 from sweeper.reporting.curves import references
-from sweeper.reporting.layout import Layout, Line
+from sweeper.reporting.layout import Layout, Line, is_number
 from sweeper.space.report import Figure
 
 CENSORED = "An open triangle is censored: the true value lies beyond it."
@@ -93,6 +93,7 @@ def _by_setting(panel: Panel, lines: list[Line], layout: Layout, axes: Sequence[
     ticks = list(dict.fromkeys(line.name(axes) for line in layout.lines if line.settings(axes)))
     numeric &= len(ticks) > 2  # two values are better shown side by side than joined
     panel.x_ticks = None if numeric else ticks
+    ordered = len(axes) == 1 and sum(map(is_number, ticks)) > 2  # as 1, 2, 4 and all are
     placed = [line for line in lines if line.settings(axes)]
     labels = list(dict.fromkeys(line.label for line in placed))
     for alike in grouped(placed, lambda line: line.label):
@@ -107,10 +108,7 @@ def _by_setting(panel: Panel, lines: list[Line], layout: Layout, axes: Sequence[
                 own += [(x, y)] if (y := _median([line])) and math.isfinite(y.value) else []
             marks += own
             path += [*sorted((x.value, y.value) for x, y in own), (np.nan, np.nan)]
-        if numeric or (
-            sum(any(type(v) in (int, float) for v in s.values()) for s in settings) > len(settings) / 2
-            and len(axes) == 1
-        ):
+        if ordered:
             panel.series.append(Series("line", alike[0].label, alike[0].colour, *np.array(path).T))
         panel.series += [*_points("dots", alike[0], dots), *_points("marks", alike[0], marks)]
     xs = np.concatenate([[], *(series.x for series in panel.series)])
