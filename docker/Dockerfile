@@ -6,7 +6,8 @@ FROM python:3.12-slim-bookworm AS base
 RUN apt-get update \
     && apt-get install -y --no-install-recommends gcc libc6-dev openssh-client procps rsync wget \
     && rm -rf /var/lib/apt/lists/* \
-    && useradd --create-home --uid 1000 sweeper
+    && useradd --create-home --uid 1000 sweeper \
+    && install -d -o 1000 /home/sweeper/.ray
 ENV PIP_NO_CACHE_DIR=1 UV_NO_CACHE=1 RAY_AUTH_MODE=token RAY_USAGE_STATS_ENABLED=0 MLFLOW_DISABLE_TELEMETRY=true
 WORKDIR /src
 COPY pyproject.toml README.md docker/cpu-torch.sh ./
@@ -18,6 +19,8 @@ FROM base AS cpu
 # hadolint ignore=DL3013
 RUN ./cpu-torch.sh /usr/local/bin && pip install --no-cache-dir '.[language,server]'
 USER 1000
+# Ray's launcher mounts the token under the image's HOME.
+ENV HOME=/home/sweeper
 WORKDIR /home/sweeper
 CMD ["sweeper", "--help"]
 
@@ -28,5 +31,7 @@ FROM base AS cuda
 RUN pip install --no-cache-dir '.[language,server]' boto3 google-api-python-client
 ENV NVIDIA_DRIVER_CAPABILITIES=compute,utility
 USER 1000
+# Ray's launcher mounts the token under the image's HOME.
+ENV HOME=/home/sweeper
 WORKDIR /home/sweeper
 CMD ["sweeper", "--help"]

@@ -17,6 +17,7 @@ available_node_types:
     resources: {CPU: 0}
     node_config:
       InstanceType: m6i.xlarge
+      IamInstanceProfile: {Name: PROFILE_THAT_CAN_WRITE_THE_BUCKET_LAUNCH_INSTANCES_AND_PASS_THE_WORKERS_ROLE}
       ImageId: AMI_WITH_DOCKER_AND_NVIDIA_DRIVER
       BlockDeviceMappings: [{DeviceName: /dev/sda1, Ebs: {VolumeSize: 150}}]
   a100:

@@ -113,7 +113,6 @@ def ui(
     """Serve MLflow on this machine alone, at the comparison of a sweep's runs."""
     from sweeper import conduct
 
-    signal.signal(signal.SIGTERM, signal.default_int_handler)
     conduct.ui(name, port, browser)
 
 
@@ -214,6 +213,8 @@ def main() -> None:
     # they are made and again at exit, would add well over a second.
     gc.set_threshold(200_000)
     atexit.register(gc.freeze)
+    for number in (signal.SIGINT, signal.SIGTERM):  # a shell's background job starts out ignoring SIGINT
+        signal.signal(number, signal.default_int_handler)
     sys.stdout.reconfigure(encoding="utf-8")  # type: ignore[union-attr]
     try:
         app(prog_name="sweeper")

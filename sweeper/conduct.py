@@ -3,6 +3,7 @@
 import _thread
 import os
 import tempfile
+import time
 import webbrowser
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack, suppress
@@ -133,10 +134,12 @@ def stop(name: str) -> bool:
     drivers, submission = [beat for beat in store.drivers() if beat.sweep == name], store.submission(name)
     for beat in drivers:
         store.ask_to_stop(beat.driver)
-    if not drivers and submission:  # the job may not have started
+    if drivers:
+        return True
+    if submission and time.time() - submission.time < service.START_SECONDS:  # its driver may not be up yet
         return service.stop(submission)
     store.sweep(name)
-    return bool(drivers)
+    return False
 
 
 def submission(name: str) -> Submission:
@@ -149,7 +152,9 @@ def submission(name: str) -> Submission:
 def _check_submission(planned: Plan) -> None:
     """In a submitted job: its store must be the one that it was submitted to."""
     job, found = os.environ.get(service.JOB), planned.store.submission(planned.space.name)
-    if job and not (found and found.job == job):
+    if job and found and found.job != job:
+        raise InputError(f"{planned.space.name} has been submitted again meanwhile, as {found.job}.")
+    if job and not found:
         raise InputError(f"The cluster's head does not share the store {planned.store.location}. Try s3://.")
 
 

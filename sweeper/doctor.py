@@ -1,5 +1,6 @@
 """Whether everything that a sweep relies on answers, and how to mend what does not."""
 
+import os
 from collections import Counter
 from collections.abc import Callable, Iterator
 from importlib.metadata import entry_points
@@ -44,7 +45,7 @@ def examine(address: str | None) -> Iterator[Finding]:
             yield Finding(part, True, check())
         except Exception as error:
             reason = str(error).strip().partition("\n")[0][:300]
-            yield Finding(part, False, scrub(f"{reason} {fix}".strip()))
+            yield Finding(part, False, scrub(f"{reason.rstrip('.')}. {fix}".strip()))
 
 
 def _devices() -> str:
@@ -60,6 +61,9 @@ def _devices() -> str:
 def _store() -> str:
     location = Store().location
     if "://" not in location and not Path(location).exists():
+        above = next(folder for folder in Path(location).parents if folder.exists())
+        if not (above.is_dir() and os.access(above, os.W_OK)):
+            raise InputError(f"{location} can't be made, as {above} is no folder that can be written.")
         return f"{location} will be made by the first run."
     store = Store(create=True)
     if not store.creates_once():

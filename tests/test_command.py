@@ -169,3 +169,21 @@ def test_measure_times_a_stack_and_stores_nothing(project):
     assert estimate["seconds"] > 100  # a sleep is never short
     assert len(counted_steps(project)) < 20000
     assert not (project.folder / "sweeps").exists()
+
+
+def test_stop_ends_a_sweep_from_another_shell_and_status_and_list_follow_it(project):
+    counter_space(project, "config: {steps: 100000, pause: 0.01}")
+    process = project.start("run", "counting.yaml")
+    try:
+        while not counted_steps(project):
+            assert process.poll() is None, process.communicate()
+            time.sleep(0.05)
+        assert "counting is running" in project.sweeper("status", "counting").stdout
+        assert "is stopping" in project.sweeper("stop", "counting").stdout
+        process.communicate(timeout=120)
+    finally:
+        process.terminate()
+    assert process.returncode == 130
+    assert project.sweeper("list").stdout.splitlines()[2].split()[:2] == ["counting", "unfinished"]
+    assert "is not running" in project.sweeper("stop", "counting").stdout
+    assert len(project.rows("counting")[0]["curves"]["loss"]) == len(counted_steps(project))

@@ -2,6 +2,7 @@
 
 import os
 import re
+from typing import Any, TextIO
 from urllib.parse import unquote
 
 SECRET_NAME = re.compile("TOKEN|SECRET|PASSWORD|_KEY$", re.IGNORECASE)
@@ -19,3 +20,17 @@ def scrub(text: str) -> str:
             text.replace(secret, "***") if len(secret) >= SHORTEST else text.replace(f":{secret}@", ":***@")
         )
     return text
+
+
+class Scrubbed:
+    """A text stream whose writes are scrubbed."""
+
+    def __init__(self, stream: TextIO) -> None:
+        self._stream = stream
+
+    def write(self, text: str) -> int:
+        self._stream.write(scrub(text))
+        return len(text)
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._stream, name)

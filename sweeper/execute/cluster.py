@@ -5,6 +5,7 @@ import os
 import secrets
 import signal
 import site
+import socket
 import sys
 import tempfile
 import threading
@@ -77,6 +78,12 @@ def existing(address: str, cpu: int) -> Iterator[None]:
             f"--address takes `auto`, or the head's HOST:6379, on a node of the cluster. From elsewhere, use"
             f" sweeper submit --address http://HOST:8265, and not {address}."
         )
+    host, _, port = address.rpartition(":")
+    if port.isdecimal():
+        try:
+            socket.create_connection((host, int(port)), timeout=5).close()  # Ray would try for minutes
+        except OSError as error:
+            raise unreachable(address, error) from None
     with _session({}) as ray:
         try:
             ray.init(
@@ -92,9 +99,8 @@ def existing(address: str, cpu: int) -> Iterator[None]:
 def unreachable(address: str, error: Exception) -> InputError:
     reason = str(error).strip().partition("\n")[0][:200]
     if "auth" in f"{type(error).__name__} {reason}".lower():
-        return InputError(
-            f"The cluster at {address} refused the token. Set RAY_AUTH_TOKEN to the cluster's own."
-        )
+        what = "refused the token" if os.environ.get("RAY_AUTH_TOKEN") else "needs a token"
+        return InputError(f"The cluster at {address} {what}. Set RAY_AUTH_TOKEN to the cluster's own.")
     return InputError(f"The cluster at {address} can't be reached: {reason}")
 
 
@@ -114,6 +120,7 @@ def _session(environment: dict[str, str]) -> Iterator[Any]:
         import ray
 
         undo.callback(ray.shutdown)
+        undo.enter_context(patch("ray._private.utils.set_sigterm_handler"))  # Ray's would exit with status 15
         yield ray
 
 
@@ -145,25 +152,24 @@ def has_autoscaler() -> bool:
 
 
 def grows(slots: Slots) -> bool:
-    """Ask for one slot, and see whether the autoscaler sets about it."""
+    """Ask for one slot. The autoscaler either calls that infeasible, or is soon launching a node."""
     import ray
+    from ray.core.generated.autoscaler_pb2 import GetClusterStatusReply
+    from ray.experimental.internal_kv import internal_kv_get_gcs_client
 
     group, deadline = ray.util.placement_group([request(slots)]), time.monotonic() + AUTOSCALER_SECONDS
     try:
-        while time.monotonic() < deadline:
-            status = _status()
-            if status.pending_launches or status.pending_nodes or group.wait(0.5):
-                return True
-        return False
+        while not group.wait(0.5):
+            state = GetClusterStatusReply.FromString(
+                internal_kv_get_gcs_client().get_cluster_status()
+            ).autoscaling_state
+            if any(group.id.hex() in gang.details for gang in state.infeasible_gang_resource_requests):
+                return False
+            if time.monotonic() > deadline:
+                return bool(state.pending_instance_requests or state.pending_instances)
+        return True
     finally:
         ray.util.remove_placement_group(group)
-
-
-def _status() -> Any:
-    import ray
-    from ray.autoscaler.v2.sdk import get_cluster_status
-
-    return get_cluster_status(ray.get_runtime_context().gcs_address)
 
 
 def check_nodes(store: str, driver: str) -> None:

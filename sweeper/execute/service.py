@@ -1,5 +1,6 @@
 """A sweep as a job on a cluster, through Ray's Jobs API."""
 
+import logging
 import os
 import shlex
 import shutil
@@ -32,6 +33,8 @@ def client(address: str) -> Iterator[Any]:
         )
     if os.environ.get("RAY_AUTH_TOKEN"):
         os.environ.setdefault("RAY_AUTH_MODE", "token")
+    for name in ("ray.dashboard.modules.dashboard_sdk", "ray._private.runtime_env.packaging", "ray._common"):
+        logging.getLogger(name).setLevel(logging.WARNING)
     # Ray would let these variables win over the address that it is given.
     hidden = {
         name: os.environ.pop(name) for name in ("RAY_ADDRESS", "RAY_API_SERVER_ADDRESS") if name in os.environ
@@ -51,7 +54,7 @@ def submit(plan: Plan, scale: str | None, overrides: Sequence[str], address: str
     name, store = plan.sweep.name, plan.store
     if any(beat.sweep == name for beat in store.drivers()):
         raise InputError(f"{name} is running already. Stop it with sweeper stop, or --set name=another.")
-    submission = Submission(address=scrub(address), job=f"sweeper-{uuid.uuid4().hex[:12]}")
+    submission = Submission(address=scrub(address), job=f"sweeper-{uuid.uuid4().hex[:12]}", time=time.time())
     with client(address) as jobs, tempfile.TemporaryDirectory(prefix="sweeper-") as folder:
         file = bundle(plan, Path(folder))
         options = [*(["--scale", scale] if scale else []), *(f"--set={text}" for text in overrides)]

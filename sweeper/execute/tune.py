@@ -4,6 +4,7 @@ import copy
 import os
 import pickle
 import signal
+import sys
 import tempfile
 import threading
 import time
@@ -15,6 +16,7 @@ import ray
 from ray import tune
 from ray.tune.search import Searcher
 
+from sweeper.contract.secrets import Scrubbed
 from sweeper.execute import cluster
 from sweeper.execute.attempt import PIECE_SECONDS, Attempt
 from sweeper.execute.dispatcher import Dispatcher
@@ -29,6 +31,10 @@ class StackTrainable(tune.Trainable):
     """Trains in a thread, so that `step` can bring news however the trainable spends its time."""
 
     def setup(self, config: dict[str, Any]) -> None:
+        sys.stdout, sys.stderr = (
+            Scrubbed(sys.stdout),
+            Scrubbed(sys.stderr),
+        )  # only this node knows its secrets
         self.reset_config(config)
 
     def reset_config(self, new_config: dict[str, Any]) -> bool:

@@ -111,6 +111,7 @@ class Submission(Record):
 
     address: str
     job: str
+    time: float
 
 
 class Origin(Record):

@@ -42,7 +42,7 @@ class LiveProgress:
     def __exit__(self, *_: object) -> None:
         if self._live:
             self._bar.stop()
-        if self._total:
+        if self._ended or self._steps:
             say(f"{self._trials()} in {duration(time.monotonic() - self._began)}")
 
     def changed(self, trial: str, status: str) -> None:

@@ -84,7 +84,7 @@ class Host:
             )
 
     def run(self, *arguments, **options):
-        return subprocess.run(self.command(arguments), capture_output=True, text=True, timeout=400, **options)
+        return subprocess.run(self.command(arguments), capture_output=True, text=True, timeout=240, **options)
 
     def kill(self):
         """As when its power is cut. Only what the test started is in its namespace."""

@@ -44,6 +44,7 @@ class Stack(regression.Stack):
     def advance(self, start, stop):
         assert self.config.data.path.read_text() == "only on the laptop"
         if self.config.seed == 9:
+            print(os.environ["AWS_SECRET_ACCESS_KEY"])
             raise ValueError(f"careless with {os.environ['AWS_SECRET_ACCESS_KEY']}")
         self.trials[0].info.setdefault("from", str(start))
         if stop > 20 and not os.path.exists(pace.GATE):  # it crawls until the test lets it finish

@@ -166,7 +166,7 @@ def test_ui_opens_the_comparison_on_loopback_and_leaves_nothing_running(project,
         family = psutil.Process(process.pid).children(recursive=True)
         listening = {c.laddr for p in family for c in p.net_connections() if c.status == psutil.CONN_LISTEN}
         page.goto(address, timeout=120_000)
-        page.get_by_text("Comparing 4 Runs").wait_for(timeout=120_000)
+        page.get_by_text("Comparing 4 Runs").wait_for(timeout=60_000)
         page.get_by_text("rate=2 fault=raise").first.wait_for()
     finally:
         process.send_signal(signal.SIGTERM)
