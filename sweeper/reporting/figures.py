@@ -64,7 +64,15 @@ def _relabel(chart: Chart, figure: Figure, results: Results, known: set[str]) ->
     for panel in (panel for row in chart.panels for panel in row):
         panel.x_label, panel.y_label = worded(panel.x_label), figure.y_label or worded(panel.y_label)
         for series in panel.series:
-            series.label = labels.get(series.label, series.label)
+            series.label = _rounded(labels.get(series.label, series.label))
+        panel.title = _rounded(panel.title)
+        for ticks in (panel.x_ticks or [], panel.y_ticks or []):
+            ticks[:] = map(_rounded, ticks)
+
+
+def _rounded(words: str) -> str:
+    """A geometric axis has twelve digits. The CSV keeps them."""
+    return re.sub(r"\d+\.\d{7,}(e-?\d+)?", lambda found: f"{float(found[0]):.4g}", words)
 
 
 def _choose(results: Results) -> dict[str, Figure]:

@@ -79,7 +79,7 @@ class Layout:
         ]  # these split lines, and show no difference
         self.free, self.legend_title = free, ", ".join(axis for axis in colour if axis != METRIC)
         self._merge_equivalent([*rows, *figure.columns, *taken], colour)
-        self._paint(colour)
+        self._paint(colour, [*rows, *figure.columns])
         twins = grouped(
             self.lines,
             lambda line: text([line.label, line.metric, line.settings([*rows, *figure.columns, *taken])]),
@@ -123,7 +123,7 @@ class Layout:
             parts.append((title, [line for line in lines if _within(line.settings(axes), setting)]))
         return parts
 
-    def _paint(self, axes: Sequence[str]) -> None:
+    def _paint(self, axes: Sequence[str], panels: Sequence[str]) -> None:
         for line in self.lines:
             line.label = line.name(axes)
         names = list({line.label: None for line in self.lines if line.label})
@@ -144,7 +144,10 @@ class Layout:
             if line.label:
                 line.label, line.colour = painted[line.label]
             elif names:
-                line.label, line.colour = line.name(list(line.samples[0].others)), BASELINE
+                line.label, line.colour = (
+                    line.name([a for a in line.samples[0].others if a not in panels]),
+                    BASELINE,
+                )
 
 
 def _within(part: dict[str, Any], whole: dict[str, Any]) -> bool:

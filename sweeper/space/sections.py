@@ -1,6 +1,7 @@
 """The parts of a search space other than its config and axes."""
 
 import re
+import unicodedata
 from fractions import Fraction
 from typing import Any, Literal
 
@@ -61,6 +62,7 @@ class Sections(Config):
     @field_validator("name")
     @classmethod
     def _safe_name(cls, name: str) -> str:
+        name = unicodedata.normalize("NFC", name)  # some systems store an accent apart from its letter
         if not NAME.fullmatch(name):
             raise ValueError(NAME_RULE)
         return name
