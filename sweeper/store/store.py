@@ -204,13 +204,15 @@ class Store:
     # Inputs, for nodes that don't have the driver's disk
 
     def share(self, file: File) -> None:
-        if not self._objects.get(path := f"inputs/{file.sha256}.json", Commit):
+        """Not a folder's hidden files: they are not in its checksum, and may hold secrets."""
+        if file.is_here() and not self._objects.get(path := f"inputs/{file.sha256}.json", Commit):
             inside = (
                 {f"{OUTPUTS}data": file.path}
                 if file.path.is_file()
                 else _inside(file.path, f"{OUTPUTS}data/")
             )
-            self._objects.commit(path, Commit(step=0, time=0, info={}, warnings=[]), inside)
+            shown = {name: own for name, own in inside.items() if "/." not in name}
+            self._objects.commit(path, Commit(step=0, time=0, info={}, warnings=[]), shown)
 
     def fetch_input(self, file: File, folder: Path) -> Path | None:
         """Where a copy now is, if the driver shared one."""

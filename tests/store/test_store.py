@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 import torch
 
-from sweeper import InputError, Trial
+from sweeper import File, InputError, Trial
 from sweeper.store import codec
 from sweeper.store.objects import DamagedError
 from sweeper.store.records import Mark, Spec
@@ -100,3 +100,15 @@ def test_a_state_keeps_its_types():
 def test_a_state_that_would_need_pickle_is_refused():
     with pytest.raises(TypeError, match="state/model is a Linear"):
         codec.encode_state({"model": torch.nn.Linear(1, 1)})
+
+
+def test_a_shared_folder_arrives_with_its_checksum_and_without_its_hidden_files(store, project):
+    project.write("data/sub/a.txt", "a"), project.write("data/.env", "secret")
+    folder = File.model_validate("data")
+    store.share(folder)
+    copy = store.fetch_input(folder, project.folder / "node")
+    assert File.model_validate(copy).sha256 == folder.sha256 and not (copy / ".env").exists()
+
+    absent = File.model_validate({"url": "https://example.invalid/data", "sha256": "0" * 64})
+    store.share(absent)
+    assert store.fetch_input(absent, project.folder / "other") is None
