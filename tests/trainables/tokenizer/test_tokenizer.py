@@ -47,7 +47,11 @@ from trainables.tokenizer.images import Stored
 torch.set_num_threads(1)
 images = Stored(sys.argv[1], 64, "cpu")
 drawn = (images.training(torch.arange(0, 64000, 100)) * 255).round().long()
-corners = torch.cat([(piece[:, -1, 0] * 255).round().long() for piece in images.every()])
+# Fill one tensor, as the tokenizer does: small ones kept between the pieces stop malloc reusing them.
+corners, done = torch.full((480000, 3), -1), 0
+for piece in images.every():
+    corners[done : done + len(piece)] = (piece[:, -1, 0] * 255).round()
+    done += len(piece)
 expected = lambda rows: torch.stack([rows % 250, rows // 15000, rows * 0 + 15], 1)
 print(json.dumps({
     "every": torch.equal(corners, expected(torch.arange(480000))),
