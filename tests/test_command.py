@@ -51,8 +51,13 @@ def test_mlflow_shows_exactly_what_the_store_has(entropy):
         run = by_trial[row["trial"]]
         assert run.info.status == "FINISHED"
         assert run.data.params["task.mappings"] == str(row["params"]["task.mappings"])
-        assert run.data.metrics == row["metrics"]
-        assert set(row["curves"]) == {"train_loss", "test_loss", "accuracy", "weights_score", "context_score"}
+        of_the_report = {name: row["metrics"][name] for name in ("initial_weights_score", "weights_change")}
+        assert run.data.metrics | of_the_report == row["metrics"]
+        assert not of_the_report.keys() & run.data.metrics.keys()
+        assert set(row["curves"]) == {
+            *("train_loss", "test_loss", "accuracy", "accuracy_by_examples", "bayes_by_examples"),
+            *("weights_score", "context_score", "weights_score_by_layer", "context_score_by_layer"),
+        }
         for name, points in row["curves"].items():
             assert (
                 sorted([m.step, m.value] for m in client.get_metric_history(run.info.run_id, name)) == points
