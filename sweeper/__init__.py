@@ -9,6 +9,7 @@ from sweeper.contract.inputs import File, Input
 from sweeper.contract.need import Need
 from sweeper.contract.plateau import Plateau
 from sweeper.contract.stack import Prefix, Stack
+from sweeper.contract.steps import Steps
 from sweeper.contract.trial import Checkpoint, Trial
 
 if TYPE_CHECKING:
@@ -25,6 +26,7 @@ __all__ = [
     "Plateau",
     "Prefix",
     "Stack",
+    "Steps",
     "Trial",
     "Unhashed",
     "load",

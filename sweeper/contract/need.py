@@ -21,3 +21,6 @@ class Need:
 
     check: Callable[[dict[str, Any]], None] | None = None
     """Called at planning with the need's whole config, as plain data. It raises `FieldError` to refuse it."""
+
+    step: int | None = None
+    """Take its weights as they were after so many steps, in place of its final outputs."""

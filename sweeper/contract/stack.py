@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
+from pathlib import Path
 from typing import Any, Generic, NamedTuple, TypeVar
 
 from sweeper.contract.trial import Trial
@@ -45,6 +46,14 @@ class Stack(ABC, Generic[C]):
 
     def finish(self) -> None:
         """Write the outputs and the closing measurements. None of this is part of a prefix."""
+
+    def export(self, member: int, folder: Path) -> None:
+        """Write a member's present weights, as `finish` would. `keep:` and a need's `step` rest on it."""
+
+    @classmethod
+    def disk(cls, config: C) -> tuple[int, int] | None:
+        """The bytes that `export` writes, and those of a `state`, for `plan` to show."""
+        return None
 
     @classmethod
     @abstractmethod

@@ -1,0 +1,32 @@
+"""A choice of steps, for keeping weights or for evaluating."""
+
+from typing import Annotated, Any
+
+from pydantic import AfterValidator, Field, NonNegativeInt, PositiveInt, model_validator
+
+from sweeper.contract.config import Config
+
+
+class Steps(Config):
+    """The union of three sets of steps. A plain number stands for `every`, and a list for `at`."""
+
+    every: PositiveInt | None = Field(None, description="Step 0, and each multiple of this.")
+    log: int | None = Field(
+        None, ge=2, le=100_000, description="So many, log-spaced from 1 to the last. Early ones may coincide."
+    )
+    at: Annotated[tuple[NonNegativeInt, ...], AfterValidator(lambda at: tuple(sorted(set(at))))] = Field(
+        (), description="These steps."
+    )
+
+    @model_validator(mode="before")
+    @classmethod
+    def _short_forms(cls, given: Any) -> Any:
+        if isinstance(given, list | tuple):
+            return {"at": given}
+        return {"every": given} if type(given) in (int, float) else given
+
+    def within(self, last: int) -> list[int]:
+        """In order, for a run of `last` steps. Only `log` makes the earlier ones depend on `last`."""
+        even = range(0, last + 1, self.every) if self.every else ()
+        spread = (round(last ** (i / (self.log - 1))) for i in range(self.log)) if self.log else ()
+        return sorted(step for step in {*even, *spread, *self.at} if step <= last)
