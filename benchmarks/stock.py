@@ -6,8 +6,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from sweeper.nn.graph import capture
 from trainables.regression import Config, Stack
-from trainables.transformer.graph import capture
 from trainables.transformer.module import from_weights
 from trainables.transformer.parameters import Layout
 

@@ -13,6 +13,7 @@ from sweeper.contract.steps import Steps
 from sweeper.contract.trial import Checkpoint, Trial
 
 if TYPE_CHECKING:
+    from sweeper import nn
     from sweeper.verbs import load, logs, plan, report, results, run, status, stop, submit, sweeps
 
 __all__ = [
@@ -31,6 +32,7 @@ __all__ = [
     "Unhashed",
     "load",
     "logs",
+    "nn",
     "plan",
     "report",
     "results",
@@ -44,6 +46,8 @@ __all__ = [
 
 def __getattr__(name: str) -> Any:
     """The verbs load the engine, which a trainable that wants only the contract need not wait for."""
+    if name == "nn":  # it loads torch
+        return import_module("sweeper.nn")
     if name in __all__:
         return getattr(import_module("sweeper.verbs"), name)
     raise AttributeError(f"module 'sweeper' has no attribute {name!r}")

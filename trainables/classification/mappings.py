@@ -68,16 +68,20 @@ class MappedTask(sweeper.Config):
         return task.model_copy(update={"fixed_steps": 0}) if task.fixed_share == 1 else task
 
 
-def warm_up_prefixes(whole: sweeper.Prefix) -> list[sweeper.Prefix]:
+def warm_up_prefixes(prefixes: Sequence[sweeper.Prefix]) -> list[sweeper.Prefix]:
     """Every warm-up is, while it lasts, the trial that has only the fixed mapping."""
-    task: MappedTask = whole.config.task
-    if not task.fixed_steps:
-        return [whole]
+    task: MappedTask = prefixes[0].config.task
     fixed = task.model_copy(update={"fixed_share": 1.0, "fixed_steps": 0})
-    warm_up = sweeper.Prefix(
-        min(task.fixed_steps, whole.until), whole.config.model_copy(update={"task": fixed})
-    )
-    return [warm_up, whole] if warm_up.until < whole.until else [warm_up]
+    split, start = [], 0
+    for until, config in prefixes:
+        if start < task.fixed_steps:
+            split.append(
+                sweeper.Prefix(min(task.fixed_steps, until), config.model_copy(update={"task": fixed}))
+            )
+        if until > task.fixed_steps:
+            split.append(sweeper.Prefix(until, config))
+        start = until
+    return split
 
 
 class Pools:

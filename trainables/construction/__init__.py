@@ -59,7 +59,7 @@ def train(config: Config, trial: sweeper.Trial) -> None:
     task = config.task
     construction, pieces = Construction(task.sizes, max(task.ranges), task.pairs), []
     for rows in torch.arange(config.train.test_sequences).split(PIECE):
-        values, labels, factor = draw(task, config.seed, rows)
+        values, labels, factor = draw(task, config.seed_of("eval"), rows)
         logits, candidates = construction(values, labels)
         context = share_right(candidates.double(), factor[:, None].expand_as(labels))
         best = share_right(posterior(values, labels, task.ranges), labels)

@@ -51,7 +51,7 @@ class Data:
             Images(tokens[rows].to(device, dtype), values.to(device))
             for rows, values in (select(half, task.factors) for half in shapes3d.split())
         )
-        self.pools = Pools([config.task for config in configs], [config.seed for config in configs], device)
+        self.pools = Pools([c.task for c in configs], [c.seed_of("pool") for c in configs], device)
         self._pairs, self._labels = task.pairs, max(task.ranges)
 
     def sequences(self, stream: Stream, rows: Tensor, images: Images, step: Tensor | None) -> Sequences:

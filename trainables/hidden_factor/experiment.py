@@ -61,7 +61,7 @@ class Stack(Classification[Config, Sequences]):
 
     def measure(self, step: int, last: bool) -> dict[str, Tensor]:
         metrics, chosen = super().measure(step, last), self.config.probe
-        if last != (step % self.periods(self.config)[-1] == 0):  # the last step may have been probed already
+        if last != (step in self.evaluations[:: chosen.every]):  # the last step may have been probed already
             middle = self.model.layers // 2
             weights, context = (
                 middle if n is None else n for n in (chosen.weights_layer, chosen.context_layer)
@@ -119,8 +119,8 @@ class Stack(Classification[Config, Sequences]):
 
     @classmethod
     def periods(cls, config: Config) -> list[int]:
-        return [config.train.eval_every, config.train.eval_every * config.probe.every]
+        return [every * n for every in super().periods(config) for n in (1, config.probe.every)]
 
     @classmethod
     def prefixes(cls, config: Config) -> list[sweeper.Prefix]:
-        return warm_up_prefixes(*super().prefixes(config))
+        return warm_up_prefixes(super().prefixes(config))

@@ -21,11 +21,11 @@ class Stack(Training[Config]):
 
     def __init__(self, configs: Sequence[Config], trials: Sequence[sweeper.Trial]) -> None:
         super().__init__(configs, trials)
-        task, seeds = self.config.task, [config.seed for config in configs]
+        task, seeds = self.config.task, self.seeds("eval")
         self._noise = self.column(lambda c: c.task.noise, torch.float64)
         # The pools and the test set are made on the CPU, so that they are the same on every device.
         places = torch.arange(max(config.task.pool for config in configs))[None]
-        self.pools = data.tasks(Stream("pool", seeds), places, task.dim).to(self.device)
+        self.pools = data.tasks(Stream("pool", self.seeds("pool")), places, task.dim).to(self.device)
         self._beyond_pool = places.to(self.device) >= self.column(lambda c: c.task.pool)
         rows = torch.arange(self.config.train.test_sequences)[None]
         new_tasks = data.tasks(Stream("test/tasks", seeds), rows, task.dim)

@@ -37,7 +37,7 @@ class Stack(Classification[Config, Sequences]):
     def __init__(self, configs: Sequence[Config], trials: Sequence[sweeper.Trial]) -> None:
         super().__init__(configs, trials)
         self.train, self.test = data.load(self.config.task, self.device)
-        self._pools = Pools([c.task for c in configs], [c.seed for c in configs], self.device)
+        self._pools = Pools([c.task for c in configs], self.seeds("pool"), self.device)
 
     @property
     def read(self) -> slice:
@@ -63,7 +63,7 @@ class Stack(Classification[Config, Sequences]):
 
     @classmethod
     def prefixes(cls, config: Config) -> list[sweeper.Prefix]:
-        return warm_up_prefixes(*super().prefixes(config))
+        return warm_up_prefixes(super().prefixes(config))
 
 
 def needs(config: Config) -> dict[str, sweeper.Need]:

@@ -16,7 +16,7 @@ from pydantic import (
 )
 
 import sweeper
-from sweeper import FieldError
+from sweeper import FieldError, nn
 
 Fraction = Annotated[float, Field(ge=0, lt=1)]
 Activation = Literal["gelu", "gelu_tanh", "relu"]
@@ -48,21 +48,11 @@ class Model(sweeper.Config):
         return self
 
 
-class Train(sweeper.Config):
-    """AdamW at a constant rate."""
-
-    steps: PositiveInt = Field(10_000, description="Updates. Raising it continues a stored trial.")
-    batch: PositiveInt = Field(128, description="Sequences a step.")
-    lr: NonNegativeFloat = Field(1e-4, description="Learning rate.")
-    weight_decay: NonNegativeFloat = Field(0, description="Decoupled, on every weight that trains.")
-    betas: tuple[Fraction, Fraction] = Field((0.9, 0.999), description="Adam's two decay rates.")
-    eps: PositiveFloat = Field(1e-8, description="Added to Adam's denominator.")
-    clip: PositiveFloat | None = Field(None, description="The most that the gradient's norm may be.")
-    precision: Literal["float32", "bf16", "float64"] = Field(
-        "float32", description="`bf16` is for the blocks' matrix products; the weights stay float32."
+class Train(nn.Train):
+    steps: PositiveInt = Field(
+        10_000, description="Updates. At a constant rate, raising it continues a stored trial."
     )
-    log_every: PositiveInt = Field(10, description="`train_loss` is the mean over this many steps.")
-    eval_every: PositiveInt = Field(100, description="Steps between evaluations.")
+    batch: PositiveInt = Field(128, description="Sequences a step.")
     test_sequences: PositiveInt = Field(1024, description="Sequences in the test set.")
 
 
@@ -82,7 +72,12 @@ class Transfer(sweeper.Config):
     )
     freeze: bool = Field(False, description="Keep what was taken fixed.")
     donor: Annotated[dict[str, Any] | str, BeforeValidator(_overrides_or_id), sweeper.Unhashed] = Field(
-        {}, description="The fields in which the donor differs from this config, or a stored trial's id."
+        {},
+        description="The fields in which the donor differs from this config, or a stored trial's id."
+        " A donor with a `seed` of its own inherits no `seeds`.",
+    )
+    donor_step: Annotated[NonNegativeInt | None, sweeper.Unhashed] = Field(
+        None, description="Take the donor's weights after so many steps; null is its last."
     )
 
     def taken(self, layers: int) -> list[str]:
@@ -96,8 +91,7 @@ def components(layers: int) -> list[str]:
     return ["embeddings", *(f"blocks.{i}" for i in range(layers))]
 
 
-class Config(sweeper.Config):
-    seed: NonNegativeInt = Field(0, description="Keys every random draw.")
+class Config(nn.Config):
     model: Model = Model()
     train: Train = Train()
     transfer: Transfer = Transfer()
@@ -125,5 +119,6 @@ class Config(sweeper.Config):
             {"order": "output", "depth": len(taken)},
             {"components": taken},
         ]
-        forms = (Transfer(freeze=transfer.freeze, donor=transfer.donor, **way) for way in ways)
+        source = transfer.model_dump(include={"freeze", "donor", "donor_step"})
+        forms = (Transfer(**source, **way) for way in ways)
         return next(form for form in forms if form.taken(layers) == taken)

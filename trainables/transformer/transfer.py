@@ -34,10 +34,13 @@ def donor_need(trainable: str, config: C, embedding: Callable[[C], dict[str, Any
                 rule = f"does not fit: the donor's {name} is {theirs[name]}, and the recipient's is {ours}."
                 raise FieldError("transfer.donor", rule)
 
+    step = config.transfer.donor_step
     if isinstance(donor, str):
-        return {"donor": Need(trainable, trial=donor, check=check)}
-    values = config.nest(donor, onto=config.model_dump(exclude={"transfer"}))
-    return {"donor": Need(trainable, values, check=check)}
+        return {"donor": Need(trainable, trial=donor, check=check, step=step)}
+    # One of `seeds` that equals `seed` is null, so under another seed it would mean something else.
+    own = {"transfer", "seeds"} if "seed" in donor else {"transfer"}
+    values = config.nest(donor, onto=config.model_dump(exclude=own))
+    return {"donor": Need(trainable, values, check=check, step=step)}
 
 
 def generation_after(donor: Path | None) -> int:

@@ -4,10 +4,11 @@ from collections.abc import Sequence
 from typing import Any
 
 import torch
-from pydantic import Field, NonNegativeFloat, PositiveInt
+from pydantic import Field, NonNegativeFloat, PositiveInt, field_validator
 from torch import Tensor
 
 import sweeper
+from sweeper.nn import Seeds
 from trainables import transformer
 from trainables.classification import Classification, above_chance, cross_entropy
 from trainables.language import Model, Train
@@ -38,6 +39,11 @@ class Config(transformer.Config):
     model: Model = Model()
     train: Train = Train()
     task: Task = Task()
+
+    @field_validator("seeds")
+    @classmethod
+    def _no_pool(cls, seeds: Seeds) -> Seeds:
+        return seeds.model_copy(update={"pool": None})
 
 
 class Stack(Classification[Config, Sequences]):

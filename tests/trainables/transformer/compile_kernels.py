@@ -31,7 +31,7 @@ def compile_in_place_of_running(kernel, *arguments, grid, warmup, **options):
 
 
 triton.JITFunction.run = compile_in_place_of_running
-adamw.update(*torch.zeros(5, 2, 16), torch.zeros(6, 2, 1))
+adamw.update(*torch.zeros(6, 2, 16), torch.zeros(5, 2, 1))
 for length, width, options, trains in [
     (99, 128, Options(8, "relu", 0.1, torch.bfloat16), True),
     (79, 128, Options(4, "gelu", 0, torch.bfloat16), False),

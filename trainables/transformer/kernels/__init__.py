@@ -9,9 +9,9 @@ from importlib.util import find_spec
 import torch
 
 import sweeper
+from sweeper.nn import Optimizer
 from trainables.transformer.blocks import Options
 from trainables.transformer.model import Transformer
-from trainables.transformer.optimizer import AdamW
 
 WIDTHS, LEAST_HEAD, MOST_TOKENS = (16, 32, 64, 128), 16, 128
 
@@ -23,7 +23,7 @@ def covers(shape: Sequence[int], options: Options) -> bool:
     return width in WIDTHS and width // options.heads >= LEAST_HEAD and 16 <= length <= MOST_TOKENS and small
 
 
-def install(model: Transformer, optimizer: AdamW, batch: int, trials: Sequence[sweeper.Trial]) -> None:
+def install(model: Transformer, optimizer: Optimizer, batch: int, trials: Sequence[sweeper.Trial]) -> None:
     """Put in the kernels that cover this stack and pass their check."""
     used: list[str] = []
     problems: list[str] = []
@@ -37,7 +37,7 @@ def install(model: Transformer, optimizer: AdamW, batch: int, trials: Sequence[s
         trial.warnings += problems
 
 
-def _install(model: Transformer, optimizer: AdamW, batch: int) -> tuple[list[str], list[str]]:
+def _install(model: Transformer, optimizer: Optimizer, batch: int) -> tuple[list[str], list[str]]:
     from trainables.transformer.kernels import adamw, check, fused
 
     length, width, options = model.layout.interface.length, model.layout.model.width, model.options

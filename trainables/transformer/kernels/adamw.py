@@ -1,4 +1,4 @@
-"""`optimizer.update` in one pass over memory."""
+"""`Optimizer.plain_update` in one pass over memory."""
 
 import triton
 import triton.language as tl
@@ -7,9 +7,13 @@ from torch import Tensor
 SPAN = 1024
 
 
-def update(flat: Tensor, grad: Tensor, mean: Tensor, square: Tensor, trains: Tensor, rates: Tensor) -> None:
+def update(
+    flat: Tensor, grad: Tensor, mean: Tensor, square: Tensor, paces: Tensor, decays: Tensor, rates: Tensor
+) -> None:
     members, size = flat.shape
-    adamw[triton.cdiv(size, SPAN), members](flat, grad, mean, square, trains, rates, members, size, SPAN)
+    adamw[triton.cdiv(size, SPAN), members](
+        flat, grad, mean, square, paces, decays, rates, members, size, SPAN
+    )
 
 
 @triton.jit(do_not_specialize=["K"])
@@ -18,7 +22,8 @@ def adamw(
     Grad: tl.tensor,
     Mean: tl.tensor,
     Square: tl.tensor,
-    Trains: tl.tensor,
+    Paces: tl.tensor,
+    Decays: tl.tensor,
     Rates: tl.tensor,
     K: int,
     size: int,
@@ -26,13 +31,13 @@ def adamw(
 ) -> None:
     k, own = tl.program_id(1), tl.program_id(0) * SPAN + tl.arange(0, SPAN)
     at, ok = k.to(tl.int64) * size + own, own < size
-    scale, decay, rate1 = tl.load(Rates + k), tl.load(Rates + K + k), tl.load(Rates + 2 * K + k)
-    rate2, step_size, eps = tl.load(Rates + 3 * K + k), tl.load(Rates + 4 * K + k), tl.load(Rates + 5 * K + k)
-    flat, trains = tl.load(Flat + at, ok, 0.0), tl.load(Trains + at, ok, 0.0)
+    lr, rate1, rate2 = tl.load(Rates + k), tl.load(Rates + K + k), tl.load(Rates + 2 * K + k)
+    step_size, eps = tl.load(Rates + 3 * K + k), tl.load(Rates + 4 * K + k)
+    flat, grad = tl.load(Flat + at, ok, 0.0), tl.load(Grad + at, ok, 0.0)
     mean, square = tl.load(Mean + at, ok, 0.0), tl.load(Square + at, ok, 0.0)
-    grad = tl.load(Grad + at, ok, 0.0) * trains * scale
+    pace, decay = tl.load(Paces + at, ok, 0.0), tl.load(Decays + at, ok, 0.0)
     mean += (grad - mean) * rate1
     square += (grad * grad - square) * rate2
     tl.store(Mean + at, mean, ok)
     tl.store(Square + at, square, ok)
-    tl.store(Flat + at, flat - flat * decay * trains - mean * step_size / (tl.sqrt_rn(square) + eps), ok)
+    tl.store(Flat + at, flat - flat * lr * decay - mean * step_size * pace / (tl.sqrt_rn(square) + eps), ok)

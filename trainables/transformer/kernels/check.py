@@ -7,8 +7,8 @@ from functools import cache
 import torch
 from torch import Tensor
 
+from sweeper.nn import Optimizer
 from trainables.transformer import blocks as plain
-from trainables.transformer import optimizer
 from trainables.transformer.blocks import Options, Weights
 from trainables.transformer.kernels import adamw as adamw_kernel
 from trainables.transformer.kernels import fused
@@ -48,17 +48,17 @@ def blocks(device: str, length: int, width: int, options: Options) -> str | None
 @cache
 def adamw(device: str) -> str | None:
     random = torch.Generator().manual_seed(0)
-    flat, grad, mean, square, trains = torch.randn(5, 3, 2000, generator=random)
-    rates = torch.rand(6, 3, 1, generator=random)
+    flat, grad, mean, square, paces, decays = torch.randn(6, 3, 2000, generator=random)
+    rates = torch.rand(5, 3, 1, generator=random)
 
     def run(update: Callable[..., None], dtype: torch.dtype) -> list[Tensor]:
         tensors = [
-            t.to(device, dtype, copy=True) for t in (flat, grad, mean, square.abs(), trains > 0, rates)
+            t.to(device, dtype, copy=True) for t in (flat, grad, mean, square.abs(), paces, decays, rates)
         ]
         update(*tensors)
         return [tensors[0], *tensors[2:4]]
 
-    exact, twin = run(optimizer.update, torch.float64), run(optimizer.update, torch.float32)
+    exact, twin = run(Optimizer.plain_update, torch.float64), run(Optimizer.plain_update, torch.float32)
     return _fault(lambda: run(adamw_kernel.update, torch.float32), twin, exact)
 
 

@@ -1,0 +1,102 @@
+"""The fields of everything that the loop trains: its seeds, its optimizer and its schedule."""
+
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import (
+    Field,
+    NonNegativeFloat,
+    NonNegativeInt,
+    PositiveFloat,
+    PositiveInt,
+    ValidationInfo,
+    field_serializer,
+    field_validator,
+    model_validator,
+)
+
+from sweeper.contract import config
+from sweeper.contract.steps import Steps
+
+Fraction = Annotated[float, Field(ge=0, lt=1)]
+Draw = Literal["init", "batches", "pool", "eval"]
+BETAS, EPS = (0.9, 0.999), 1e-8
+
+
+class Seeds(config.Config):
+    """A seed for each sort of draw, to vary one and hold the others."""
+
+    init: NonNegativeInt | None = Field(None, description="Keys the first weights; null is `seed`.")
+    batches: NonNegativeInt | None = Field(None, description="Likewise, the batches and dropout.")
+    pool: NonNegativeInt | None = Field(None, description="Likewise, task pools, mappings and splits.")
+    eval: NonNegativeInt | None = Field(None, description="Likewise, test sets and probes.")
+
+
+class Train(config.Config):
+    """The optimizer, its schedule, and when to measure."""
+
+    steps: PositiveInt = Field(10_000, description="Updates.")
+    batch: PositiveInt = Field(128, description="Examples a step.")
+    lr: NonNegativeFloat = Field(1e-4, description="Learning rate, at its peak.")
+    warmup: NonNegativeInt = Field(0, description="Update n of the first so many has n / warmup of `lr`.")
+    schedule: Literal["constant", "cosine", "linear"] = Field(
+        "constant", description="After the warm-up: `constant`, or a `cosine` or `linear` fall until `steps`."
+    )
+    final_fraction: float = Field(0, ge=0, le=1, description="The fraction of `lr` that it falls to.")
+    optimizer: Literal["adamw", "sgd"] = Field("adamw", description="`adamw` or `sgd`, as in `torch.optim`.")
+    weight_decay: NonNegativeFloat = Field(0, description="AdamW's is decoupled; SGD's joins the gradient.")
+    decay: Literal["all", "matrices"] = Field(
+        "all", description="What decays: `all` that trains, or `matrices`, which spares norms and biases."
+    )
+    betas: tuple[Fraction, Fraction] = Field(BETAS, description="Adam's two decay rates.")
+    eps: PositiveFloat = Field(EPS, description="Added to Adam's denominator.")
+    momentum: Fraction = Field(0, description="SGD's.")
+    clip: PositiveFloat | None = Field(None, description="The most that the gradient's norm may be.")
+    precision: Literal["float32", "bf16", "float64"] = Field(
+        "float32", description="`bf16` is for matrix products; the weights stay float32."
+    )
+    log_every: PositiveInt = Field(10, description="`train_loss` is the mean over this many steps.")
+    eval_every: Steps = Field(
+        100,  # type: ignore[assignment]
+        description="Steps between evaluations, or `{every, log, at}`. Step 0 and the last are always taken.",
+    )
+
+    def evaluations(self) -> list[int]:
+        """The steps at which training pauses to evaluate. The closing evaluation is apart from these."""
+        return sorted({0, *self.eval_every.within(self.steps)})
+
+    @field_validator("eval_every")
+    @classmethod
+    def _each_step_once(cls, steps: Steps) -> Steps:
+        at = tuple(step for step in steps.at if (step % steps.every if steps.every else step))
+        return steps.model_copy(update={"at": at})
+
+    @field_serializer("eval_every")
+    def _short_form(self, steps: Steps) -> Any:
+        return steps.every if steps.every and not (steps.log or steps.at) else steps
+
+    @model_validator(mode="after")
+    def _normal(self) -> Self:
+        """A setting that has no effect takes one value, so that equivalent configs are one trial."""
+        idle: dict[str, Any] = {"betas": BETAS, "eps": EPS} if self.optimizer == "sgd" else {"momentum": 0.0}
+        if not self.weight_decay:
+            idle["decay"] = "all"
+        if self.schedule == "constant" or self.final_fraction == 1:
+            warmup = 0 if self.warmup == 1 else self.warmup
+            idle |= {"schedule": "constant", "final_fraction": 0.0, "warmup": warmup}
+        vars(self).update(idle)
+        return self
+
+
+class Config(config.Config):
+    seed: NonNegativeInt = Field(0, description="Keys every random draw that `seeds` does not.")
+    seeds: Seeds = Seeds()
+    train: Train = Train()
+
+    def seed_of(self, draw: Draw) -> int:
+        own: int | None = getattr(self.seeds, draw)
+        return self.seed if own is None else own
+
+    @field_validator("seeds")
+    @classmethod
+    def _normal_seeds(cls, seeds: Seeds, info: ValidationInfo) -> Seeds:
+        return seeds.model_copy(update={draw: None for draw, own in seeds if own == info.data.get("seed")})
