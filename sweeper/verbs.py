@@ -87,12 +87,13 @@ def load(trial: str, *, trainable: str | None = None) -> Any:
     result = store.result(trial) if trial.isalnum() else None
     if result is None:
         raise InputError(f"{trial} is not the whole id of a finished trial in {store.location}.")
-    module = load_trainable(trainable or result.spec.trainable, Path(), f"trial {trial}").module
-    if not callable(getattr(module, "load", None)):
-        raise InputError(f"{module.__name__} has no `load(config, outputs)`.")
+    found = load_trainable(trainable or result.spec.trainable, Path(), f"trial {trial}")
+    loader = getattr(found.module, "load", found.source and found.source.load)
+    if not callable(loader):
+        raise InputError(f"{found.name} has no `load(config, outputs)`.")
     with TemporaryDirectory() as folder:
         store.fetch_outputs(result, Path(folder))
-        return module.load(result.spec.config, Path(folder))
+        return loader(result.spec.config, Path(folder))
 
 
 def _frame(found: Results, curves: bool) -> "DataFrame":

@@ -1,7 +1,8 @@
 """Training PyTorch models in stacks: the config, the optimizer and the loop that they all share."""
 
-from sweeper.nn.config import Config, Seeds, Train
+from sweeper.nn.config import Config, Seeds, Train, Varies
 from sweeper.nn.loop import Loop
 from sweeper.nn.optimizer import Optimizer
+from sweeper.nn.source import reseed
 
-__all__ = ["Config", "Loop", "Optimizer", "Seeds", "Train"]
+__all__ = ["Config", "Loop", "Optimizer", "Seeds", "Train", "Varies", "reseed"]

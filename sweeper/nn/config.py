@@ -21,6 +21,9 @@ Fraction = Annotated[float, Field(ge=0, lt=1)]
 Draw = Literal["init", "batches", "pool", "eval"]
 BETAS, EPS = (0.9, 0.999), 1e-8
 
+Varies = object()
+"""`Annotated[T, Varies]` lets stacked modules differ in a field. Any other field splits stacks."""
+
 
 class Seeds(config.Config):
     """A seed for each sort of draw, to vary one and hold the others."""
@@ -36,25 +39,37 @@ class Train(config.Config):
 
     steps: PositiveInt = Field(10_000, description="Updates.")
     batch: PositiveInt = Field(128, description="Examples a step.")
-    lr: NonNegativeFloat = Field(1e-4, description="Learning rate, at its peak.")
-    warmup: NonNegativeInt = Field(0, description="Update n of the first so many has n / warmup of `lr`.")
-    schedule: Literal["constant", "cosine", "linear"] = Field(
+    lr: Annotated[NonNegativeFloat, Varies] = Field(1e-4, description="Learning rate, at its peak.")
+    warmup: Annotated[NonNegativeInt, Varies] = Field(
+        0, description="Update n of the first so many has n / warmup of `lr`."
+    )
+    schedule: Annotated[Literal["constant", "cosine", "linear"], Varies] = Field(
         "constant", description="After the warm-up: `constant`, or a `cosine` or `linear` fall until `steps`."
     )
-    final_fraction: float = Field(0, ge=0, le=1, description="The fraction of `lr` that it falls to.")
-    optimizer: Literal["adamw", "sgd"] = Field("adamw", description="`adamw` or `sgd`, as in `torch.optim`.")
-    weight_decay: NonNegativeFloat = Field(0, description="AdamW's is decoupled; SGD's joins the gradient.")
-    decay: Literal["all", "matrices"] = Field(
+    final_fraction: Annotated[float, Varies] = Field(
+        0, ge=0, le=1, description="The fraction of `lr` that it falls to."
+    )
+    optimizer: Annotated[Literal["adamw", "sgd"], Varies] = Field(
+        "adamw", description="`adamw` or `sgd`, as in `torch.optim`."
+    )
+    weight_decay: Annotated[NonNegativeFloat, Varies] = Field(
+        0, description="AdamW's is decoupled; SGD's joins the gradient."
+    )
+    decay: Annotated[Literal["all", "matrices"], Varies] = Field(
         "all", description="What decays: `all` that trains, or `matrices`, which spares norms and biases."
     )
-    betas: tuple[Fraction, Fraction] = Field(BETAS, description="Adam's two decay rates.")
-    eps: PositiveFloat = Field(EPS, description="Added to Adam's denominator.")
-    momentum: Fraction = Field(0, description="SGD's.")
-    clip: PositiveFloat | None = Field(None, description="The most that the gradient's norm may be.")
+    betas: Annotated[tuple[Fraction, Fraction], Varies] = Field(BETAS, description="Adam's two decay rates.")
+    eps: Annotated[PositiveFloat, Varies] = Field(EPS, description="Added to Adam's denominator.")
+    momentum: Annotated[Fraction, Varies] = Field(0, description="SGD's.")
+    clip: Annotated[PositiveFloat | None, Varies] = Field(
+        None, description="The most that the gradient's norm may be."
+    )
     precision: Literal["float32", "bf16", "float64"] = Field(
         "float32", description="`bf16` is for matrix products; the weights stay float32."
     )
-    log_every: PositiveInt = Field(10, description="`train_loss` is the mean over this many steps.")
+    log_every: Annotated[PositiveInt, Varies] = Field(
+        10, description="`train_loss` is the mean over this many steps."
+    )
     eval_every: Steps = Field(
         100,  # type: ignore[assignment]
         description="Steps between evaluations, or `{every, log, at}`. Step 0 and the last are always taken.",
@@ -63,6 +78,10 @@ class Train(config.Config):
     def evaluations(self) -> list[int]:
         """The steps at which training pauses to evaluate. The closing evaluation is apart from these."""
         return sorted({0, *self.eval_every.within(self.steps)})
+
+    def decay_of(self, axes: int) -> float:
+        """The weight decay of a parameter with so many axes."""
+        return self.weight_decay if self.decay == "all" or axes > 1 else 0
 
     @field_validator("eval_every")
     @classmethod
@@ -88,13 +107,24 @@ class Train(config.Config):
 
 
 class Config(config.Config):
-    seed: NonNegativeInt = Field(0, description="Keys every random draw that `seeds` does not.")
-    seeds: Seeds = Seeds()
+    seed: Annotated[NonNegativeInt, Varies] = Field(
+        0, description="Keys every random draw that `seeds` does not."
+    )
+    seeds: Annotated[Seeds, Varies] = Seeds()
     train: Train = Train()
 
     def seed_of(self, draw: Draw) -> int:
         own: int | None = getattr(self.seeds, draw)
         return self.seed if own is None else own
+
+    @field_validator("train", mode="before")
+    @classmethod
+    def _over_the_default(cls, train: Any) -> Any:
+        """Under a default such as `Train(lr=0.01)`, setting one field keeps the others."""
+        default = cls.model_fields["train"].default
+        if isinstance(train, dict) and isinstance(default, Train):
+            return default.model_dump(exclude_unset=True) | train
+        return train
 
     @field_validator("seeds")
     @classmethod

@@ -34,7 +34,7 @@ class Loop(Stack[C]):
         """Metrics (K,) at an evaluation, or at the `last` step. It must not change training."""
 
     @abstractmethod
-    def named(self, row: Tensor) -> dict[str, Tensor]:
+    def named(self, row: Tensor, member: int) -> dict[str, Tensor]:
         """One member's row of the optimizer, as a view for each parameter."""
 
     def __init__(self, configs: Sequence[C], trials: Sequence[Trial]) -> None:
@@ -110,12 +110,12 @@ class Loop(Stack[C]):
         self._evaluate(steps, last=True)
 
     def state(self, member: int) -> dict[str, Any]:
-        tensors = {part: self.named(rows[member].cpu()) for part, rows in self._rows().items()}
+        tensors = {part: self.named(rows[member].cpu(), member) for part, rows in self._rows().items()}
         return tensors | {"unlogged": self._unlogged[member]}
 
     def load(self, member: int, state: dict[str, Any]) -> None:
         for part, rows in self._rows().items():
-            for name, view in self.named(rows[member]).items():
+            for name, view in self.named(rows[member], member).items():
                 view.copy_(state[part][name])
         self._unlogged[member] = list(state["unlogged"])
 

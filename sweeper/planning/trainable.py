@@ -8,7 +8,7 @@ import traceback
 from dataclasses import dataclass
 from pathlib import Path
 from types import ModuleType
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from pydantic import BaseModel
 
@@ -17,10 +17,13 @@ from sweeper.contract.errors import InputError
 from sweeper.contract.stack import Stack
 from sweeper.planning.snapshot import Snapshot
 
+if TYPE_CHECKING:
+    from sweeper.nn.source import Source
+
 
 @dataclass(frozen=True, eq=False)
 class Trainable:
-    """A module that has `train` or `Stack`. docs/trainables.md lists what else it may have."""
+    """A module that has `train`, `Stack` or `loss`. docs/trainables.md lists what else it may have."""
 
     name: str
     code: str  # what stands for its code in an id
@@ -31,7 +34,21 @@ class Trainable:
         return _import(self.name, self.snapshot)
 
     @property
+    def source(self) -> "Source | None":
+        """Its functions, if it is a plain `nn.Module` with a loss. Only then is torch imported."""
+        names = {name for name, value in vars(self.module).items() if callable(value)}
+        if names & {"train", "Stack"} or not names & {"model", "batch", "loss"}:
+            return None
+        from sweeper.nn.source import source_of
+
+        return source_of(self.module)
+
+    @property
     def stack(self) -> type[Stack[Any]] | None:
+        if self.source:
+            from sweeper.nn.module import stack_of
+
+            return stack_of(self.source)
         found = getattr(self.module, "Stack", None)
         return found if isinstance(found, type) and issubclass(found, Stack) and found is not Stack else None
 
@@ -73,6 +90,8 @@ def load(reference: str, folder: Path, where: str) -> Trainable:
 
 
 def _fault(trainable: Trainable) -> str | None:
+    if trainable.source:
+        return trainable.source.fault()
     stack, model, train = trainable.stack, trainable.model, getattr(trainable.module, "train", None)
     if stack and stack.__abstractmethods__:
         return f"has a Stack that lacks {', '.join(sorted(stack.__abstractmethods__))}."

@@ -67,10 +67,9 @@ class Training(Loop[C]):
             transfer.receive(transfer.parts(self.layout, row, taken), self.trials[member].needs["donor"])
             for view in transfer.parts(self.layout, trains, list(_frozen(config))).values():
                 view.zero_()
-        decays = torch.full_like(row, config.train.weight_decay)
-        for view in self.named(decays).values():
-            if config.train.decay == "matrices" and view.dim() < 2:
-                view.zero_()
+        decays = torch.zeros_like(row)
+        for view in self.layout.named(decays).values():
+            view.fill_(config.train.decay_of(view.dim()))
         return row, trains, decays
 
     def stream(self, purpose: str, inherited: bool = False) -> Stream:
@@ -100,7 +99,7 @@ class Training(Loop[C]):
                 self._grads[name].copy_(grad)
         return losses
 
-    def named(self, row: Tensor) -> dict[str, Tensor]:
+    def named(self, row: Tensor, member: int) -> dict[str, Tensor]:
         return self.layout.named(row)
 
     def finish(self) -> None:

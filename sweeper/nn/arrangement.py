@@ -1,0 +1,107 @@
+"""How far a stack of a user's modules can be computed together. It is tried, and checked, before training."""
+
+from collections.abc import Sequence
+from typing import Any, Literal
+
+import torch
+from torch import Tensor
+
+from sweeper.nn.member import Member, difference
+from sweeper.nn.optimizer import Optimizer
+from sweeper.nn.settings import UnstackableError
+from sweeper.nn.source import host_randomness, reseed
+from sweeper.nn.team import Alone, Loss, Team
+
+Way = Literal["together", "by seed", "apart"]
+DRAWS = "it draws random numbers, which must be each member's own"
+TOLERANCE = {"float64": 1e-6, "float32": 1e-2, "bf16": 0.2}  # of a gradient's norm; a ReLU may flip
+
+
+class Arrangement:
+    """Members are `together` in one `vmap`, `apart` in plain PyTorch, or in one `vmap` for each seed.
+
+    Members with one seed would draw the same dropout alone, so `by seed` they may share their draws.
+    """
+
+    def __init__(
+        self, members: Sequence[Member], seeds: Sequence[int], optimizer: Optimizer, loss: Loss
+    ) -> None:
+        self._members, self._seeds, self._optimizer, self._loss = members, seeds, optimizer, loss
+        self.arrange("apart")
+
+    def arrange(self, way: Way) -> None:
+        groups: dict[int, list[int]] = {}
+        for place, seed in enumerate(self._seeds):
+            groups.setdefault({"together": 0, "by seed": seed, "apart": place}[way], []).append(place)
+        self.way = way
+        self.teams = [
+            Team(places, self._members, self._optimizer, draws=way == "by seed")
+            if way == "together" or len(places) > 1
+            else Alone(places, self._members, self._optimizer)
+            for places in groups.values()
+        ]
+        order = torch.tensor([place for places in groups.values() for place in places])
+        self._order = order.argsort().to(self._optimizer.flat.device)
+
+    def choose(self, batches: Sequence[Any], precision: str) -> str | None:
+        """Take the first way that agrees with plain PyTorch on these batches, and say why not `together`."""
+        if different := difference(self._members):
+            return f"they differ in {different}, and only the values of parameters and buffers may"
+        self.arrange("apart")
+        expected = self._rehearse(batches)  # an error here is the user's own
+        reason = None
+        for way in ("together", "by seed"):
+            self.arrange(way)
+            try:
+                before = host_randomness()
+                found = self._rehearse(batches)
+                if way == "together" and host_randomness() != before:
+                    raise UnstackableError(DRAWS)
+                for got, want in zip(found, expected, strict=True):
+                    if ((got - want).norm(dim=1) > TOLERANCE[precision] * want.norm(dim=1)).any():
+                        raise UnstackableError("under `vmap` its loss or gradient is not what it is alone")
+                return reason
+            except Exception as error:
+                reason = (
+                    reason if way == "by seed" and isinstance(error, UnstackableError) else explain(error)
+                )
+        self.arrange("apart")
+        return reason
+
+    def feed(self, batches: Sequence[Any], step: int) -> None:
+        self._step = step
+        for team in self.teams:
+            team.feed(batches)
+
+    def backward(self) -> Tensor:
+        """The members' losses on what they were fed. Their gradients go to the optimizer."""
+        losses = []
+        for team in self.teams:
+            if self.way != "together":
+                reseed(self._seeds[team.places[0]], "loss", self._step)
+            losses.append(team.backward(self._loss))
+        return torch.cat(losses)[self._order] if len(losses) > 1 else losses[0]
+
+    def commit(self) -> None:
+        """Keep what the last pass did to the buffers."""
+        for team in self.teams:
+            team.commit()
+
+    def _rehearse(self, batches: Sequence[Any]) -> tuple[Tensor, Tensor]:
+        weights = self._optimizer.flat.clone()  # a forward pass may change them, as `max_norm` does
+        try:
+            self.feed(batches, 0)
+            return self.backward()[:, None], self._optimizer.grad.clone()
+        finally:
+            self._optimizer.flat.copy_(weights)
+
+
+def explain(error: Exception) -> str:
+    """Why `vmap` failed. A lack of memory is raised again, for the engine to halve the stack."""
+    if isinstance(error, MemoryError | torch.OutOfMemoryError):
+        raise error
+    if isinstance(error, UnstackableError):
+        return str(error)
+    if "randomness" in str(error):
+        return DRAWS
+    return f"`vmap` can't run it ({type(error).__name__}: {str(error).split('. ')[0].strip()[:200]})"

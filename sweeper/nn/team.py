@@ -1,0 +1,132 @@
+"""Members whose losses and gradients are computed in one pass."""
+
+import math
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.nn.attention import SDPBackend, sdpa_kernel
+from torch.utils._pytree import tree_flatten, tree_map, tree_unflatten
+
+from sweeper.nn.member import Member
+from sweeper.nn.optimizer import Optimizer
+from sweeper.nn.settings import UnstackableError
+
+# Of a module, its batch, the members that it stands for, and its place among them.
+Loss = Callable[[torch.nn.Module, Any, tuple[int, ...], Tensor | None], Tensor]
+
+
+class Alone:
+    """One member, in plain PyTorch. Its parameters and buffers are left as they were until `commit`."""
+
+    def __init__(self, places: Sequence[int], members: Sequence[Member], optimizer: Optimizer) -> None:
+        self.places, self.members = tuple(places), [members[place] for place in places]
+        self._flat, self._first = optimizer.flat, self.members[0]
+        self._grads = self._first.views(optimizer.grad)
+        self._buffers: dict[str, Tensor] = {}
+
+    def feed(self, batches: Sequence[Any]) -> None:
+        """Take its own from every member's batch, as a copy, since a loss may change it in place."""
+        self._batch = tree_map(self._copy, batches[self.places[0]])
+
+    def backward(self, loss: Loss) -> Tensor:
+        """The members' losses. Their gradients go to the optimizer."""
+        member = self._first
+        self._buffers = {name: buffer.clone() for name, buffer in member.buffers.items()}
+        try:
+            with member.holding(self._buffers):
+                value = loss(member.module, self._batch, self.places, None)
+        except Exception:
+            if member.is_finite():
+                raise
+            return self._flat.new_full((1,), math.nan)  # it has diverged, and the others go on
+        self._differentiate(value, member.weights, self.places[0])
+        return value.detach().to(self._flat.dtype)[None]
+
+    def commit(self) -> None:
+        for name, buffer in self._first.buffers.items():
+            buffer.copy_(self._buffers[name].detach())
+
+    def _copy(self, leaf: Any) -> Any:
+        return moved(leaf, self._flat, copy=True)
+
+    def _differentiate(self, value: Tensor, weights: Any, rows: int | slice | Tensor) -> None:
+        names = self._first.trained
+        grads = torch.autograd.grad(value, [weights[name] for name in names], materialize_grads=True)
+        for name, grad in zip(names, grads, strict=True):
+            self._grads[name][rows] = grad.to_dense()
+
+
+class Team(Alone):
+    """Several members under `vmap`, which runs the first one's module with the tensors of each."""
+
+    def __init__(
+        self, places: Sequence[int], members: Sequence[Member], optimizer: Optimizer, draws: bool
+    ) -> None:
+        """If it `draws`, all get the same random numbers. Otherwise a draw is an error."""
+        super().__init__(places, members, optimizer)
+        device = self._flat.device
+        self._rows = slice(None) if len(places) == len(members) else torch.tensor(places, device=device)
+        self._weights = self._first.views(self._flat)
+        self._order = torch.arange(len(places), device=device)
+        self._randomness = "same" if draws else "error"
+        self.recorded = False  # once it is, a CUDA graph reads the batch where it now lies
+
+    def feed(self, batches: Sequence[Any]) -> None:
+        own = [batches[place] for place in self.places]
+        shared = all(batch is own[0] for batch in own)
+        leaves, tree = tree_flatten(own[0] if shared else tree_map(_stack, *own))
+        if not self.recorded:
+            self._leaves, self._tree, self._shared = list(map(self._copy, leaves)), tree, shared
+            return
+        if (tree, shared, _forms(leaves)) != (self._tree, self._shared, _forms(self._leaves)):
+            raise UnstackableError("the form of a batch has changed since the step was made a CUDA graph")
+        for old, new in zip(self._leaves, leaves, strict=True):
+            if isinstance(old, Tensor):
+                old.copy_(new, non_blocking=True)
+
+    def backward(self, loss: Loss) -> Tensor:
+        first, count = self._first, len(self._weights)
+        weights = {
+            name: view[self._rows].requires_grad_(first.weights[name].requires_grad)
+            for name, view in self._weights.items()
+        }
+        buffers = {name: torch.stack([m.buffers[name] for m in self.members]) for name in first.buffers}
+        names = [*weights, *buffers]
+
+        def one(place: Tensor, *own: Tensor) -> tuple[Tensor, ...]:
+            tensors = dict(zip(names, own, strict=False))
+            batch = tree_unflatten(self._leaves if self._shared else own[len(names) :], self._tree)
+            with first.holding(tensors):
+                value = loss(first.module, batch, self.places, place)
+            return value, *(tensors[name] for name in names[count:])
+
+        inputs = self._order, *weights.values(), *buffers.values(), *([] if self._shared else self._leaves)
+        with sdpa_kernel(SDPBackend.MATH):  # `vmap` would loop over the members in the other kernels
+            losses, *after = torch.func.vmap(one, randomness=self._randomness)(*inputs)
+        self._buffers = dict(zip(buffers, after, strict=True))
+        self._differentiate(losses.sum(), weights, self._rows)
+        values: Tensor = losses.detach().to(self._flat.dtype)
+        return values
+
+    def commit(self) -> None:
+        for name, rows in self._buffers.items():
+            torch._foreach_copy_([member.buffers[name] for member in self.members], rows.detach().unbind())
+
+
+def moved(leaf: Any, like: Tensor, copy: bool = False) -> Any:
+    """A tensor on the weights' device, and in their precision if it is of floats."""
+    if not isinstance(leaf, Tensor):
+        return leaf
+    return leaf.to(like.device, like.dtype if leaf.is_floating_point() else None, copy=copy)
+
+
+def _stack(*leaves: Any) -> Tensor:
+    if not all(isinstance(leaf, Tensor) and leaf.shape == leaves[0].shape for leaf in leaves):
+        raise UnstackableError("their batches are not tensors of one shape")
+    return torch.stack(leaves)
+
+
+def _forms(leaves: Sequence[Any]) -> list[Any]:
+    return [leaf.shape if isinstance(leaf, Tensor) else leaf for leaf in leaves]
