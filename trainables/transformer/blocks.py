@@ -68,7 +68,7 @@ def _block(x: Tensor, w: Weights, seed: Tensor, options: Options, read: slice) -
 
     qkv = linear(normalise(x).to(low), w.qkv, w.qkv_bias).view(K * B, T, 3, H, D // H)
     q, k, v = qkv.permute(2, 0, 3, 1, 4).flatten(1, 2).unbind()  # each (K B H, T, D / H)
-    scores = torch.baddbmm(_causal(T, low, x.device)[read], q[:, read], k.mT, alpha=(D // H) ** -0.5)
+    scores = torch.baddbmm(causal(T, low, x.device)[read], q[:, read], k.mT, alpha=(D // H) ** -0.5)
     mixed = torch.bmm(drop(scores.softmax(-1), 0, B, H, T, T), v)
     mixed = mixed.view(K, B, H, -1, D // H).transpose(2, 3).flatten(3)
     x = x[:, :, read] + drop(linear(mixed, w.project, w.project_bias), 1, B, T, D)
@@ -89,5 +89,5 @@ def keep(seed: Tensor, site: int, index: Tensor, dropout: float) -> Tensor:
 
 
 @cache
-def _causal(length: int, dtype: torch.dtype, device: torch.device) -> Tensor:
+def causal(length: int, dtype: torch.dtype, device: torch.device) -> Tensor:
     return torch.full((length, length), -torch.inf, dtype=dtype, device=device).triu(1)

@@ -1,5 +1,9 @@
-"""One trained model as a plain `nn.Module`, for analysis."""
+"""One trained model as a plain `nn.Module`, whose activations can be read and replaced by name.
 
+Shapes: B sequences, T tokens, D width, H heads.
+"""
+
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -8,26 +12,51 @@ import torch.nn.functional as F
 from safetensors.torch import load_file
 from torch import Tensor, nn
 
-from trainables.transformer.blocks import ACTIVATIONS
+from trainables.transformer.blocks import ACTIVATIONS, EVERY, causal
 from trainables.transformer.config import Model
 from trainables.transformer.parameters import Interface
 from trainables.transformer.transfer import WEIGHTS
 
+Tap = Callable[[str, Tensor], Tensor]  # hears each activation by name, and returns the one to go on with
+Replacements = Mapping[str, Tensor | float | Callable[[Tensor], Tensor]]
+IN_A_BLOCK = (
+    "queries",
+    "keys",
+    "values",
+    "pattern",
+    "heads",
+    "attention",
+    "middle",
+    "hidden",
+    "mlp",
+    "output",
+)
+
 
 class Block(nn.Module):
-    def __init__(self, model: Model) -> None:
+    def __init__(self, model: Model, name: str) -> None:
         super().__init__()
-        self.model, width = model, model.width
+        self.model, self.name, width = model, name, model.width
         self.norm1, self.norm2 = nn.LayerNorm(width), nn.LayerNorm(width)
         self.qkv, self.project = nn.Linear(width, 3 * width, model.qkv_bias), nn.Linear(width, width)
         self.up, self.down = nn.Linear(width, 4 * width), nn.Linear(4 * width, width)
 
-    def forward(self, x: Tensor) -> Tensor:
+    def forward(self, x: Tensor, tap: Tap | None = None) -> Tensor:
+        def at(site: str, value: Tensor) -> Tensor:
+            return tap(f"{self.name}.{site}", value) if tap else value
+
         dropout = self.model.dropout if self.training else 0
         q, k, v = self.qkv(self.norm1(x)).unflatten(2, (3, self.model.heads, -1)).permute(2, 0, 3, 1, 4)
-        mixed = F.scaled_dot_product_attention(q, k, v, is_causal=True, dropout_p=dropout)
-        x = x + F.dropout(self.project(mixed.transpose(1, 2).flatten(2)), dropout)
-        return x + F.dropout(self.down(ACTIVATIONS[self.model.activation](self.up(self.norm2(x)))), dropout)
+        q, k, v = at("queries", q), at("keys", k), at("values", v)  # each (B, H, T, D / H)
+        if tap:
+            scores = q @ k.mT / q.shape[3] ** 0.5 + causal(x.shape[1], q.dtype, q.device)
+            mixed = F.dropout(at("pattern", scores.softmax(-1)), dropout) @ v
+        else:  # faster, as it never forms the pattern
+            mixed = F.scaled_dot_product_attention(q, k, v, is_causal=True, dropout_p=dropout)
+        attention = at("attention", self.project(at("heads", mixed).transpose(1, 2).flatten(2)))
+        x = at("middle", x + F.dropout(attention, dropout))
+        hidden = at("hidden", ACTIVATIONS[self.model.activation](self.up(self.norm2(x))))
+        return at("output", x + F.dropout(at("mlp", self.down(hidden)), dropout))
 
 
 class GPT(nn.Module):
@@ -37,16 +66,54 @@ class GPT(nn.Module):
         super().__init__()
         self.input = (nn.Embedding if interface.ids else nn.Linear)(interface.inputs, model.width)
         self.positions = nn.Parameter(torch.zeros(interface.length, model.width))
-        self.blocks = nn.Sequential(*(Block(model) for _ in range(model.layers)))
+        self.blocks = nn.Sequential(*(Block(model, f"blocks.{i}") for i in range(model.layers)))
         self.norm = nn.LayerNorm(model.width)
         self.head = nn.Linear(model.width, interface.outputs or interface.inputs, bool(interface.outputs))
         if not interface.outputs:
             self.head.weight = self.input.weight
 
-    def forward(self, tokens: Tensor, read: slice = slice(None)) -> Tensor:
-        x = self.blocks(self.input(tokens) + self.positions[: tokens.shape[1]])
+    def forward(self, tokens: Tensor, read: slice = EVERY, replace: Replacements | None = None) -> Tensor:
+        """`replace` gives activations by name: a value that broadcasts, or a function of the model's own."""
+        x = self._stream(tokens, self._replacing(replace) if replace else None)
         predictions: Tensor = self.head(self.norm(x[:, read]))
         return predictions
+
+    def activations(self, tokens: Tensor, replace: Replacements | None = None) -> dict[str, Tensor]:
+        """Every activation by name, in the order computed and after any replacement."""
+        found, replacing = {}, self._replacing(replace or {})
+
+        def record(name: str, value: Tensor) -> Tensor:
+            found[name] = replacing(name, value)
+            return found[name]
+
+        self._stream(tokens, record)
+        return found
+
+    def _stream(self, tokens: Tensor, tap: Tap | None) -> Tensor:
+        x: Tensor = self.input(tokens.to(self.positions.dtype) if tokens.is_floating_point() else tokens)
+        x = x + self.positions[: tokens.shape[1]]
+        x = tap("embeddings", x) if tap else x
+        for block in self.blocks:
+            x = block(x, tap)
+        return x
+
+    def _replacing(self, replace: Replacements) -> Tap:
+        layers = range(len(self.blocks))
+        names = {"embeddings", *(f"blocks.{i}.{site}" for i in layers for site in IN_A_BLOCK)}
+        if unknown := replace.keys() - names:
+            raise ValueError(
+                f"There is no activation {min(unknown)}. They are embeddings and blocks.N.NAME,"
+                f" with N from 0 to {layers[-1]} and NAME one of {', '.join(IN_A_BLOCK)}."
+            )
+
+        def tap(name: str, value: Tensor) -> Tensor:
+            if name not in replace:
+                return value
+            given = replace[name]
+            new = given(value.clone()) if callable(given) else given  # a copy, which it may edit in place
+            return torch.as_tensor(new, dtype=value.dtype, device=value.device).expand_as(value)
+
+        return tap
 
 
 def from_weights(model: Model, weights: dict[str, Tensor]) -> GPT:

@@ -22,6 +22,17 @@ def score(fit: Tensor, fit_labels: Tensor, test: Tensor, test_labels: Tensor, si
     return (guesses == test_labels.mT).double().mean((1, 2))
 
 
+def accuracy(features: Tensor, labels: Tensor) -> Tensor:
+    """Of a probe fitted on the first half of features (n, ...) and classes (n,), and scored on the rest."""
+    if labels.shape != features.shape[:1] or len(labels) < 2:
+        shapes = f"{tuple(features.shape)} and {tuple(labels.shape)}"
+        raise ValueError(f"A probe needs features (n, ...) and labels (n,), with n at least 2, not {shapes}.")
+    classes, labels = labels.unique(return_inverse=True)
+    fit, test = features.detach().reshape(1, len(labels), -1).tensor_split(2, 1)
+    fit_labels, test_labels = labels[None, :, None].tensor_split(2, 1)
+    return score(fit, fit_labels, test, test_labels, [len(classes)])[0]
+
+
 def _whiten(fit: Tensor, test: Tensor) -> tuple[Tensor, Tensor]:
     """Both sets as (K, D + 1, n), where `fit` has unit covariance. The last feature is 1, for the bias."""
     mean = fit.mean(1, keepdim=True)

@@ -32,3 +32,11 @@ def test_a_diverged_member_leaves_the_others_score():
     before = probe.score(fit, fit_labels, test, test_labels, [3, 6])
     fit[1] = torch.nan
     assert probe.score(fit, fit_labels, test, test_labels, [3, 6])[0] == before[0]
+
+
+def test_one_models_probe_is_fitted_on_one_half_and_scored_on_the_other():
+    features, labels = (torch.cat(halves, 1)[0] for halves in problem(count=500))
+    classes = 10 * labels[:, 0] - 5  # any integers will do
+    fitted = LogisticRegression(C=1e4, solver="newton-cholesky").fit(features[:500].double(), classes[:500])
+    theirs = fitted.score(features[500:], classes[500:])
+    assert probe.accuracy(features.view(-1, 3, 4), classes) == pytest.approx(theirs, abs=0.01)
