@@ -23,7 +23,7 @@ def trainer(config: Config, device: str, way: str) -> Step:
         .to(device)
         .train()
     )
-    pool = F.normalize(torch.randn(task.pool, task.dim, device=device))
+    pool = F.normalize(torch.randn(int(task.pool), task.dim, device=device))
     optimizer = torch.optim.AdamW(net.parameters(), train.lr, fused=True, capturable=graphed)
     if way == "compiled":
         net.compile(mode="reduce-overhead" if device == "cuda" else None, dynamic=False)
@@ -31,7 +31,7 @@ def trainer(config: Config, device: str, way: str) -> Step:
         block.compile(dynamic=False)
 
     def step() -> Tensor:
-        w = pool[torch.rand(task.pool, device=device).argsort()[: train.batch]]
+        w = pool[torch.rand(len(pool), device=device).argsort()[: train.batch]]
         x = torch.randn(train.batch, task.pairs, task.dim, device=device)
         y = (x * w[:, None]).sum(-1)
         tokens = torch.stack([x, F.pad(y[..., None], (0, task.dim - 1))], 2).flatten(1, 2)[:, :-1]

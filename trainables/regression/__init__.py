@@ -18,5 +18,6 @@ def needs(config: Config) -> dict[str, Need]:
 
 
 def plateau(config: Config) -> Plateau:
-    """Predicting 0 costs 1 + σ². The plateau ends when the training loss stays 0.1 below that."""
-    return Plateau(metric="train_loss", below=round(0.9 + config.task.noise**2, 12), lasting=3)
+    """Predicting 0 costs the signal's variance plus σ². The plateau ends with a tenth of the signal gone."""
+    below = 0.9 * config.task.signal + config.task.noise**2
+    return Plateau(metric="train_loss", below=round(below, 12), lasting=3)

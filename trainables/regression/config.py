@@ -1,22 +1,53 @@
 """The regression task's fields. The defaults are those of Smith et al. (2024)."""
 
-from typing import Self
+from typing import Annotated, Literal, Self
 
-from pydantic import Field, NonNegativeFloat, PositiveInt, model_validator
+from pydantic import AfterValidator, Field, NonNegativeFloat, PositiveInt, model_validator
 
 import sweeper
 from sweeper import FieldError
 from trainables import transformer
 from trainables.transformer.config import Activation, Fraction
 
+LISTED = 2**20  # the largest pool that is gone through task by task: for a batch, or for its posterior
+LARGEST = 2**32  # the rows of a stream
+
 
 class Task(sweeper.Config):
-    """y = w·x + noise, where x is standard normal and the task w lies on the unit sphere."""
+    """y = w·x + noise, where x is standard normal and the task w comes from a pool."""
 
     dim: PositiveInt = Field(10, description="Size of x.")
     pairs: PositiveInt = Field(50, description="Examples in a sequence.")
-    pool: PositiveInt = Field(1024, le=2**20, description="Training tasks. Pools are nested.")
+    pool: PositiveInt | Literal["all"] = Field(
+        1024, description="Training tasks. Pools are nested. With `all`, every sequence has a new task."
+    )
+    prior: Literal["sphere", "gaussian"] = Field(
+        "sphere", description="Of w: uniform on the unit sphere, or standard normal."
+    )
+    replacement: bool = Field(False, description="Whether a batch may hold a task twice.")
     noise: NonNegativeFloat = Field(0, description="σ, the noise's deviation.")
+    references: bool = Field(
+        False, description="At each evaluation, compare with ridge and with the pool's posterior mean."
+    )
+
+    def normal(self) -> Self:
+        """Without a pool there is nothing to put back."""
+        return self.model_copy(update={"replacement": True}) if self.pool == "all" else self
+
+    @property
+    def signal(self) -> int:
+        """The variance of w·x under the prior."""
+        return self.dim if self.prior == "gaussian" else 1
+
+    @property
+    def penalty(self) -> float:
+        """Ridge's best: the noise's variance over that of a coordinate of w."""
+        return self.dim / self.signal * self.noise**2
+
+    @property
+    def has_posterior(self) -> bool:
+        """Whether the posterior mean can be had: as a sum over the pool, or as ridge."""
+        return self.prior == "gaussian" if self.pool == "all" else self.pool <= LISTED
 
 
 class Model(transformer.Model):
@@ -36,11 +67,18 @@ class Train(transformer.Train):
 class Config(transformer.Config):
     model: Model = Model()
     train: Train = Train()
-    task: Task = Task()
+    task: Annotated[Task, AfterValidator(Task.normal)] = Task()
 
     @model_validator(mode="after")
     def _pool_fills_a_batch(self) -> Self:
-        if self.task.pool < self.train.batch:
-            rule = f"is less than train.batch, {self.train.batch}, and a batch holds no task twice."
+        pool, batch, fix = self.task.pool, self.train.batch, "Set task.replacement to true."
+        if pool == "all":
+            return self
+        if pool > LARGEST:
+            raise FieldError("task.pool", f"is more than {LARGEST:,}. Try all.")
+        if not self.task.replacement and pool < batch:
+            rule = f"is less than train.batch, {batch}, and a batch holds no task twice. {fix}"
             raise FieldError("task.pool", rule)
+        if not self.task.replacement and pool > LISTED:
+            raise FieldError("task.pool", f"is more than the {LISTED:,} that a step can shuffle. {fix}")
         return self

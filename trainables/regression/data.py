@@ -1,17 +1,51 @@
-"""Regression sequences, and what the classical estimators make of them. K members, B sequences, N pairs."""
+"""Regression tasks and their sequences. K members, B sequences, N pairs."""
+
+from collections.abc import Sequence
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from trainables.regression.config import Task
 from trainables.streams import Stream, normal
 
-LEAST_PENALTY = 1e-9  # ridge tends to least squares, of least norm where there are too few examples
 
+class Pools:
+    """Each member's tasks. Task i is row i of a stream, so pools are nested and take no memory."""
 
-def tasks(stream: Stream, rows: Tensor, dim: int) -> Tensor:
-    """(K, rows, dim), uniform on the unit sphere."""
-    return F.normalize(normal(stream.bits(rows, dim)), dim=-1)
+    def __init__(self, tasks: Sequence[Task], seeds: Sequence[int], device: str) -> None:
+        def column(values: Sequence[int]) -> Tensor:
+            return torch.tensor(values, device=device)[:, None]
+
+        sizes = [1 if task.pool == "all" else task.pool for task in tasks]
+        self._stream, self._dim = Stream("pool", seeds, device=device), tasks[0].dim
+        self._sizes = column(sizes)
+        self._endless = column([task.pool == "all" for task in tasks])[..., None]
+        self._gaussian = column([task.prior == "gaussian" for task in tasks])[..., None]
+        self._replaces = column([task.replacement for task in tasks])
+        shuffled = [size for size, task in zip(sizes, tasks, strict=True) if not task.replacement]
+        self._beyond = torch.arange(max(shuffled), device=device) >= self._sizes if shuffled else None
+
+    def from_prior(self, stream: Stream, rows: Tensor) -> Tensor:
+        """A task (K, rows, dim) for each of the stream's rows."""
+        return self._tasks(stream.bits(rows, self._dim))
+
+    def listed(self, places: Tensor) -> Tensor:
+        """The pools' tasks (K, places, dim) at these places."""
+        return self.from_prior(self._stream, places)
+
+    def draw(self, stream: Stream, row: Tensor | int, count: int, training: bool) -> Tensor:
+        """Tasks (K, count, dim) of the pools, by one row of the stream. A test set may always repeat them."""
+        lots = stream.bits(row, count * (1 + self._dim))
+        places, new = lots[:, :count] % self._sizes, lots[:, count:].unflatten(1, (count, -1))
+        if training and self._beyond is not None:
+            shuffled = stream.bits(row, self._beyond.shape[1]).masked_fill(self._beyond, -1)
+            places = places.where(self._replaces, shuffled.topk(count).indices)
+        return self._tasks(new.where(self._endless, self._stream.bits(places, self._dim)))
+
+    def _tasks(self, bits: Tensor) -> Tensor:
+        w = normal(bits)
+        return w.where(self._gaussian, F.normalize(w, dim=-1))
 
 
 def examples(stream: Stream, rows: Tensor, w: Tensor, pairs: int, noise: Tensor) -> tuple[Tensor, Tensor]:
@@ -24,14 +58,3 @@ def examples(stream: Stream, rows: Tensor, w: Tensor, pairs: int, noise: Tensor)
 def tokens(x: Tensor, y: Tensor) -> Tensor:
     """x, y, x, ..., x, with each y padded with zeros. Nothing reads the last y."""
     return torch.stack([x, F.pad(y[..., None], (0, x.shape[3] - 1))], 3).flatten(2, 3)[:, :, :-1]
-
-
-def ridge_errors(x: Tensor, y: Tensor, penalty: float) -> Tensor:
-    """The error (..., N) in predicting each y from the pairs before it.
-
-    One factorisation serves every position: the errors are the innovations of y under the kernel x·x.
-    """
-    kernel = x @ x.mT + max(penalty, LEAST_PENALTY) * torch.eye(x.shape[-2], dtype=x.dtype)
-    root: Tensor = torch.linalg.cholesky(kernel)
-    white: Tensor = torch.linalg.solve_triangular(root, y[..., None], upper=False)[..., 0]
-    return white * root.diagonal(dim1=-2, dim2=-1)

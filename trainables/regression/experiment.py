@@ -1,17 +1,26 @@
 """The regression task's loss and tests."""
 
 from collections.abc import Sequence
+from functools import cached_property
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 
 import sweeper
-from trainables.regression import data
-from trainables.regression.config import Config
+from trainables.regression import data, references
+from trainables.regression.config import Config, Task
 from trainables.streams import Stream
 from trainables.transformer import Hidden, Interface, Training
 
 XS, LAST = slice(0, None, 2), slice(-1, None)
+PIECE = 2**18  # guesses that the posterior holds at once: few enough for a core's cache
+
+
+class Sequences(NamedTuple):
+    x: Tensor  # on the CPU and in float64, as y is
+    y: Tensor
+    tokens: Tensor  # as the model takes them
 
 
 class Stack(Training[Config]):
@@ -21,25 +30,38 @@ class Stack(Training[Config]):
 
     def __init__(self, configs: Sequence[Config], trials: Sequence[sweeper.Trial]) -> None:
         super().__init__(configs, trials)
-        task, seeds = self.config.task, self.seeds("eval")
         self._noise = self.column(lambda c: c.task.noise, torch.float64)
-        # The pools and the test set are made on the CPU, so that they are the same on every device.
-        places = torch.arange(max(config.task.pool for config in configs))[None]
-        self.pools = data.tasks(Stream("pool", self.seeds("pool")), places, task.dim).to(self.device)
-        self._beyond_pool = places.to(self.device) >= self.column(lambda c: c.task.pool)
-        rows = torch.arange(self.config.train.test_sequences)[None]
-        new_tasks = data.tasks(Stream("test/tasks", seeds), rows, task.dim)
-        self._test = data.examples(Stream("test", seeds), rows, new_tasks, task.pairs, self._noise.cpu())
-        self._test_tokens = data.tokens(*self._test).to(self.device, self.dtype)
-        self._test_y = self._test[1].to(self.device, self.dtype)
+        self.pools = data.Pools([c.task for c in configs], self.seeds("pool"), self.device)
         self._picks, self._batches = self.stream("tasks"), self.stream("batches")
         self._places = torch.arange(self.config.train.batch, device=self.device)[None]
+        self.tests = self._test_sets()
+        if self.config.task.references and not self.config.task.has_posterior:
+            for trial in trials:
+                trial.warnings.append(
+                    "This pool is too large for a posterior mean, so only ridge is reported."
+                )
+
+    def _test_sets(self) -> dict[str, Sequences]:
+        """The same inputs and noise under new tasks and, for the references, under the pool's.
+
+        They are made on the CPU, so that they are the same on every device.
+        """
+        count, seeds = self.config.train.test_sequences, self.seeds("eval")
+        pools = data.Pools([c.task for c in self.configs], self.seeds("pool"), "cpu")
+        rows = torch.arange(count)[None]
+        tasks = {"new": pools.from_prior(Stream("test/tasks", seeds), rows)}
+        if self.config.task.references:
+            tasks["pool"] = pools.draw(Stream("test/pool", seeds), 0, count, training=False)
+        tests = {}
+        for name, w in tasks.items():
+            x, y = data.examples(Stream("test", seeds), rows, w, self.config.task.pairs, self._noise.cpu())
+            tests[name] = Sequences(x, y, data.tokens(x, y).to(self.device, self.dtype))
+        return tests
 
     def batch(self, step: Tensor) -> tuple[Tensor, Tensor]:
-        """Tokens and targets. The tasks are drawn from the pool without replacement."""
+        """Tokens and targets."""
         size = self.config.train.batch
-        lots = self._picks.bits(step, self.pools.shape[1]).masked_fill(self._beyond_pool, -1)
-        w = self.pools.take_along_dim(lots.topk(size).indices[..., None], 1)
+        w = self.pools.draw(self._picks, step, size, training=True)
         x, y = data.examples(
             self._batches, step * size + self._places, w, self.config.task.pairs, self._noise
         )
@@ -50,23 +72,65 @@ class Stack(Training[Config]):
         return (self.model.head(hidden(tokens, XS))[..., 0] - y).square().mean((1, 2))
 
     def measure(self, step: int, last: bool) -> dict[str, Tensor]:
-        return {"test_loss": self._test_losses(LAST)[:, 0]}
+        """`test_loss` is at the last position. The comparisons are over all, as in Raventós et al. (2023)."""
+        metrics = {"test_loss": self._test_losses(LAST)[:, 0]}
+        if self.config.task.references:
+            for name, test in self.tests.items():
+                guesses = self._guesses(test, XS)
+                metrics[f"{name}_loss"] = _distance(guesses, test.y)
+                for reference, theirs in self._references[name].items():
+                    metrics[f"{name}_{reference}_loss"] = _distance(theirs, test.y)
+                    metrics[f"{name}_{reference}_distance"] = _distance(theirs, guesses)
+        return metrics
 
     def profile(self) -> dict[str, tuple[int, Tensor]]:
         """The loss by position, beside the references' on the same sequences."""
+        x, y, _ = self.tests["new"]
 
         def reference(penalties: Sequence[float]) -> Tensor:
-            return torch.stack(list(map(data.ridge_errors, *self._test, penalties))).square().mean(1)
+            return (torch.stack(list(map(references.ridge, x, y, penalties))) - y).square().mean(1)
 
         return {
             "loss_by_position": (1, self._test_losses(XS)),
             "least_squares_by_position": (1, reference([0] * len(self.configs))),
-            "ridge_by_position": (1, reference([c.task.dim * c.task.noise**2 for c in self.configs])),
+            "ridge_by_position": (1, reference([c.task.penalty for c in self.configs])),
         }
+
+    def _guesses(self, test: Sequences, read: slice) -> Tensor:
+        """(K, sequences, positions), on the CPU."""
+        pieces = self.chunks(self.config.train.test_sequences)
+        states = (self.model.hidden(test.tokens[:, rows[0]], read) for rows in pieces)
+        return torch.cat([self.model.head(state)[..., 0] for state in states], 1).cpu()
 
     def _test_losses(self, read: slice) -> Tensor:
         """(K, positions), on new tasks."""
-        pieces = self.chunks(self.config.train.test_sequences)
-        states = (self.model.hidden(self._test_tokens[:, rows[0]], read) for rows in pieces)
-        guesses = torch.cat([self.model.head(state)[..., 0] for state in states], 1)
-        return (guesses - self._test_y[..., -guesses.shape[2] :]).square().mean(1)
+        guesses = self._guesses(self.tests["new"], read)
+        return (guesses - self.tests["new"].y[..., -guesses.shape[2] :].to(self.dtype)).square().mean(1)
+
+    @cached_property
+    def _references(self) -> dict[str, dict[str, Tensor]]:
+        """By test set, what each reference predicts (K, sequences, N)."""
+        tasks, found = [c.task for c in self.configs], {}
+        for name, (x, y, _) in self.tests.items():
+            found[name] = {
+                "ridge": torch.stack(list(map(references.ridge, x, y, [t.penalty for t in tasks])))
+            }
+            if self.config.task.has_posterior:
+                found[name]["posterior"] = torch.stack(list(map(_posterior, x, y, tasks, self.seeds("pool"))))
+        return found
+
+    @classmethod
+    def shape(cls, config: Config) -> list[Any]:
+        """Members report the same metrics."""
+        return [*super().shape(config), config.task.references and [config.task.has_posterior]]
+
+
+def _posterior(x: Tensor, y: Tensor, task: Task, seed: int) -> Tensor:
+    if task.pool == "all":  # and so Gaussian
+        return references.ridge(x, y, task.penalty)
+    pools, pieces = data.Pools([task], [seed], "cpu"), torch.arange(task.pool).split(-(-PIECE // y.numel()))
+    return references.posterior_mean(x, y, (pools.listed(places[None])[0] for places in pieces), task.noise)
+
+
+def _distance(a: Tensor, b: Tensor) -> Tensor:
+    return (a - b).square().mean((1, 2))
