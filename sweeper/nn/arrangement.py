@@ -1,12 +1,13 @@
 """How far a stack of a user's modules can be computed together. It is tried, and checked, before training."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+from functools import partial
 from typing import Any, Literal
 
 import torch
 from torch import Tensor
 
-from sweeper.nn.member import Member, difference
+from sweeper.nn.member import Member, obstacle
 from sweeper.nn.optimizer import Optimizer
 from sweeper.nn.settings import UnstackableError
 from sweeper.nn.source import host_randomness, reseed
@@ -45,11 +46,10 @@ class Arrangement:
 
     def choose(self, batches: Sequence[Any], precision: str) -> str | None:
         """Take the first way that agrees with plain PyTorch on these batches, and say why not `together`."""
-        if different := difference(self._members):
-            return f"they differ in {different}, and only the values of parameters and buffers may"
+        if reason := obstacle(self._members):
+            return reason
         self.arrange("apart")
         expected = self._rehearse(batches)  # an error here is the user's own
-        reason = None
         for way in ("together", "by seed"):
             self.arrange(way)
             try:
@@ -57,9 +57,8 @@ class Arrangement:
                 found = self._rehearse(batches)
                 if way == "together" and host_randomness() != before:
                     raise UnstackableError(DRAWS)
-                for got, want in zip(found, expected, strict=True):
-                    if ((got - want).norm(dim=1) > TOLERANCE[precision] * want.norm(dim=1)).any():
-                        raise UnstackableError("under `vmap` its loss or gradient is not what it is alone")
+                if not all(map(partial(_agree, tolerance=TOLERANCE[precision]), found, expected)):
+                    raise UnstackableError("under `vmap` its loss or gradient is not what it is alone")
                 return reason
             except Exception as error:
                 reason = (
@@ -87,13 +86,24 @@ class Arrangement:
         for team in self.teams:
             team.commit()
 
-    def _rehearse(self, batches: Sequence[Any]) -> tuple[Tensor, Tensor]:
+    def _rehearse(self, batches: Sequence[Any]) -> list[list[Tensor]]:
+        """The losses, and each parameter's gradients."""
         weights = self._optimizer.flat.clone()  # a forward pass may change them, as `max_norm` does
         try:
             self.feed(batches, 0)
-            return self.backward()[:, None], self._optimizer.grad.clone()
+            return [[self.backward()], list(self._members[0].views(self._optimizer.grad.clone()).values())]
         finally:
             self._optimizer.flat.copy_(weights)
+
+
+def _agree(found: Sequence[Tensor], expected: Sequence[Tensor], tolerance: float) -> bool:
+    """Part by part, for each member. A part that should be 0 is all rounding, so the whole sets a floor."""
+
+    def norms(parts: Iterable[Tensor]) -> Tensor:
+        return torch.stack([part.reshape(len(part), -1).square().sum(1).sqrt() for part in parts])
+
+    errors, sizes = norms(map(torch.sub, found, expected)), norms(expected)
+    return not (errors > tolerance * (sizes + sizes.amax(0) / 100)).any()
 
 
 def explain(error: Exception) -> str:

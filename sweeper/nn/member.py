@@ -2,6 +2,7 @@
 
 import hashlib
 import inspect
+import weakref
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import fields, is_dataclass
@@ -11,6 +12,7 @@ from typing import Any
 import numpy as np
 import torch
 from torch import Tensor, nn
+from torch.nn.utils.parametrize import type_before_parametrizations
 
 from sweeper.nn.config import Train
 
@@ -104,14 +106,24 @@ class Member:
         return all(weight.isfinite().all() for weight in self.weights.values())
 
 
-def difference(members: Sequence[Member]) -> str | None:
-    """The first thing, but the values of parameters and buffers, in which their modules differ."""
+def obstacle(members: Sequence[Member]) -> str | None:
+    """Why these modules can't be run as one, if that shows without running them."""
+    for name, part in members[0].module.named_modules(prefix="model"):
+        if getattr(part, "padding_idx", None) is not None:
+            return f"{name} has a padding_idx, which `vmap` can lose for all members but the first"
     first, *others = map(_traits, members)
     for other in others:
         for name in first | other:
-            if name not in first or name not in other or first[name] != other[name]:
-                return name
+            if name not in first or name not in other or not _equal(first[name], other[name]):
+                return f"they differ in {name}, and only the values of parameters and buffers may"
     return None
+
+
+def _equal(one: Any, other: Any) -> bool:
+    try:
+        return bool(one == other)
+    except (RuntimeError, ValueError):  # an object that compares arrays
+        return False
 
 
 def _traits(member: Member) -> dict[str, Any]:
@@ -132,6 +144,8 @@ def _traits(member: Member) -> dict[str, Any]:
             return [(key if isinstance(key, str) else None, plain(item)) for key, item in value.items()]
         if isinstance(value, list | tuple):
             return list(map(plain, value))
+        if isinstance(value, weakref.ref):
+            return plain(value())
         if isinstance(value, partial):
             return plain([value.func, value.args, value.keywords])
         if inspect.ismethod(value):
@@ -147,5 +161,8 @@ def _traits(member: Member) -> dict[str, Any]:
         f"model.{name}": (t.shape, t.dtype, t.requires_grad) for name, t in tensors.items()
     }
     for name, part in parts.items():
-        traits |= {name: type(part)} | {f"{name}.{key}": plain(value) for key, value in vars(part).items()}
+        traits[name] = type_before_parametrizations(part)
+        traits |= {
+            f"{name}.{key}": plain(value) for key, value in vars(part).items() if "state_dict" not in key
+        }
     return traits

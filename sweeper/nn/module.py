@@ -118,6 +118,7 @@ class Modules(Loop[Config]):
     def graph(self, *more_state: Tensor) -> Callable[[], Tensor]:
         team = self.arrangement.teams[0]
         if self.arrangement.way != "together" or not isinstance(team, Team):
+            self._warn(f"The step is not a CUDA graph: {self._reason}.")
             return self.train_step
         try:
             replay = super().graph(*(buffer for m in self.members for buffer in m.buffers.values()))

@@ -74,9 +74,16 @@ class Team(Alone):
         self.recorded = False  # once it is, a CUDA graph reads the batch where it now lies
 
     def feed(self, batches: Sequence[Any]) -> None:
-        own = [batches[place] for place in self.places]
-        shared = all(batch is own[0] for batch in own)
-        leaves, tree = tree_flatten(own[0] if shared else tree_map(_stack, *own))
+        distinct = {id(batches[place]): batches[place] for place in self.places}
+        flattened = [tree_flatten(batch) for batch in distinct.values()]
+        (leaves, tree), shared = flattened[0], len(distinct) == 1
+        if not shared:
+            alike = ((other, _forms(own)) == (tree, _forms(leaves)) for own, other in flattened[1:])
+            if not (all(map(torch.is_tensor, leaves)) and all(alike)):
+                raise UnstackableError("their batches are not tensors of one shape")
+            by_id = {key: own for key, (own, _) in zip(distinct, flattened, strict=True)}
+            rows = (by_id[id(batches[place])] for place in self.places)
+            leaves = list(map(torch.stack, zip(*rows, strict=True)))
         if not self.recorded:
             self._leaves, self._tree, self._shared = list(map(self._copy, leaves)), tree, shared
             return
@@ -120,12 +127,6 @@ def moved(leaf: Any, like: Tensor, copy: bool = False) -> Any:
     if not isinstance(leaf, Tensor):
         return leaf
     return leaf.to(like.device, like.dtype if leaf.is_floating_point() else None, copy=copy)
-
-
-def _stack(*leaves: Any) -> Tensor:
-    if not all(isinstance(leaf, Tensor) and leaf.shape == leaves[0].shape for leaf in leaves):
-        raise UnstackableError("their batches are not tensors of one shape")
-    return torch.stack(leaves)
 
 
 def _forms(leaves: Sequence[Any]) -> list[Any]:

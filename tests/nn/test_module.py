@@ -5,6 +5,7 @@ import pytest
 import torch
 from safetensors.torch import load_file
 from torch import nn
+from torch.fx.experimental.proxy_tensor import make_fx
 
 import sweeper
 from sweeper.store import codec
@@ -74,6 +75,23 @@ def tempered(config):
     return nn.Sequential(modules.mlp(config), nn.LeakyReLU(config.noise))
 
 
+class Recurrent(nn.Module):
+    def __init__(self, config):
+        super().__init__()
+        self.lstm = nn.LSTM(4, 3, batch_first=True)
+
+    def forward(self, x):
+        return self.lstm(x[:, 0])[0][:, -1]
+
+
+class Padded(nn.Embedding):
+    def __init__(self, config):
+        super().__init__(2, 3, padding_idx=0)
+
+    def forward(self, x):
+        return super().forward((x.flatten(1) > 0).long()).mean(1)
+
+
 def widened(config):
     return modules.mlp(modules.Config(width=8 + int(10 * config.noise)))
 
@@ -86,6 +104,8 @@ def widened(config):
         ({"loss": branching}, "apart", "at step 5 `vmap` can't run it"),
         ({"model": tempered}, "apart", "model.1.negative_slope"),
         ({"model": widened}, "apart", "model.1.weight"),
+        ({"model": Recurrent}, "apart", "`vmap` can't run it"),
+        ({"model": Padded}, "apart", "padding_idx"),
     ],
 )
 def test_what_cannot_be_stacked_says_why_and_still_follows_its_plain_loop(tmp_path, changes, way, why):
@@ -189,6 +209,24 @@ def test_a_property_of_the_config_reads_each_members_own_fields(tmp_path):
     )
     made = trained(module, [{}, {"halved": 2}], tmp_path)
     assert not made.trials[0].warnings
+    follows_its_plain_loop(module, made)
+
+
+def test_a_step_recorded_once_can_be_replayed_on_new_batches(tmp_path, monkeypatch):
+    """What a CUDA graph asks of it: all that changes is in tensors that stay where they are."""
+
+    def capture(step, state):
+        before = [tensor.clone() for tensor in state]
+        replay = torch.no_grad()(make_fx(lambda: step())())
+        torch._foreach_copy_(state, before)
+        return replay
+
+    monkeypatch.setattr("sweeper.nn.loop.capture", capture)
+    made = stack(module := file(model=modules.cnn), VARIED, tmp_path)
+    made.stepper = made.graph()
+    made.advance(0, STEPS)
+    made.finish()
+    assert made.arrangement.teams[0].recorded
     follows_its_plain_loop(module, made)
 
 
