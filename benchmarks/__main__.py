@@ -37,6 +37,21 @@ def step(
 
 
 @app.command()
+def module(
+    steps: Annotated[int, typer.Option(help="Of each trial.")] = 20_000,
+    rates: Annotated[int, typer.Option(help="Learning rates, each crossed with every seed.")] = 16,
+    seeds: int = 4,
+    layers: Annotated[int, typer.Option(help="Hidden ones.")] = 2,
+    width: int = 32,
+    cores: int = 2,
+) -> None:
+    """A sweep of a small MLP, whole command, beside stock Ray Tune with reused actors."""
+    from benchmarks.module import show
+
+    show(steps, rates, seeds, layers, width, cores)
+
+
+@app.command()
 def verdicts(sweeps: Annotated[int, typer.Option(help="Simulated for each scenario.")] = 10_000) -> None:
     """How often the verdicts on claims are wrong."""
     from benchmarks.verdicts import show
