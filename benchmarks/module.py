@@ -1,6 +1,6 @@
 """A sweep of a small MLP: `sweeper run`, and a script for stock Ray Tune, each timed as a whole command.
 
-Both have the same model, data, first weights, schedule and evaluations. Only sweeper also writes MLflow,
+Both have the same model, batches, first weights, schedule and evaluations. Only sweeper also writes MLflow,
 stores weights and draws a report.
 """
 
@@ -20,7 +20,7 @@ from sweeper.answer.wording import table
 
 ROOT = Path(__file__).parent.parent
 BATCH, EVALUATIONS = 32, 20
-MOST_GAP = 0.05  # between the two final losses of the median trial; their batches differ
+MOST_GAP = 0.05  # between the two final losses of the median trial, as training amplifies rounding
 
 
 def show(steps: int, rates: int, seeds: int, layers: int, width: int, cores: int) -> None:

@@ -11,7 +11,7 @@ import torch
 
 from benchmarks import mlp
 from sweeper.execute import cluster
-from sweeper.nn import reseed
+from sweeper.nn.source import draw_key, reseed
 from sweeper.planning.slots import Slots
 
 
@@ -29,6 +29,7 @@ def train(point: dict[str, Any], fixed: dict[str, Any]) -> None:
     losses = []
     for step in range(steps):
         optimizer.param_groups[0]["lr"] = lr * (1 + math.cos(math.pi * step / steps)) / 2
+        torch.default_generator.manual_seed(draw_key(config.seed, "batch", step))  # for sweeper's batches
         loss = mlp.loss(model, mlp.batch(config, data))
         optimizer.zero_grad()
         loss.backward()

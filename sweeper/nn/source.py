@@ -111,12 +111,17 @@ def _parameters(function: Any) -> dict[str, inspect.Parameter]:
 
 def reseed(seed: int, purpose: str, step: int = 0) -> None:
     """Seed torch, numpy and `random` as they are before the function named `purpose` is called."""
-    key = (_key(seed, purpose) + step * 0x9E3779B1) % 2**32  # a CPU's generator reads only 32 bits
+    key = draw_key(seed, purpose, step)
     torch.default_generator.manual_seed(key)
     if torch.cuda.is_initialized():
         torch.cuda.manual_seed(key)
     np.random.seed(key ^ 0x5BD1E995)  # the same algorithm as torch's, so it needs another key
     random.seed(key)
+
+
+def draw_key(seed: int, purpose: str, step: int) -> int:
+    """A CPU's generator reads only 32 bits. An odd stride gives each step of a run a key of its own."""
+    return (_key(seed, purpose) + step * 0x9E3779B1) % 2**32
 
 
 def host_randomness() -> tuple[Any, ...]:

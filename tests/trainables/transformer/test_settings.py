@@ -65,7 +65,7 @@ def test_each_seed_keys_its_own_draws_and_no_others(tmp_path):
         stack.model.flat,
         stack.batch(torch.tensor(3))[0][:, :, ::2],
         stack.pools,
-        stack._test_tokens,
+        stack.tests["new"].tokens,
     ]
     for i, table in enumerate(drawn):
         assert not torch.equal(table[0], table[1])
