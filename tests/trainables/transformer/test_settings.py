@@ -10,6 +10,7 @@ import sweeper
 from sweeper.store import codec
 from tests.support import TINY_REGRESSION, curves, make_stack
 from trainables import hidden_factor, regression, word_selection
+from trainables.streams import Stream
 
 
 def space(project, name, settings):
@@ -64,7 +65,7 @@ def test_each_seed_keys_its_own_draws_and_no_others(tmp_path):
     drawn = [
         stack.model.flat,
         stack.batch(torch.tensor(3))[0][:, :, ::2],
-        stack.pools,
+        stack.pools.draw(Stream("any", [0] * len(settings)), 0, 8, training=True),
         stack.tests["new"].tokens,
     ]
     for i, table in enumerate(drawn):
