@@ -3,6 +3,7 @@
 from sweeper.nn.config import Config, Seeds, Train, Varies
 from sweeper.nn.loop import Loop
 from sweeper.nn.optimizer import Optimizer
+from sweeper.nn.settings import split
 from sweeper.nn.source import reseed
 
-__all__ = ["Config", "Loop", "Optimizer", "Seeds", "Train", "Varies", "reseed"]
+__all__ = ["Config", "Loop", "Optimizer", "Seeds", "Train", "Varies", "reseed", "split"]

@@ -2,15 +2,14 @@
 
 import sys
 from abc import ABC, abstractmethod
-from collections.abc import Collection, Iterator, Mapping, Sequence
-from operator import attrgetter
-from typing import Any, ClassVar, Generic, SupportsFloat, TypeGuard, TypeVar
+from collections.abc import Mapping, Sequence
+from typing import Any, ClassVar, Generic, SupportsFloat, TypeVar
 
 import torch
-from pydantic import BaseModel
 from torch import Tensor
 
 import sweeper
+from sweeper import nn
 from trainables.streams import Stream
 from trainables.transformer.blocks import EVERY
 from trainables.transformer.config import Config
@@ -29,11 +28,8 @@ class Task(ABC, Generic[C]):
     read: slice = EVERY
     """The positions at which the model predicts."""
 
-    per_member: ClassVar[Collection[str]] = ()
-    """The task's fields, dotted, that may differ within a stack. Any other splits stacks."""
-
-    reads_steps: ClassVar[bool] = True
-    """Make it False if nothing here reads `train.steps`. A longer run then continues a shorter."""
+    continues: ClassVar[bool] = False
+    """Whether a longer run may go on from a shorter. If so, the task's config lacks what tells them apart."""
 
     def __init__(self, config: C, draw: Draws) -> None:
         """`draw` is for what stays fixed, such as a pool or a split. A donor with the same seed shares it."""
@@ -80,7 +76,12 @@ class TaskStack(Training[Any]):
             self._test = self._sample(self.tasks, test, self.config.train.test_sequences, None)
 
     def _task(self, member: int) -> Task[Any]:
-        return self.task(self.configs[member], Draws(self._pools.keys[member], self.dtype))
+        config = self.configs[member]
+        if self.task.continues:
+            config = config.model_copy(update={"train": config.train.model_copy()})
+            for name in ("steps", "schedule", "final_fraction"):
+                del vars(config.train)[name]
+        return self.task(config, Draws(self._pools.keys[member], self.dtype))
 
     def _sample(
         self, tasks: Sequence[Task[Any]], stream: Stream, count: int, step: Tensor | None
@@ -112,7 +113,7 @@ class TaskStack(Training[Any]):
         """Refuse a task whose results would depend on its stack, or on a restart."""
         name, first, step = self.task.__name__, self.tasks[0], torch.tensor(0)
         if any(task.read != first.read for task in self.tasks):
-            raise ValueError(f"{name}.read differs between members. Take its field out of `per_member`.")
+            raise ValueError(f"{name}.read differs between members. Its field can't be marked Varies.")
         tasks = (first, first, self._task(0))
         once, *again = (self._sample([task], self._batches, self.config.train.batch, step) for task in tasks)
         try:
@@ -153,27 +154,14 @@ class TaskStack(Training[Any]):
 
     @classmethod
     def shape(cls, config: Config) -> list[Any]:
-        common = [name for name in _added_fields(type(config), Config) if name not in cls.task.per_member]
-        return [*super().shape(config), [attrgetter(name)(config) for name in common]]
+        """Each of the task's own fields splits stacks, unless it is marked `Varies`."""
+        known = ("model", "transfer", "train.steps")  # `Training` says which of these may differ
+        common = {name: value for name, value in nn.split(config)[0].items() if name not in known}
+        return [*super().shape(config), common]
 
     @classmethod
     def prefixes(cls, config: Config) -> list[sweeper.Prefix]:
-        return [] if cls.task.reads_steps else super().prefixes(config)
-
-
-def _added_fields(section: type[BaseModel], known: Any) -> Iterator[str]:
-    """The dotted names of the fields that the class `known` lacks, also within its sections."""
-    for name, field in section.model_fields.items():
-        theirs = known.model_fields.get(name) if _is_section(known) else None
-        if _is_section(field.annotation):
-            inner = _added_fields(field.annotation, theirs and theirs.annotation)
-            yield from (f"{name}.{part}" for part in inner)
-        elif theirs is None or _is_section(theirs.annotation):
-            yield name
-
-
-def _is_section(kind: Any) -> TypeGuard[type[BaseModel]]:
-    return isinstance(kind, type) and issubclass(kind, BaseModel) and not issubclass(kind, sweeper.Input)
+        return super().prefixes(config) if cls.task.continues else []
 
 
 T = TypeVar("T", bound=type[Task[Any]])
@@ -191,10 +179,6 @@ def trainable(task: T) -> T:
         raise TypeError(f"{task.__module__} has a Stack already. Give each task a file of its own.")
     if not issubclass(names.setdefault("Config", Config), Config):
         raise TypeError("A task's Config must be a subclass of trainables.transformer.Config.")
-    added = list(_added_fields(names["Config"], Config))
-    if unknown := set(task.per_member).difference(added):
-        fields = ", ".join(added) or "none"
-        raise ValueError(f"{task.__name__}.per_member names {min(unknown)}. The task's fields are: {fields}.")
     stack: type[TaskStack] = type("Stack", (TaskStack,), {"task": task, "__module__": task.__module__})
 
     def embedding(config: Config) -> dict[str, Any]:

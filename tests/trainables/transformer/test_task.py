@@ -13,6 +13,8 @@ from tests.trainables.transformer.reference import Reference
 from trainables.transformer import Draws
 
 SUMS = """
+from typing import Annotated
+
 import torch
 
 import sweeper
@@ -20,7 +22,7 @@ from trainables import transformer
 
 
 class Sums(sweeper.Config):
-    scale: float = 1
+    scale: Annotated[float, sweeper.nn.Varies] = 1
     shift: float = 0
 
 
@@ -37,7 +39,6 @@ class Config(transformer.Config):
 @transformer.trainable
 class Task(transformer.Task):
     read = slice(1, None)
-    per_member = ["task.scale"]
 
     def __init__(self, config, draw):
         super().__init__(config, draw)
@@ -69,6 +70,7 @@ SMALL = {
     },
 }
 VARIED = [{}, {"task.scale": 3, "train.lr": 3e-2}, {"seed": 1}]
+CONTINUES = {"    read =": "    continues = True\n    read ="}
 IDS = {"Interface(3, config.length, 1)": "Interface(3, config.length, 1, ids=True)"}
 
 
@@ -129,20 +131,33 @@ def test_a_step_reads_no_value_in_python_so_that_a_gpu_can_replay_it(project):
 
 @pytest.mark.parametrize(
     ("field", "shapes"),
-    [("task.scale", 1), ("train.lr", 1), ("seed", 1), ("task.shift", 2), ("train.ramp", 2)],
+    [
+        ("task.scale", 1),
+        ("train.lr", 1),
+        ("seed", 1),
+        ("model.weight_std", 1),
+        ("transfer.depth", 1),
+        ("task.shift", 2),
+        ("train.ramp", 2),
+    ],
 )
-def test_a_field_splits_stacks_unless_it_is_declared_per_member(project, field, shapes):
+def test_a_field_splits_stacks_unless_it_is_marked(project, field, shapes):
     plan = project.plan(space(project, f"sweep: {{{field}: [1, 2]}}"))
     assert len({trial.shape for trial in plan.trials.values()}) == shapes
 
 
-@pytest.mark.parametrize(
-    ("edits", "steps"), [({}, 15), ({"    read =": "    reads_steps = False\n    read ="}, 3)]
-)
+@pytest.mark.parametrize(("edits", "steps"), [({}, 15), (CONTINUES, 3)])
 def test_a_longer_run_continues_only_if_the_task_says_that_it_may(project, edits, steps):
     file = space(project, edits=edits)
     project.train(file)
     assert project.train(file, "train.steps=15").steps == steps
+
+
+def test_a_task_that_continues_can_not_read_the_runs_length(project):
+    ramp = {"+ self.config.task.shift": "/ self.config.train.steps"}
+    stack_of(project, [{}], ramp)
+    with pytest.raises(AttributeError, match="steps"):
+        stack_of(project, [{}], ramp | CONTINUES)
 
 
 def test_a_recipient_has_its_donors_frozen_layers_and_both_load(project):
@@ -172,7 +187,6 @@ def test_a_task_that_would_give_wrong_results_is_refused(project, edits, message
 @pytest.mark.parametrize(
     ("edits", "message"),
     [
-        ({'"task.scale"': '"scale"'}, r"per_member names scale.*task\.scale"),
         ({"def loss": "def cost"}, "Task lacks loss"),
         ({"Config(transformer.Config)": "Config(sweeper.Config)"}, "subclass of trainables"),
     ],
