@@ -52,6 +52,14 @@ def module(
 
 
 @app.command()
+def search(seeds: int = 30, budget: int = 100, batch: int = 5) -> None:
+    """sweeper's TPE beside Optuna's own, on standard test functions."""
+    from benchmarks.search import show
+
+    show(seeds, budget, batch)
+
+
+@app.command()
 def verdicts(sweeps: Annotated[int, typer.Option(help="Simulated for each scenario.")] = 10_000) -> None:
     """How often the verdicts on claims are wrong."""
     from benchmarks.verdicts import show

@@ -1,8 +1,11 @@
 """Sweeps of many small models. This module is the whole public interface."""
 
+from collections.abc import Mapping
 from importlib import import_module
-from typing import TYPE_CHECKING, Any
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, SupportsFloat, overload
 
+from sweeper.contract import reporting
 from sweeper.contract.config import Config, FieldError, Unhashed
 from sweeper.contract.errors import InputError
 from sweeper.contract.inputs import File, Input
@@ -14,7 +17,7 @@ from sweeper.contract.trial import Checkpoint, Trial
 
 if TYPE_CHECKING:
     from sweeper import nn
-    from sweeper.verbs import load, logs, plan, report, results, run, status, stop, submit, sweeps
+    from sweeper.verbs import load, logs, outputs, plan, results, run, schema, status, stop, submit, sweeps
 
 __all__ = [
     "Checkpoint",
@@ -33,15 +36,31 @@ __all__ = [
     "load",
     "logs",
     "nn",
+    "outputs",
     "plan",
     "report",
     "results",
     "run",
+    "schema",
     "status",
     "stop",
     "submit",
     "sweeps",
 ]
+
+
+@overload
+def report(sweep: str, /) -> Path: ...
+@overload
+def report(
+    metrics: Mapping[str, SupportsFloat] = ..., /, step: int | None = None, **more: SupportsFloat
+) -> None: ...
+def report(given: Any = (), /, step: int | None = None, **more: Any) -> Path | None:
+    """Add metrics to the running trial's curves. Or, given a sweep's name, write its report's page."""
+    if isinstance(given, str):
+        return Path(import_module("sweeper.verbs").report(given))
+    reporting.report(dict(given, **more), step)
+    return None
 
 
 def __getattr__(name: str) -> Any:

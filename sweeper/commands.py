@@ -2,12 +2,14 @@
 
 import atexit
 import gc
+import json
 import os
 import re
 import shlex
 import signal
 import sys
 from enum import StrEnum
+from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
@@ -59,9 +61,7 @@ def run(
         say("Interrupted. The same command goes on from the checkpoints.")
         raise typer.Exit(130) from None
     _print(answer)
-    if any(
-        answer.results.outcome(id).status not in ("done", "diverged") for id in answer.results.sweep.trials
-    ):
+    if not all(answer.results.outcome(id).ended for id in answer.results.sweep.trials):
         raise typer.Exit(1)
 
 
@@ -70,7 +70,7 @@ def plan(
     file: File,
     scale: Scale = None,
     overrides: Set = None,
-    json: Annotated[bool, typer.Option("--json", help="Print every point and trial.")] = False,
+    as_json: Annotated[bool, typer.Option("--json", help="Print every point and trial.")] = False,
     measure: Annotated[bool, typer.Option("--measure", help="Time a few steps, for the estimate.")] = False,
 ) -> None:
     """Show what would run, what is stored already, and what it would cost."""
@@ -80,7 +80,7 @@ def plan(
     from sweeper.terminal.plan import as_data, describe
 
     found = conduct.plan(file, scale, overrides or (), measure)
-    print(to_json(as_data(*found), inf_nan_mode="strings").decode() if json else describe(*found))
+    print(to_json(as_data(*found), inf_nan_mode="strings").decode() if as_json else describe(*found))
 
 
 @app.command()
@@ -153,14 +153,45 @@ def status(name: Name) -> None:
 def logs(
     name: Name, follow: Annotated[bool, typer.Option("--follow", help="Until it ends.")] = False
 ) -> None:
-    """Print the output of a submitted sweep."""
+    """Print the output of a submitted sweep, or else of a sweep's scripts."""
     from sweeper import conduct
     from sweeper.answer.wording import printable
     from sweeper.contract.secrets import scrub
-    from sweeper.execute import service
 
-    for text in service.logs(conduct.submission(name), follow):
+    for text in conduct.logs(name, follow):
         print(printable(scrub(re.sub(r"\x1b\[[\d;]*m", "", text))), end="", flush=True)
+
+
+@app.command()
+def outputs(
+    trial: Annotated[str, typer.Argument(help="A trial's id.")],
+    folder: Annotated[Path | None, typer.Argument(help="A new or empty one. By default, the id.")] = None,
+    step: Annotated[int | None, typer.Option(help="The weights that were kept at this step.")] = None,
+) -> None:
+    """Copy a trial's files out of the store."""
+    from sweeper import verbs
+
+    print(verbs.outputs(trial, folder or Path(trial), step=step))
+
+
+@app.command()
+def init(folder: Annotated[Path, typer.Argument(help="Where to write them.")] = Path()) -> None:
+    """Write a small search space and trainable to start from."""
+    from sweeper import starter
+
+    print(f"Now run: sweeper run {shlex.quote(str(starter.write(folder)))}")
+
+
+@app.command()
+def schema(
+    trainable: Annotated[
+        str | None, typer.Argument(help="A module or .py file, to include its fields.")
+    ] = None,
+) -> None:
+    """Print a JSON Schema of search spaces, for an editor."""
+    from sweeper import verbs
+
+    print(json.dumps(verbs.schema(trainable), indent=1))
 
 
 @app.command()

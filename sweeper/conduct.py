@@ -5,23 +5,23 @@ import os
 import tempfile
 import time
 import webbrowser
-from collections.abc import Callable, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, suppress
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
-import numpy as np
-
+from sweeper.answer import functions
 from sweeper.answer.results import Results
+from sweeper.answer.samples import label
 from sweeper.contract.errors import InputError
-from sweeper.execute import cluster, service
+from sweeper.execute import cluster, process, service
 from sweeper.execute.dispatcher import Dispatcher
+from sweeper.execute.steering import Steering
 from sweeper.planning import slots
 from sweeper.planning.estimate import Estimate, estimate
 from sweeper.planning.plan import Plan
 from sweeper.planning.trainable import describe_error
 from sweeper.space.load import Overrides, load
-from sweeper.store.records import Submission
 from sweeper.store.store import Store
 from sweeper.terminal.plan import contents, placement
 from sweeper.terminal.progress import LiveProgress, say
@@ -58,6 +58,7 @@ def run(file: str | Path, scale: str | None, overrides: Overrides, address: str 
     """Do what is missing. Ctrl-C checkpoints the running stacks, then raises KeyboardInterrupt."""
     planned = Plan(load(file, scale, overrides), Store())
     _check_submission(planned)
+    _check_script(planned)
     say(contents(planned))
     if planned.members and not address:
         say(placement(planned))
@@ -65,23 +66,28 @@ def run(file: str | Path, scale: str | None, overrides: Overrides, address: str 
         data.fetch()
     if planned.unknown:
         planned = Plan(planned.space, planned.store)
-    store, sweep = Store(create=True), planned.sweep
-    planned.store = store
+    store = planned.store = Store(create=True)
     for key, origin in planned.origins.items():
         store.note_origin(key, origin)
     with LiveProgress(planned) as progress:
-        tracker = Tracker(store, sweep, progress.warned)
-        if planned.members:
-            _train(planned, address, progress, tracker)
+        tracker = Tracker(store, planned.sweep, progress.warned)
+        steering = Steering(planned, progress.warned, tracker.follow)
+        if not (address and (planned.members or planned.search.left)):  # a cluster is checked first
+            steering.announce()
+            if not planned.members:
+                steering.more(idle=True)
+        if steering.left or any(steering.wants(member.trial.id) for member in planned.members):
+            _train(planned, address, steering, progress, tracker)
         else:
-            store.announce(sweep)
             tracker.close()
-    found = Results(store, sweep)
+    found = Results(store, planned.sweep)
+    for name, errors in functions.compute(planned.functions, found).items():
+        trial, error = next(iter(errors.items()))
+        say(
+            f"warning: the value {name} is missing for {len(errors):,} trials, such as {trial}: {describe_error(error)}"
+        )
     if planned.functions:
-        sweep.computed = {
-            name: _compute(name, function, found) for name, function in planned.functions.items()
-        }
-        store.announce(sweep)
+        store.announce(found.sweep)
     return _answer(found, tracker, force=False)
 
 
@@ -113,10 +119,10 @@ def ui(name: str | None, port: int, browse: bool) -> None:
         show()
         return
     say("Starting MLflow.")
-    with suppress(KeyboardInterrupt), server.serve(port) as process:
+    with suppress(KeyboardInterrupt), server.serve(port) as served:
         show()
         say("Ctrl-C stops it.")
-        process.wait()
+        served.wait()
 
 
 def submit(file: str | Path, scale: str | None, overrides: Sequence[str], address: str) -> tuple[str, str]:
@@ -124,6 +130,7 @@ def submit(file: str | Path, scale: str | None, overrides: Sequence[str], addres
     if not os.environ.get("SWEEPER_STORE"):
         raise InputError("Set SWEEPER_STORE to the store that the cluster uses, such as s3://BUCKET/PREFIX.")
     planned = Plan(load(file, scale, overrides), Store(create=True))
+    _check_script(planned)
     say(contents(planned))
     return planned.sweep.name, service.submit(planned, scale, overrides, address).job
 
@@ -131,7 +138,7 @@ def submit(file: str | Path, scale: str | None, overrides: Sequence[str], addres
 def stop(name: str) -> bool:
     """Whether anything was running. Its driver is asked through the store, wherever it is."""
     store = Store()
-    drivers, submission = [beat for beat in store.drivers() if beat.sweep == name], store.submission(name)
+    drivers, submission = store.drivers(name), store.submission(name)
     for beat in drivers:
         store.ask_to_stop(beat.driver)
     if drivers:
@@ -142,11 +149,32 @@ def stop(name: str) -> bool:
     return False
 
 
-def submission(name: str) -> Submission:
+def logs(name: str, follow: bool) -> Iterator[str]:
     store = Store()
-    if found := store.submission(name):
-        return found
-    raise InputError(f"{store.sweep(name).name} was not submitted. Its output went to where it was run.")
+    if submission := store.submission(name):
+        yield from service.logs(submission, follow)
+        return
+    sweep = store.sweep(name)
+    trials = {
+        point.trial: label(point.params)
+        for point in sweep.points
+        if sweep.trials[point.trial].trainable == "command"
+    }
+    if not trials:
+        raise InputError(
+            f"{name} was not submitted, and runs no script. Its output went to where it was run."
+        )
+    for trial, params in trials.items():
+        result, failure = store.ending(trial, sweep.stops_of(trial)), store.failure(trial)
+        output = (
+            store.output(result, process.OUTPUT).decode() if result else failure.traceback if failure else ""
+        )
+        yield f"==> {trial} {params} <==\n{output}\n"
+
+
+def _check_script(planned: Plan) -> None:
+    if planned.script and planned.script.missing:
+        raise planned.space.blame("command", planned.script.missing, quiet=True)
 
 
 def _check_submission(planned: Plan) -> None:
@@ -158,7 +186,9 @@ def _check_submission(planned: Plan) -> None:
         raise InputError(f"The cluster's head does not share the store {planned.store.location}. Try s3://.")
 
 
-def _train(planned: Plan, address: str | None, progress: LiveProgress, tracker: Tracker) -> None:
+def _train(
+    planned: Plan, address: str | None, steering: Steering, progress: LiveProgress, tracker: Tracker
+) -> None:
     store, wanted = planned.store, planned.space.sections.resources
     with ExitStack() as undo:
         presence = undo.enter_context(store.attend(planned.sweep.name, _thread.interrupt_main))
@@ -172,7 +202,7 @@ def _train(planned: Plan, address: str | None, progress: LiveProgress, tracker: 
         )
         if address:
             _settle_in(planned, presence.id)
-        store.announce(planned.sweep)
+            steering.announce()
         store.forgive(set(planned.trials))
         presence.settled = True
 
@@ -180,7 +210,7 @@ def _train(planned: Plan, address: str | None, progress: LiveProgress, tracker: 
 
         tracker.start()  # only now, so that MLflow and Ray are not imported at once
         last.callback(tracker.close)
-        dispatcher = Dispatcher(planned, presence, scratch, progress, tracker.changed)
+        dispatcher = Dispatcher(planned, steering, presence, scratch, progress, tracker.changed)
         tune.fit(dispatcher, planned.slots, wanted.slots, home)
     if dispatcher.left:
         raise KeyboardInterrupt
@@ -198,26 +228,11 @@ def _settle_in(planned: Plan, driver: str) -> None:
 
 def _catch_up(found: Results) -> Tracker | None:
     """Bring MLflow up to date, unless the sweep is running: then its driver is MLflow's one writer."""
-    if any(beat.sweep == found.sweep.name for beat in found.store.drivers()):
+    if found.store.drivers(found.sweep.name):
         return None
     tracker = Tracker(found.store, found.sweep, lambda message: say(f"warning: {message}"))
     tracker.close()
     return tracker
-
-
-def _compute(name: str, function: Callable[..., Any], found: Results) -> dict[str, float]:
-    """A user's function runs only here. Its results are stored, so that reading a sweep runs no code."""
-    values, errors = {}, []
-    for outcome in map(found.outcome, {point.trial: None for point in found.sweep.points}):
-        if outcome.status == "done":
-            curves = {metric: (np.array(c.steps), np.array(c.values)) for metric, c in outcome.curves.items()}
-            try:
-                values[outcome.spec.id] = float(function(curves, outcome.spec.config))
-            except Exception as error:
-                errors.append(f"{outcome.spec.id}: {describe_error(error)}")
-    if errors:
-        say(f"warning: the value {name} is missing for {len(errors):,} trials, such as {errors[0]}")
-    return values
 
 
 def _answer(found: Results, tracker: Tracker | None, force: bool) -> Answer:

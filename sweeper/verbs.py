@@ -10,9 +10,11 @@ from pydantic_core import to_json
 from sweeper import conduct
 from sweeper.answer.results import Results
 from sweeper.contract.errors import InputError
-from sweeper.execute import service
 from sweeper.planning.trainable import load as load_trainable
+from sweeper.planning.trainable import load_weights
 from sweeper.space.load import Overrides
+from sweeper.space.schema import schema as space_schema
+from sweeper.store.records import Commit, Spec
 from sweeper.store.store import Store
 from sweeper.terminal.plan import as_data
 from sweeper.terminal.status import describe
@@ -62,8 +64,8 @@ def status(name: str) -> str:
 
 
 def logs(name: str) -> str:
-    """The output of a submitted sweep."""
-    return "".join(service.logs(conduct.submission(name), follow=False))
+    """The output of a submitted sweep, or else of a sweep's scripts."""
+    return "".join(conduct.logs(name, follow=False))
 
 
 def sweeps() -> list[str]:
@@ -72,28 +74,48 @@ def sweeps() -> list[str]:
 
 
 def report(name: str) -> Path:
-    """Write a sweep's report again, and return its page."""
     page = conduct.report(name).page
     assert page
     return page
 
 
-def load(trial: str, *, trainable: str | None = None) -> Any:
-    """A finished trial's model, from its trainable's `load`. A built-in one gives a plain `nn.Module`.
+def schema(trainable: str | None = None) -> dict[str, Any]:
+    """What `sweeper schema` prints."""
+    return space_schema(load_trainable(trainable, Path(), "schema").model if trainable else None)
+
+
+def outputs(trial: str, folder: str | Path, *, step: int | None = None) -> Path:
+    """Copy a trial's files into a new or empty folder: its outputs, or the weights that were kept at a step."""
+    store, folder = Store(), Path(folder)
+    if folder.exists() and (folder.is_file() or any(folder.iterdir())):
+        raise InputError(f"{folder} is in use. Give a new or empty folder.")
+    store.fetch_outputs(_find(store, trial, step)[1], folder)
+    return folder
+
+
+def load(trial: str, *, step: int | None = None, trainable: str | None = None) -> Any:
+    """A trial's model at its end, or at a kept `step`, from its trainable's `load`. A built-in one is an `nn.Module`.
 
     `trainable` is the path of a user's .py file, which the store does not know.
     """
     store = Store()
-    result = store.result(trial) if trial.isalnum() else None
+    spec, commit = _find(store, trial, step)
+    found = load_trainable(trainable or spec.trainable, Path(), f"trial {trial}")
+    with TemporaryDirectory() as folder:
+        store.fetch_outputs(commit, Path(folder))
+        return load_weights(found, spec.config, Path(folder))
+
+
+def _find(store: Store, trial: str, step: int | None) -> tuple[Spec, Commit]:
+    result = store.any_ending(trial) if trial.isalnum() else None
     if result is None:
         raise InputError(f"{trial} is not the whole id of a finished trial in {store.location}.")
-    found = load_trainable(trainable or result.spec.trainable, Path(), f"trial {trial}")
-    loader = getattr(found.module, "load", found.source and found.source.load)
-    if not callable(loader):
-        raise InputError(f"{found.name} has no `load(config, outputs)`.")
-    with TemporaryDirectory() as folder:
-        store.fetch_outputs(result, Path(folder))
-        return loader(result.spec.config, Path(folder))
+    if commit := result if step is None else store.weights(result.spec, step):
+        return result.spec, commit
+    kept = ", ".join(map(str, sorted(store.history.steps(result.spec))[:30])) or "none"
+    raise InputError(
+        f"{trial} has no weights at step {step}. Its kept steps: {kept}. Add it to `keep:`, and run again."
+    )
 
 
 def _frame(found: Results, curves: bool) -> "DataFrame":

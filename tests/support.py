@@ -15,6 +15,7 @@ from sweeper.answer.results import Results
 from sweeper.contract.trial import Curve
 from sweeper.execute.attempt import Attempt
 from sweeper.execute.dispatcher import Dispatcher
+from sweeper.execute.steering import Steering
 from sweeper.planning.plan import Plan
 from sweeper.space.load import load
 from sweeper.store.store import Store
@@ -59,10 +60,11 @@ class Project:
     def train(self, file, *overrides, scale=None):
         """The real dispatcher, attempts and store, one job after another in this process and without Ray."""
         plan, log = self.plan(file, *overrides, scale=scale), Log()
-        plan.store.announce(plan.sweep)
+        steering = Steering(plan, log.warned, lambda sweep: None)
+        steering.announce()
         plan.store.forgive(set(plan.trials))
         with plan.store.attend(plan.sweep.name) as presence:
-            dispatcher = Dispatcher(plan, presence, None, log, lambda trial, status: None)
+            dispatcher = Dispatcher(plan, steering, presence, None, log, lambda trial, status: None)
             while job := dispatcher.start("job"):
                 attempt = Attempt(job)
                 attempt.run()

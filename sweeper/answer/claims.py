@@ -132,7 +132,7 @@ def _weigh(claim: Claim, groups: Sequence[Group], results: Results) -> tuple[str
 
 def _obstacle(claim: Claim, groups: Sequence[Group], values: Mapping[str, Value]) -> str | None:
     samples = [sample for group in groups for sample in group]
-    unfinished = Counter(s.outcome.status for s in samples if s.outcome.status not in ("done", "diverged"))
+    unfinished = Counter(s.outcome.status for s in samples if not s.outcome.ended)
     if unfinished:
         return f"Not every trial has ended: {', '.join(f'{n} {status}' for status, n in unfinished.items())}."
     if doubt := next((doubt for sample in samples for doubt in sample.doubts), None):
@@ -141,7 +141,7 @@ def _obstacle(claim: Claim, groups: Sequence[Group], values: Mapping[str, Value]
         return "Some of the points compared are the same trial."
     if len(samples) > MOST_TRIALS:
         return f"A comparison may have {MOST_TRIALS:,} trials."
-    for sample in (sample for sample in samples if sample.outcome.status == "done"):
+    for sample in (sample for sample in samples if sample.outcome.measured):
         measure = sample.measure(claim.of)
         if measure is None and claim.of in values:
             why = "its second term is censored, or " * bool(values[claim.of].difference)
@@ -158,7 +158,7 @@ def _intervals(group: Group, claim: Claim, worst: str | None) -> Intervals:
     beyond = {"high": (DIVERGED, math.inf), "low": (-math.inf, -DIVERGED), None: (-math.inf, math.inf)}
     rows = []
     for sample in group:
-        measure = sample.measure(claim.of) if sample.outcome.status == "done" else sample.values.get(claim.of)
+        measure = sample.measure(claim.of) if sample.outcome.measured else sample.values.get(claim.of)
         if measure is None or math.isnan(measure.value):
             rows.append(beyond[worst])
             continue
@@ -170,8 +170,9 @@ def _intervals(group: Group, claim: Claim, worst: str | None) -> Intervals:
 def _counts(groups: Sequence[Group], name: str) -> list[str]:
     samples = [sample for group in groups for sample in group]
     diverged = sum(sample.outcome.status == "diverged" for sample in samples)
-    measures = [found for s in samples if s.outcome.status == "done" and (found := s.measure(name))]
+    measures = [found for s in samples if s.outcome.measured and (found := s.measure(name))]
     counts = {"censored": sum(measure.censored for measure in measures), "diverged": diverged}
+    counts["stopped early"] = sum(sample.outcome.status == "stopped" for sample in samples)
     counts["not a number"] = sum(math.isnan(measure.value) for measure in measures)
     return [f"{number} of {len(samples)} {what}." for what, number in counts.items() if number]
 

@@ -20,16 +20,25 @@ class Outcome:
     failure: Failure | None = None
 
     @classmethod
-    def read(cls, store: Store, spec: Spec, running: bool = False) -> "Outcome":
-        if result := store.result(spec.id):
+    def read(cls, store: Store, spec: Spec, running: bool = False, stop_key: str | None = None) -> "Outcome":
+        if result := store.ending(spec.id, stop_key):
             return cls(spec, result.status, result, store.curves(result))
         failure = store.failure(spec.id)
         outcome = cls(spec, "failed" if failure else "running" if running else "pending", failure=failure)
-        if mark := store.furthest(spec):
-            with suppress(DamagedError):  # a worker may have just replaced it
-                commit = store.checkpoint(mark)
+        marks = store.along(spec)
+        with suppress(DamagedError):  # a worker may have just replaced it
+            if commit := store.checkpoint(marks[-1]) if marks else store.progress(spec.id):
                 outcome.curves, outcome.commit = store.curves(commit), commit
         return outcome
+
+    @property
+    def measured(self) -> bool:
+        """Whether its curves are whole, as far as the sweep wants them."""
+        return self.status in ("done", "stopped")
+
+    @property
+    def ended(self) -> bool:
+        return self.measured or self.status == "diverged"
 
     @cached_property
     def plateau(self) -> Measure | None:
@@ -42,10 +51,12 @@ class Outcome:
 
     @property
     def summary(self) -> dict[str, float]:
-        return (
-            {"plateau_steps": self.plateau.value, "plateau_censored": self.plateau.censored}
-            if self.plateau
-            else {}
+        plateau = self.plateau and {
+            "plateau_steps": self.plateau.value,
+            "plateau_censored": self.plateau.censored,
+        }
+        return (plateau or {}) | (
+            {"stopped_at": self.commit.step} if self.commit and self.status == "stopped" else {}
         )
 
     @property

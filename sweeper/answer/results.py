@@ -20,7 +20,9 @@ class Results:
 
     def outcome(self, trial: str) -> Outcome:
         if trial not in self._outcomes:
-            self._outcomes[trial] = Outcome.read(self.store, self.sweep.trials[trial], trial in self._running)
+            self._outcomes[trial] = Outcome.read(
+                self.store, self.sweep.trials[trial], trial in self._running, self.sweep.stops_of(trial)
+            )
         return self._outcomes[trial]
 
     def doubts(self, trial: str) -> list[str]:
@@ -37,10 +39,14 @@ class Results:
         """All that a reader of this trial's numbers must know."""
         outcome = self.outcome(trial)
         found = list(outcome.commit.warnings) if isinstance(outcome.commit, Result) else []
-        rule = outcome.spec.plateau
-        if rule and outcome.status == "done" and rule.metric not in outcome.curves:
-            advice = suggest(rule.metric, outcome.curves)
-            found.append(f"plateau.metric is {rule.metric}, which was not reported. {advice}")
+        rules = {
+            "plateau": outcome.spec.plateau,
+            "stop": self.sweep.stop if self.sweep.stops_of(trial) else None,
+        }
+        for section, rule in rules.items():
+            if rule and rule.metric and outcome.status == "done" and rule.metric not in outcome.curves:
+                advice = suggest(rule.metric, outcome.curves)
+                found.append(f"{section}.metric is {rule.metric}, which was not reported. {advice}")
         return found + self.doubts(trial)
 
     @cached_property
@@ -56,7 +62,14 @@ class Results:
     @cached_property
     def samples(self) -> list[Sample]:
         samples = [
-            Sample(p.params, self.outcome(p.trial), self.axes, self.warnings(p.trial), self.doubts(p.trial))
+            Sample(
+                p.params,
+                self.outcome(p.trial),
+                self.axes,
+                self.warnings(p.trial),
+                self.doubts(p.trial),
+                self.sweep.over,
+            )
             for p in self.sweep.points
         ]
         for name, value in self.sweep.report.values.items():
@@ -81,6 +94,7 @@ class Results:
                 "metrics": metrics,
                 "warnings": sample.warnings,
                 "error": outcome.failure.error if outcome.failure else None,
+                "stopped": outcome.commit.reason or None if isinstance(outcome.commit, Result) else None,
             }
             if curves:
                 row["curves"] = {
@@ -93,7 +107,14 @@ class Results:
     def flat(self, curves: bool = False) -> list[dict[str, Any]]:
         """Rows with a column for each axis and metric. With `curves`, a row for each point of each curve."""
         rows = self.rows(curves)
-        taken = {"trial", "status", "warnings", "error", *(("metric", "step", "value") if curves else ())}
+        taken = {
+            "trial",
+            "status",
+            "stopped",
+            "warnings",
+            "error",
+            *(("metric", "step", "value") if curves else ()),
+        }
         columns: dict[tuple[str, str], str] = {}
         for group in ("params",) if curves else ("params", "facts", "metrics"):
             for name in {name: None for row in rows for name in row[group]}:
@@ -104,6 +125,7 @@ class Results:
             cells = {column: row[group].get(name) for (group, name), column in columns.items()}
             cells = {"trial": row["trial"], "status": row["status"], **cells}
             notes = {"warnings": " ".join(row["warnings"]) or None, "error": row["error"]}
+            notes |= {"stopped": row["stopped"]} if self.sweep.stop else {}
             if not curves:
                 flat.append(cells | notes)
             for metric, points in row.get("curves", {}).items():

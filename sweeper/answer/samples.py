@@ -2,7 +2,6 @@
 
 import json
 import math
-import re
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -12,8 +11,8 @@ from typing import Any, TypeVar
 from sweeper.answer.outcome import Outcome
 from sweeper.answer.values import Measure, metric_of, read
 from sweeper.space.report import Selector, Value
+from sweeper.space.search import goal_of
 
-SEED = "seed"
 MISSING: Any = Ellipsis  # null is a value like any other
 T = TypeVar("T")
 
@@ -27,6 +26,7 @@ class Sample:
     axes: dict[str, None]  # the sweep's, in order
     warnings: list[str]
     doubts: list[str]  # those of the warnings that leave a claim undecided
+    over: tuple[str, ...]  # the axes whose values are repeats: by default, seed
     values: dict[str, Measure] = field(default_factory=dict)  # the named ones
 
     def setting(self, name: str) -> Any:
@@ -58,7 +58,7 @@ class Sample:
 
     @cached_property
     def others(self) -> dict[str, Any]:
-        return {name: value for name, value in self.params.items() if name != SEED}
+        return {name: value for name, value in self.params.items() if name not in self.over}
 
 
 def text(value: Any) -> str:
@@ -79,10 +79,12 @@ def label(params: dict[str, Any], axes: Iterable[str] = ()) -> str:
 def worst_end(name: str, values: Mapping[str, Value]) -> str | None:
     """Whether a diverged seed ranks `high` or `low` in this value, if its name tells."""
     value = values.get(name)
+    if value and value.best_at:
+        return None
     if value and value.uses:
         return worst_end(value.uses[0], values)
     name = "steps" if value and value.crossing else (value and metric_of(value)) or name
-    return "high" if re.search("loss|error|steps", name) else "low" if re.search("acc|score", name) else None
+    return {"min": "high", "max": "low", None: None}[goal_of(name)]
 
 
 def grouped(items: Iterable[T], key: Callable[[T], Hashable]) -> list[list[T]]:
@@ -95,7 +97,11 @@ def grouped(items: Iterable[T], key: Callable[[T], Hashable]) -> list[list[T]]:
 def over_seeds(samples: Iterable[Sample], without: Sequence[str] = ()) -> list[list[Sample]]:
     """Groups that differ only in their seed, and on the axes `without`. Each has a trial, or a seed, once."""
     groups = grouped(samples, lambda s: text({k: v for k, v in s.others.items() if k not in without}))
-    once = (lambda s: text(s.params.get(SEED))) if without else (lambda s: s.outcome.spec.id)
+    once = (
+        (lambda s: text([s.params.get(axis) for axis in s.over]))
+        if without
+        else (lambda s: s.outcome.spec.id)
+    )
     return [[repeats[0] for repeats in grouped(group, once)] for group in groups]
 
 
@@ -103,13 +109,13 @@ def add_value(samples: Sequence[Sample], name: str, value: Value, computed: dict
     """Work out a named value wherever it can be. `computed` holds a function's results, by trial."""
     if value.along:
         for line in grouped(samples, lambda s: text({k: v for k, v in s.params.items() if k != value.along})):
-            if best := _best(line, str(value.best), value.goal == "max"):
+            if best := (_best_at if value.best_at else _best)(line, value):
                 for sample in line:
                     sample.values[name] = best
         return
     for sample in samples:
         outcome, found = sample.outcome, None
-        if outcome.status != "done":
+        if not outcome.measured:
             continue
         if value.difference:
             first, second = map(sample.measure, value.difference)
@@ -123,12 +129,23 @@ def add_value(samples: Sequence[Sample], name: str, value: Value, computed: dict
             sample.values[name] = found
 
 
-def _best(line: Sequence[Sample], name: str, highest: bool) -> Measure | None:
+def _best(line: Sequence[Sample], value: Value) -> Measure | None:
     """None until all have ended. One that diverged is never the best."""
-    measures = [sample.measure(name) for sample in line if sample.outcome.status == "done"]
+    measures = [sample.measure(value.uses[0]) for sample in line if sample.outcome.measured]
     found = [measure for measure in measures if measure and not math.isnan(measure.value)]
-    if not found or any(sample.outcome.status not in ("done", "diverged") for sample in line):
+    if not found or any(not sample.outcome.ended for sample in line):
         return None
-    if highest:
+    if value.goal == "max":
         return Measure(max(found).value, any(measure.censored for measure in found))
     return min(found)
+
+
+def _best_at(line: Sequence[Sample], value: Value) -> Measure | None:
+    """The axis's own number. None if the best is censored, as it could then be elsewhere."""
+    best = _best(line, value)
+    found = (
+        s
+        for s in line
+        if best and not best.censored and s.outcome.measured and s.measure(value.uses[0]) == best
+    )
+    return next((sample.measure(str(value.along)) for sample in found), None)

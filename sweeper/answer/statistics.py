@@ -51,7 +51,7 @@ def median(measures: Sequence[Measure], diverged: int = 0) -> Measure:
 
 def typical(samples: Sequence[Sample], name: str, worst: str | None) -> Measure | None:
     """A value's median over seeds. Diverged ones rank `worst`, so it is infinite if half of them are."""
-    found = [sample.measure(name) for sample in samples if sample.outcome.status == "done"]
+    found = [sample.measure(name) for sample in samples if sample.outcome.measured]
     measures = [measure for measure in found if measure and not math.isnan(measure.value)]
     lost = sum(s.outcome.status == "diverged" for s in samples) + sum(map(bool, found)) - len(measures)
     if lost and lost >= len(measures):

@@ -18,8 +18,7 @@ class Measure(NamedTuple):
 
 def crossing(rule: Plateau, curve: Curve) -> Measure:
     """The step at which the first lasting crossing starts, or else the curve's last."""
-    values = np.asarray(curve.values)
-    past = values > rule.above if rule.above is not None else values < rule.below
+    past = rule.is_past(np.asarray(curve.values))
     so_far = np.concatenate([[0], past.cumsum()])
     starts = np.flatnonzero(so_far[rule.lasting :] - so_far[: -rule.lasting] == rule.lasting)
     return Measure(curve.steps[starts[0]]) if len(starts) else Measure(curve.steps[-1], censored=True)

@@ -20,6 +20,11 @@ def cell(value: Any) -> str:
     return "" if value is None else text(value)
 
 
+def precise(value: Any) -> str:
+    """For scores that are ranked, and so lie close together."""
+    return f"{value:.5g}" if isinstance(value, float) else cell(value)
+
+
 def count(number: int, noun: str) -> str:
     return f"{number:,} {noun}{'' if number == 1 else 's'}"
 

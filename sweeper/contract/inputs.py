@@ -106,6 +106,15 @@ class File(Input):
     def is_here(self) -> bool:
         return self.path.exists() and checksum(self.path) == self.sha256
 
+    def contents(self) -> dict[Path, Path]:
+        """Its files, by their place in it. Hidden ones are not in its checksum, and may hold secrets."""
+        inside = {path.relative_to(self.path): path for path in (self.path, *sorted(self.path.rglob("*")))}
+        return {
+            at: path
+            for at, path in inside.items()
+            if path.is_file() and not any(part.startswith(".") for part in at.parts)
+        }
+
     def move_to(self, path: Path) -> None:
         """For a worker whose copy lies elsewhere. The content, and so the id, is the same."""
         vars(self)["path"] = path

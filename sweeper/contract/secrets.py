@@ -1,4 +1,4 @@
-"""Keeping secrets out of all that is printed or stored."""
+"""Keeping secrets out of all that is printed or stored, and libraries from calling home."""
 
 import os
 import re
@@ -7,6 +7,7 @@ from urllib.parse import unquote
 
 SECRET_NAME = re.compile("TOKEN|SECRET|PASSWORD|_KEY$", re.IGNORECASE)
 IN_URL = re.compile(r"://[^/:@\s]*:([^@\s]+)@")
+QUIET = {"MLFLOW_DISABLE_TELEMETRY": "true", "MLFLOW_MODEL_CATALOG_URI": ""}
 SHORTEST = 6  # anything shorter would blank ordinary words
 
 

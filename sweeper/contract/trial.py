@@ -5,13 +5,19 @@ import operator
 import re
 import time
 from array import array
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, NamedTuple, SupportsFloat
 
 LOSSES = ("loss", "train_loss")
 METRIC_NAME = re.compile(r"\w[\w .-]*(/\w[\w .-]*)*")  # what MLflow takes on every system
+
+
+def metric_name(name: str) -> str:
+    """Another tool's name for a metric, with `_` for each character that can't be in one here."""
+    parts = (re.sub(r"^\W|[^\w .-]", "_", part) or "_" for part in name[:240].split("/"))
+    return "/".join(parts)[:250].rstrip("/")
 
 
 class Checkpoint(NamedTuple):
@@ -41,6 +47,18 @@ class Trial:
     device: str = "cpu"
     id: str = ""
     curves: dict[str, Curve] = field(default_factory=dict)
+
+    inputs: Mapping[str, Path] = field(default_factory=dict)
+    """Where each file of the search space's `inputs:` is on this machine."""
+
+    configs: Mapping[str, dict[str, Any]] = field(default_factory=dict)
+    """Each need's config, as plain data."""
+
+    history: Mapping[str, Mapping[int, Path]] = field(default_factory=dict)
+    """For each need that is taken from another search space, its kept weights by step."""
+
+    loaders: Mapping[str, Callable[[dict[str, Any], Path], Any]] = field(default_factory=dict)
+    """The `load` of each need's trainable."""
 
     info: dict[str, str] = field(default_factory=dict)
     """How the trial was trained, such as its kernel path. It is recorded, and not hashed."""
@@ -85,6 +103,12 @@ class Trial:
     def restore(self) -> Checkpoint | None:
         """Go back to the latest checkpoint, curves and outputs included. None if there is none."""
         return self._saved
+
+    def load(self, need: str, step: int | None = None) -> Any:
+        """A need's model, as its trainable loads it: at one of the steps in its `history`, if one is given."""
+        return self.loaders[need](
+            self.configs[need], self.needs[need] if step is None else self.history[need][step]
+        )
 
     def _start_curve(self, name: str) -> Curve:
         if not (isinstance(name, str) and len(name) <= 250 and METRIC_NAME.fullmatch(name)):

@@ -10,6 +10,7 @@ from sweeper.contract.trial import Trial
 from sweeper.execute import device
 from sweeper.execute.job import Job
 from sweeper.planning.estimate import speed_keys
+from sweeper.planning.history import Stretch
 from sweeper.planning.plan import Plan
 from sweeper.store.records import Speed
 
@@ -39,7 +40,7 @@ def calibrate(plan: Plan) -> dict[str, Speed]:
                         {n: _outputs(plan, id, outputs, folder) for n, id in m.trial.needs.items()}
                         for m in stack.members
                     ]
-                    job = Job.of(stack, [None] * len(needs), plan, folder, "")
+                    job = Job.of(dict.fromkeys(stack.members, Stretch(None, None)), plan, folder, "")
                     speeds[exact] = speeds[loose] = worker.submit(_time, job, needs, folder).result(
                         PATIENCE_SECONDS
                     )
@@ -74,7 +75,8 @@ def _time(job: Job, needs: list[dict[str, Path]], folder: Path) -> Speed:
     device.prepare(job.slots)
     configs = [task.config() for task in job.tasks]
     trials = [Trial(folder / t.spec.id, n, job.slots.device) for t, n in zip(job.tasks, needs, strict=True)]
-    for trial in trials:
+    for task, trial in zip(job.tasks, trials, strict=True):
+        trial.inputs = {name: file.path for name, file in task.files.items()}
         trial.outputs.mkdir()
     began = time.monotonic()
     stack = kind(configs, trials)

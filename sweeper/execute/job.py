@@ -1,14 +1,19 @@
 """What the driver sends a worker, and what it hears back."""
 
 import pickle
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Literal
 
-from sweeper.planning.packing import PlannedStack
+from sweeper.contract.inputs import File
+from sweeper.contract.steps import Steps
+from sweeper.planning.history import Stretch
 from sweeper.planning.plan import Plan
+from sweeper.planning.sharing import Member
 from sweeper.planning.slots import Slots
 from sweeper.planning.trainable import Trainable
+from sweeper.space.search import Stop
 from sweeper.store.records import Failure, Mark, Spec, Speed
 
 
@@ -18,8 +23,12 @@ class Task:
 
     spec: Spec
     pickled_config: bytes  # its class can be imported only once the snapshot is installed
+    files: dict[str, File]
     resume: Mark | None
-    keeps: tuple[Mark, ...]
+    keeps: tuple[Mark, ...]  # checkpoints that others start from
+    history: frozenset[Steps]
+    replay: bool
+    stop: Stop | None
 
     def config(self) -> Any:
         return pickle.loads(self.pickled_config)
@@ -29,20 +38,34 @@ class Task:
 class Job:
     trainable: Trainable
     tasks: list[Task]
+    until: int | None  # where it ends, if its trials do not end there
+    needs: dict[str, tuple[Spec, Trainable | None]]  # by id
     slots: Slots
     store: str
+    stop_key: str | None
     scratch: Path | None  # None on a cluster, whose nodes each have their own
     driver: str
+    regroups: bool  # whether what halving leaves of it goes back, to join what it leaves of others
 
     @classmethod
     def of(
-        cls, stack: PlannedStack, resume: list[Mark | None], plan: Plan, scratch: Path | None, driver: str
+        cls,
+        members: Mapping[Member, Stretch],
+        plan: Plan,
+        scratch: Path | None,
+        driver: str,
+        regroups: bool = False,
     ) -> "Job":
-        tasks = [
-            Task(member.trial.spec, member.trial.pickled_config, mark, member.keeps)
-            for member, mark in zip(stack.members, resume, strict=True)
-        ]
-        return cls(stack.members[0].trial.trainable, tasks, plan.slots, plan.store.location, scratch, driver)
+        tasks, needs = [], {}
+        for member, stretch in members.items():
+            trial = member.trial
+            stop = plan.stop if plan.sweep.stops_of(trial.id) and not member.replay else None
+            known = (trial.spec, trial.pickled_config, trial.files, stretch.resume)
+            tasks.append(Task(*known, member.keeps, frozenset(trial.keep), member.replay, stop))
+            for id in trial.needs.values():
+                needs[id] = plan.specs[id], plan.trials[id].trainable if id in plan.trials else None
+        where = (plan.slots, plan.store.location, plan.stop_key, scratch, driver)
+        return cls(trial.trainable, tasks, stretch.until, needs, *where, regroups)
 
     @property
     def start(self) -> int:
@@ -55,8 +78,10 @@ class News:
     """All that a job has done so far, so that a later message makes up for a lost one."""
 
     step: int
+    steps: int = 0  # over all its members
     saved: dict[str, list[Mark]] = field(default_factory=dict)  # by trial: kept checkpoints, and the latest
-    finished: list[str] = field(default_factory=list)
+    finished: list[str] = field(default_factory=list)  # or stopped
+    paused: bool = False  # it ended as planned, and its other members go on in another
     warnings: list[str] = field(default_factory=list)
     failure: Failure | None = None
     fault: Literal["checkpoint", "memory", "store"] | None = None  # what the driver can act on

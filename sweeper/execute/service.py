@@ -16,6 +16,7 @@ from sweeper.contract.errors import InputError
 from sweeper.contract.secrets import scrub
 from sweeper.execute.cluster import unreachable
 from sweeper.planning.plan import Plan
+from sweeper.space.load import is_shipped
 from sweeper.store.records import Submission
 from sweeper.store.store import Store
 
@@ -52,7 +53,7 @@ def client(address: str) -> Iterator[Any]:
 def submit(plan: Plan, scale: str | None, overrides: Sequence[str], address: str) -> Submission:
     """Returns once the job is at work, or has finished. No secret is sent: the cluster has its own."""
     name, store = plan.sweep.name, plan.store
-    if any(beat.sweep == name for beat in store.drivers()):
+    if store.drivers(name):
         raise InputError(f"{name} is running already. Stop it with sweeper stop, or --set name=another.")
     submission = Submission(address=scrub(address), job=f"sweeper-{uuid.uuid4().hex[:12]}", time=time.time())
     with client(address) as jobs, tempfile.TemporaryDirectory(prefix="sweeper-") as folder:
@@ -82,7 +83,7 @@ def submit(plan: Plan, scale: str | None, overrides: Sequence[str], address: str
 
 def _at_work(store: Store, name: str) -> bool:
     """Whether its driver has checked the cluster, and announced the sweep."""
-    return any(beat.sweep == name and beat.settled for beat in store.drivers())
+    return any(beat.settled for beat in store.drivers(name))
 
 
 def bundle(plan: Plan, folder: Path) -> Path:
@@ -94,19 +95,18 @@ def bundle(plan: Plan, folder: Path) -> Path:
             base = (snapshot.root if snapshot.file else home).joinpath(*name.split("."))
             beside = base / "__init__.py" if source.is_package else base.with_name(f"{base.name}.py")
             if source.path.exists():  # a namespace package has no file
-                texts[source.path if source.path == snapshot.file else beside] = source.text
-    data = [path for file in plan.files if not file.url and (path := file.path).is_relative_to(home)]
-    top = Path(os.path.commonpath([home, *(path.parent for path in texts)]))
+                texts[source.path if source.path == snapshot.file or plan.script else beside] = source.text
+    spaces = [file.resolve() for file in plan.space.files if not is_shipped(file)]
+    top = Path(os.path.commonpath([home, *(path.parent for path in (*texts, *spaces))]))
+    near = (file for file in plan.files if not file.url and file.path.is_relative_to(top))
+    data = {*spaces, *(path for file in near for path in file.contents().values())}
 
     def place(path: Path) -> Path:
         (folder / path.relative_to(top)).parent.mkdir(parents=True, exist_ok=True)
         return folder / path.relative_to(top)
 
     for path in data:
-        if path.is_dir():
-            shutil.copytree(path, place(path), ignore=shutil.ignore_patterns(".*"), dirs_exist_ok=True)
-        else:
-            shutil.copyfile(path, place(path))
+        shutil.copy(path, place(path))
     for path, text in texts.items():
         place(path).write_bytes(path.read_bytes() if path in data else text.encode())
     return shutil.copyfile(plan.space.file, place(home / plan.space.file.name)).relative_to(folder)

@@ -18,12 +18,13 @@ from ray.tune.search import Searcher
 
 from sweeper.contract.secrets import Scrubbed
 from sweeper.execute import cluster
-from sweeper.execute.attempt import PIECE_SECONDS, Attempt
+from sweeper.execute.attempt import Attempt
 from sweeper.execute.dispatcher import Dispatcher
+from sweeper.execute.loops import PIECE_SECONDS
 from sweeper.planning.slots import Slots
 
 STOP_SECONDS = 6
-STANDBY_SECONDS = 0.2
+STANDBY_SECONDS = 0.05
 CENSUS_SECONDS = 3
 
 
@@ -56,7 +57,11 @@ class StackTrainable(tune.Trainable):
         self._thread.join(PIECE_SECONDS)
         done = not self._thread.is_alive()
         news = copy.copy(self._attempt.news)
-        news.saved, news.warnings = dict(news.saved), self._attempt.warnings()
+        news.saved, news.finished, news.warnings = (
+            dict(news.saved),
+            list(news.finished),
+            self._attempt.warnings(),
+        )
         node = ray.get_runtime_context().get_node_id()
         return {
             "news": pickle.dumps(news),

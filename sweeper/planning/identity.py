@@ -19,9 +19,11 @@ def digest(value: Any, context: Hashing | None = None) -> str:
 
 
 def trial_id(
-    name: str, code: str, config: Any, needs: Mapping[str, str], context: Hashing | None = None
+    name: str, code: str, config: Any, needs: Mapping[str, str], context: Hashing | None = None, **more: Any
 ) -> str:
-    return digest({"trainable": name, "code": code, "config": config, "needs": needs}, context)
+    """Of `more`, only what is not empty counts."""
+    parts = {"trainable": name, "code": code, "config": config, "needs": needs}
+    return digest(parts | {key: value for key, value in more.items() if value}, context)
 
 
 def _canonical(value: Any, context: Hashing) -> str:

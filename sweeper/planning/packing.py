@@ -10,6 +10,7 @@ from typing import TypeVar
 
 from sweeper.planning.sharing import Member
 from sweeper.planning.slots import Slots
+from sweeper.planning.trials import PlannedTrial
 
 T = TypeVar("T")
 
@@ -37,14 +38,18 @@ def pack(
         groups[waves[trial.id], trial.shape, member.start, trial.steps].append(member)
     stacks = []
     for group in groups.values():
-        trial = group[0].trial
-        stack = trial.trainable.stack
-        limits = (stack.size(trial.config, slots.device), slots.stack, holds(trial.shape)) if stack else (1,)
-        most = min(filter(None, limits))
+        most = size(group[0].trial, slots, holds)
         rounds = math.ceil(len(group) / (most * slots.count))  # every slot gets an equal share
         group.sort(key=lambda member: member.trial.kind)
         stacks += [PlannedStack(part) for part in split(group, rounds * slots.count)]
     return stacks
+
+
+def size(trial: PlannedTrial, slots: Slots, holds: Callable[[str], int | None]) -> int:
+    """The most members in a stack of this trial's shape."""
+    stack = trial.trainable.stack
+    limits = (stack.size(trial.config, slots.device), slots.stack, holds(trial.shape)) if stack else (1,)
+    return min(filter(None, limits))
 
 
 def split(items: list[T], parts: int) -> list[list[T]]:

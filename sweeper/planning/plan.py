@@ -1,51 +1,110 @@
-"""All that is decided before training starts."""
+"""All that is decided before training starts. A search adds to it as it proposes points."""
 
-from dataclasses import dataclass
+from collections.abc import Iterable
 from functools import cached_property
+from itertools import islice
 from pathlib import Path
+from typing import Any
 
+from sweeper.contract.errors import InputError
 from sweeper.contract.inputs import File, Input
-from sweeper.planning import report, slots
+from sweeper.planning import history, report, slots, sources
 from sweeper.planning.identity import digest
-from sweeper.planning.packing import PlannedStack, pack
+from sweeper.planning.packing import PlannedStack, pack, size
+from sweeper.planning.savings import Savings, steps_left
 from sweeper.planning.sharing import Member, share
+from sweeper.planning.sources import Start
 from sweeper.planning.trials import PlannedTrial, Resolver
+from sweeper.search.proposals import Proposal, Proposals
 from sweeper.space import resolved
+from sweeper.space.axes import Settings
 from sweeper.space.load import SearchSpace
-from sweeper.space.points import expand
+from sweeper.space.validation import nested
 from sweeper.store.records import Spec, Sweep, SweepPoint
 from sweeper.store.store import Store
 
 
-@dataclass(frozen=True)
-class Savings:
-    """Steps, over the trials whose length is known. `asked` less the next four is `left`."""
-
-    asked: int  # if every point trained alone from the start, with its own needs
-    equivalent: int  # points that are the same trial
-    needs: int  # needs that several trials have
-    stored: int  # finished trials, and checkpoints
-    prefixes: int  # steps that trials of this sweep share
-    left: int
-
-
 class Plan:
     def __init__(self, space: SearchSpace, store: Store) -> None:
-        resolver = Resolver(space, store)
-        self.space, self.store = space, store
-        self.points = [
-            SweepPoint(params=params, trial=resolver.point(settings).id)
-            for params, settings in expand(space.space)
-        ]
-        self.trials: dict[str, PlannedTrial] = resolver.trials  # each after its needs
-        self.specs: dict[str, Spec] = resolver.specs
-        self.stored = store.finished() & self.specs.keys()
-        self._headline = list(getattr(resolver.main.module, "headline", ()))
+        self.space, self.store, self.resolver = space, store, Resolver(space, store)
+        self.trials: dict[str, PlannedTrial] = self.resolver.trials  # each after its needs
+        self.specs: dict[str, Spec] = self.resolver.specs
+        self.script, self.stop, self.ended = self.resolver.main.script, space.sections.stopping, ""
+        self._sources = {need: Plan(source, store) for need, source in space.sources.items()}
+        self._starts = sources.inherit(
+            space, {need: (p.points, p.specs) for need, p in self._sources.items()}
+        )
+        search = space.sections.search
+        study = [self.resolver.main.code, space.sections.inputs, nested(space.space.fixed)]
+        self.stop_key = digest([space.name, study, self.stop, space.sections.plateau]) if self.stop else None
+        settings = search.model_dump(include={"method", "seed", "metric", "goal"})
+        self.search_key = digest([study, settings, resolved.searched_axes(space)])
+        self.search = Proposals(space.space, search, store.searched(self.search_key))
+        self.proposals: list[list[SweepPoint]] = []  # each a point with its repeats
+        self._add(self.search.first())
+        if not self.points:
+            raise space.blame(
+                "needs", "shares no point with this file's own axes. Do their seeds differ?", quiet=True
+            )
         self.origins = self._origins()
         report.check_axes(space, self.specs.values())
         self.functions, snapshots = report.functions(space)
-        snapshots += {trial.trainable.snapshot for trial in self.trials.values()}
+        for trainable in {trial.trainable for trial in self.trials.values()}:
+            snapshots += trainable.script.snapshots if trainable.script else [trainable.snapshot]
         self.snapshots = [snapshot for snapshot in snapshots if snapshot]
+
+    def _add(self, proposals: Iterable[Proposal]) -> None:
+        for group in proposals:
+            joined = [(p.settings, s) for p in group for s in self._starts.joined(Start(p.params, {}))]
+            self.proposals.append(
+                [SweepPoint(params=s.params, trial=self._resolve(own, s).id) for own, s in joined]
+            )
+        self.changed()
+
+    def _resolve(self, settings: Settings, start: Start) -> PlannedTrial:
+        for need, taken in start.needs.items():
+            self.resolver.adopt(self._sources[need].resolver, taken.spec.id)
+        trial, keep = self.resolver.point(settings, start.needs), self.space.sections.keep
+        if keep and keep.log and trial.steps is None:
+            raise self.space.blame(
+                "keep.log", "needs the run's length, and a function's is not known. Use every or at."
+            )
+        if self.stop and self.stop.flops and not (trial.steps and "flops" in trial.spec.facts):
+            raise self.space.blame(
+                "stop.flops", "needs a stacked trainable whose `describe` gives its flops."
+            )
+        if self.stop and self.stop.after_plateau is not None and not trial.spec.plateau:
+            raise self.space.blame("stop.after_plateau", "needs a `plateau:` section.")
+        trial.keep |= {keep} if keep else set()
+        return trial
+
+    def refusal(self, proposal: Proposal) -> InputError | None:
+        """Why a proposal can't be trained, if so."""
+        try:
+            for point in proposal:
+                self.resolver.probe(point.settings, self._starts.all[0].needs)
+        except InputError as error:
+            return error
+        return None
+
+    def extend(self, proposals: Iterable[Proposal]) -> list[PlannedStack]:
+        """Add points to a plan that is under way. It returns the stacks that they add."""
+        members, stacks, known = self.members, self.stacks, len(self.trials)
+        self._add(proposals)
+        added = self._members(list(islice(self.trials.values(), known, None)))
+        members += added
+        stacks += (new := pack(added, self.slots, self._holds))
+        return new
+
+    def drop(self, kept: set[str], reason: str) -> None:
+        """End the search, with only the proposals that have one of these trials."""
+        self.proposals = [group for group in self.proposals if any(point.trial in kept for point in group)]
+        self.ended, self.search.exhausted = reason, True
+        self.changed()
+
+    def changed(self) -> None:
+        for name in ("points", "stored", "sweep", "savings"):
+            vars(self).pop(name, None)
 
     def _origins(self) -> dict[str, Path]:
         """Refuse a `train.py` at version 1 if the store has the trials of another such file."""
@@ -54,11 +113,22 @@ class Plan:
         for key, file in origins.items():
             other = self.store.origin(key)
             if other and other.is_file() and other.read_bytes() != file.read_bytes():
-                raise self.space.written["trainable"].error(
+                raise self.space.written.get("trainable", self.space.written["name"]).error(
                     f"{file} has the name and the version of {other}, whose trials are in this store."
                     ' Give it a version of its own, such as "my-study 1".'
                 )
         return origins
+
+    @cached_property
+    def points(self) -> list[SweepPoint]:
+        return [point for group in self.proposals for point in group]
+
+    @cached_property
+    def stored(self) -> set[str]:
+        """Those that have finished, or that this sweep has stopped."""
+        stopped = self.store.stops(self.stop_key).trials() if self.stop_key else set()
+        needed = {id for trial in self.trials.values() for id in trial.needs.values()} if stopped else set()
+        return (self.store.finished() | (stopped - needed)) & self.specs.keys()
 
     @cached_property
     def slots(self) -> slots.Slots:
@@ -67,8 +137,21 @@ class Plan:
 
     @cached_property
     def members(self) -> list[Member]:
-        missing = [trial for id, trial in self.trials.items() if id not in self.stored]
-        return share(missing, self.store.checkpoints()) if missing else []
+        return self._members(list(self.trials.values()))
+
+    def _members(self, trials: list[PlannedTrial]) -> list[Member]:
+        missing = [trial for trial in trials if trial.id not in self.stored]
+        members = {m.trial.id: m for m in (share(missing, self.store.checkpoints()) if missing else [])}
+        for trial in trials:
+            result = self.store.result(trial.id) if trial.keep and trial.id in self.stored else None
+            if (
+                result
+                and result.status == "done"
+                and (left := history.route(self.store, trial.spec, trial.keep, result))
+            ):
+                steps = sum((stretch.until or 0) - stretch.start for stretch in left)
+                members[trial.id] = Member(trial, (trial.steps or steps) - steps, replay=True)
+        return [members[trial.id] for trial in trials if trial.id in members]
 
     @cached_property
     def stacks(self) -> list[PlannedStack]:
@@ -78,6 +161,9 @@ class Plan:
         """The members that a slot's memory was measured to hold, in an earlier run."""
         speed = self.store.speed(self.slots.key(shape))
         return speed.most_members if speed else None
+
+    def stack_size(self, trial: PlannedTrial) -> int:
+        return size(trial, self.slots, self._holds)
 
     @cached_property
     def files(self) -> list[File]:
@@ -91,40 +177,50 @@ class Plan:
 
     @cached_property
     def unknown(self) -> set[str]:
-        """The trials whose ids are placeholders until their inputs are fetched."""
+        """The trials whose ids are placeholders until their inputs are fetched, or their script is there."""
         unknown: set[str] = set()
         for id, trial in self.trials.items():
-            if unknown & set(trial.needs.values()) or not all(data.fingerprint() for data in trial.inputs):
+            absent = trial.trainable.script and trial.trainable.script.missing
+            if (
+                absent
+                or unknown & set(trial.needs.values())
+                or not all(data.fingerprint() for data in trial.inputs)
+            ):
                 unknown.add(id)
         return unknown
 
     @cached_property
-    def sweep(self) -> Sweep:
-        return Sweep(
-            name=self.space.name,
-            description=self.space.sections.description.strip(),
-            headline=self._headline,
-            points=self.points,
-            trials=self.specs,
-            report=self.space.sections.report,
-            resolved=resolved.as_yaml(self.space),
-            commit=resolved.commit(self.space),
-            steps_asked=self.savings.asked,
-            steps_distinct=_steps_left(share(list(self.trials.values()), {})),
-        )
+    def savings(self) -> Savings:
+        return Savings.of([point.trial for point in self.points], self.trials, self.members)
 
     @cached_property
-    def savings(self) -> Savings:
-        alone: dict[str, int] = {}
-        for id, trial in self.trials.items():
-            alone[id] = (trial.steps or 0) + sum(alone.get(need, 0) for need in trial.needs.values())
-        asked = sum(alone[point.trial] for point in self.points)
-        distinct = sum(alone[id] for id in {point.trial for point in self.points})
-        once = sum(trial.steps or 0 for trial in self.trials.values())
-        unstored = sum(m.trial.steps - m.stored for m in self.members if m.trial.steps)
-        left = _steps_left(self.members)
-        return Savings(asked, asked - distinct, distinct - once, once - unstored, unstored - left, left)
+    def _provenance(self) -> dict[str, Any]:
+        code = {
+            snapshot.sources[name].path.name if "." not in name else name: found
+            for snapshot in self.snapshots
+            for name, found in snapshot.digests().items()
+        }
+        return {"resolved": resolved.as_yaml(self.space), "commit": resolved.commit(self.space), "code": code}
 
-
-def _steps_left(members: list[Member]) -> int:
-    return sum(member.trial.steps - member.start for member in members if member.trial.steps)
+    @cached_property
+    def sweep(self) -> Sweep:
+        sections, wanted = self.space.sections, {point.trial for point in self.points}
+        for id in reversed(self.specs):
+            if id in wanted and id in self.trials:
+                wanted.update(self.trials[id].needs.values())
+        return Sweep(
+            name=self.space.name,
+            description=sections.description.strip(),
+            headline=list(getattr(self.resolver.main.module, "headline", ())),
+            points=self.points,
+            trials={id: spec for id, spec in self.specs.items() if id in wanted},
+            report=sections.report,
+            search=sections.search,
+            stop=self.stop,
+            stop_key=self.stop_key,
+            ended=self.ended,
+            unproposed=self.search.left,
+            steps_asked=self.savings.asked,
+            steps_distinct=steps_left(share(list(self.trials.values()), {})),
+            **self._provenance,
+        )

@@ -8,7 +8,6 @@ from sweeper.planning.snapshot import Snapshot
 from sweeper.planning.trainable import describe_error, import_file
 from sweeper.space.axes import assign
 from sweeper.space.load import SearchSpace
-from sweeper.space.validation import blame
 from sweeper.store.records import Spec
 
 
@@ -25,12 +24,12 @@ def check_axes(space: SearchSpace, specs: Iterable[Spec]) -> None:
     for place, axis, values in named:
         if axis not in known:
             rule = f"names {axis}, and that is no axis or field. {suggest(axis, space.declared)}"
-            raise blame(place, rule, space.written, space.file, quiet=True)
+            raise space.blame(place, rule, quiet=True)
         arms = space.declared.get(axis)
         for value in values if arms else ():
             if arms and str(value) not in arms:
                 rule = f"names {value}, and that is no arm of {axis}. {suggest(str(value), arms)}"
-                raise blame(place, rule, space.written, space.file, quiet=True)
+                raise space.blame(place, rule, quiet=True)
 
 
 def functions(space: SearchSpace) -> tuple[dict[str, Callable[..., Any]], list[Snapshot | None]]:
@@ -45,5 +44,5 @@ def functions(space: SearchSpace) -> tuple[dict[str, Callable[..., Any]], list[S
                 snapshots.append(snapshot)
             except Exception as error:
                 rule = f"can't be loaded. {describe_error(error)}"
-                raise blame(f"report.values.{name}.function", rule, space.written, space.file) from None
+                raise space.blame(f"report.values.{name}.function", rule) from None
     return found, snapshots

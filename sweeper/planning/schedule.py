@@ -16,27 +16,33 @@ class Schedule:
     """Of the stacks that wait for nothing, the one with the longest chain of work behind it goes first."""
 
     def __init__(self, stacks: Sequence[PlannedStack]) -> None:
-        """`stacks` come after those that they wait for."""
-        pending = {member.trial.id for stack in stacks for member in stack.members}
+        self._pending: set[str] = set()
         self._ready: list[tuple[float, int, PlannedStack]] = []
         self._tickets = count()
         self._waiting: dict[Event, list[PlannedStack]] = defaultdict(list)
         self._blocked: dict[PlannedStack, int] = {}
         self._chain: dict[PlannedStack, int] = {}
+        self.blocked = 0
+        self.add(stacks)
+
+    def add(self, stacks: Sequence[PlannedStack]) -> None:
+        """`stacks` come after those that they wait for."""
+        self._pending |= {member.trial.id for stack in stacks for member in stack.members}
         for stack in reversed(stacks):
             events = [event for member in stack.members for event in _events(member)]
             behind = (self._chain[other] for event in events for other in self._waiting.get(event, ()))
             self._chain[stack] = stack.steps * len(stack.members) + max(behind, default=0)
             awaited: set[Event] = {
-                id for m in stack.members for id in m.trial.needs.values() if id in pending
+                id for m in stack.members for id in m.trial.needs.values() if id in self._pending
             }
             awaited |= {member.fork for member in stack.members if member.fork}
             self._blocked[stack] = len(awaited)
             for event in awaited:
                 self._waiting[event].append(stack)
-        self.blocked = sum(map(bool, self._blocked.values()))
         for stack in stacks:
-            if not self._blocked[stack]:
+            if self._blocked[stack]:
+                self.blocked += 1
+            else:
                 self.push(stack)
 
     def push(self, stack: PlannedStack) -> None:
@@ -59,6 +65,7 @@ class Schedule:
 
     def ended(self, member: Member) -> None:
         """However it ended. Those that wait for a checkpoint it never left train those steps themselves."""
+        self._pending.discard(member.trial.id)
         for event in _events(member):
             self.reached(event)
 

@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from sweeper.planning.trials import PlannedTrial
-from sweeper.store.records import Mark, furthest
+from sweeper.store.records import Mark, along
 
 
 @dataclass(eq=False)
@@ -17,6 +17,7 @@ class Member:
     fork: Mark | None = None  # a checkpoint further on, which another trial will leave
     leader: str | None = None  # that trial
     keeps: tuple[Mark, ...] = ()  # checkpoints that it leaves for others, now or in a later sweep
+    replay: bool = False  # it has finished, and trains again only for weights that were not kept
 
     @property
     def start(self) -> int:
@@ -31,8 +32,8 @@ def share(trials: Sequence[PlannedTrial], checkpoints: Mapping[str, Sequence[int
             forks[key].add(until)
     members, leaders = {}, dict[Mark, str]()
     for trial in sorted(trials, key=lambda trial: [-mark.step for mark in trial.route]):
-        found = furthest(trial.route, lambda key: checkpoints.get(key, ()))
-        member = members[trial.id] = Member(trial, found.step if found else 0)
+        found = along(trial.route, lambda key: checkpoints.get(key, ()))
+        member = members[trial.id] = Member(trial, found[-1].step if found else 0)
         passed = member.stored
         for key, until in trial.route:
             for mark in (Mark(key, step) for step in sorted(forks[key]) if passed < step <= until):

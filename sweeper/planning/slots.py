@@ -11,7 +11,6 @@ import joblib
 from sweeper.planning import gpus
 from sweeper.planning.identity import digest
 from sweeper.space.load import SearchSpace
-from sweeper.space.validation import blame
 
 GROWN_SLOTS = 8  # what an autoscaler is asked for, unless resources.slots says
 
@@ -111,6 +110,4 @@ def _refuse(space: SearchSpace, has: str) -> Exception:
     words = ", ".join(
         f"{name}: {value:g}" if name != "accelerator" else f"{name}: {value}" for name, value in asked.items()
     )
-    return blame(
-        "resources", f"asks for {words or 'a core'}, which can't be met. {has}", space.written, space.file
-    )
+    return space.blame("resources", f"asks for {words or 'a core'}, which can't be met. {has}")

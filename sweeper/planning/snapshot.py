@@ -25,10 +25,10 @@ class Source:
 class Snapshot(importlib.abc.MetaPathFinder, importlib.abc.Loader):
     """A module, and the user's modules that its import statements reach, in `root` or on Python's path."""
 
-    def __init__(self, module: str, root: Path, file: Path | None = None) -> None:
+    def __init__(self, module: str, root: Path, file: Path | None = None, more: Sequence[Path] = ()) -> None:
         self.sources: dict[str, Source] = {}
         self.root, self.file = root, file
-        roots = [root, *_user_folders()]
+        roots = [root, *more, *_user_folders()]
         waiting = _with_parents(module)
         for name in waiting:  # it grows, each package before what is in it
             top, parent = name.partition(".")[0], name.rpartition(".")[0]
@@ -41,10 +41,13 @@ class Snapshot(importlib.abc.MetaPathFinder, importlib.abc.Loader):
                 self.sources[name] = source
                 waiting.extend(_imports(name, source))
 
+    def digests(self) -> dict[str, str]:
+        """Of each module's code alone: moving it, or saving it with other line ends, changes nothing."""
+        texts = {name: source.text for name, source in sorted(self.sources.items()) if source.text}
+        return {name: hashlib.sha256(text.encode()).hexdigest() for name, text in texts.items()}
+
     def digest(self) -> str:
-        """Of the code alone: moving it, or saving it with other line ends, changes nothing."""
-        code = sorted((name, source.text) for name, source in self.sources.items())
-        return hashlib.sha256(repr(code).encode()).hexdigest()
+        return hashlib.sha256(repr(self.digests()).encode()).hexdigest()
 
     def install(self) -> None:
         """Make imports find these sources, and no longer the disk's or those of a snapshot that disagrees."""

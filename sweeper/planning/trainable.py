@@ -15,7 +15,10 @@ from pydantic import BaseModel
 from sweeper.contract.config import Config
 from sweeper.contract.errors import InputError
 from sweeper.contract.stack import Stack
+from sweeper.planning.script import Script
 from sweeper.planning.snapshot import Snapshot
+from sweeper.store.codec import decode_state
+from sweeper.store.contents import STATE
 
 if TYPE_CHECKING:
     from sweeper.nn.source import Source
@@ -28,10 +31,11 @@ class Trainable:
     name: str
     code: str  # what stands for its code in an id
     snapshot: Snapshot | None
+    script: Script | None = None  # of a `command:`, which has no module
 
     @property
     def module(self) -> ModuleType:
-        return _import(self.name, self.snapshot)
+        return ModuleType(self.name) if self.script else _import(self.name, self.snapshot)
 
     @property
     def source(self) -> "Source | None":
@@ -103,6 +107,18 @@ def _fault(trainable: Trainable) -> str | None:
     if model is not None and not (isinstance(model, type) and issubclass(model, Config)):
         return "has a Config that is not a subclass of sweeper.Config, so a mistyped field would pass."
     return None
+
+
+def load_weights(trainable: Trainable | None, config: dict[str, Any], folder: Path) -> Any:
+    """A model, by the trainable's `load`. Without one, the state that was kept there."""
+    loader: Any = (trainable and getattr(trainable.module, "load", None)) or (
+        trainable and trainable.source and trainable.source.load
+    )
+    if callable(loader):
+        return loader(config, folder)
+    if (folder / STATE).exists():
+        return decode_state((folder / STATE).read_bytes())
+    raise InputError(f"{trainable.name if trainable else 'Its trainable'} has no `load(config, outputs)`.")
 
 
 def import_file(reference: str, folder: Path) -> tuple[ModuleType, Snapshot | None]:

@@ -2,20 +2,21 @@
 
 import pickle
 import sys
-from collections.abc import Hashable
-from dataclasses import dataclass, field
+from collections.abc import Hashable, Mapping
+from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 from pydantic import BaseModel
 from pydantic_core import to_jsonable_python
 
 from sweeper.contract.config import Config, FieldError, Hashing
 from sweeper.contract.errors import InputError
-from sweeper.contract.inputs import Input
+from sweeper.contract.inputs import File, Input
 from sweeper.contract.need import Need
 from sweeper.contract.plateau import Plateau
-from sweeper.planning import identity
+from sweeper.contract.steps import Steps
+from sweeper.planning import identity, script
 from sweeper.planning.trainable import Trainable, describe_error, load
 from sweeper.space.axes import Settings
 from sweeper.space.load import SearchSpace
@@ -26,6 +27,13 @@ from sweeper.store.store import Store
 MOST_DEPTH = 32
 
 
+class Taken(NamedTuple):
+    """A need: its final outputs, its weights at one step, or those at every kept step."""
+
+    spec: Spec
+    steps: int | Steps | None = None
+
+
 @dataclass(eq=False)
 class PlannedTrial:
     id: str
@@ -33,8 +41,11 @@ class PlannedTrial:
     config: Any
     pickled_config: bytes  # taken while its class is the one that is imported
     needs: dict[str, str]
-    inputs: list[Input]
+    taken: dict[str, int | Steps]
+    files: dict[str, File]  # the search space's `inputs:`
+    inputs: list[Input]  # those, and all in its config
     plateau: Plateau | None  # the search space's, which replaces the trainable's
+    keep: set[Steps] = field(default_factory=set)  # what this sweep wants of its history
 
     @cached_property
     def steps(self) -> int | None:
@@ -58,8 +69,13 @@ class PlannedTrial:
     def route(self) -> list[Mark]:
         """Where its checkpoints go. Without prefixes they are under its own id, and serve no other trial."""
         stack, name, code = self.trainable.stack, self.trainable.name, self.trainable.code
-        prefixes = stack.prefixes(self.config) if stack else []
-        route = [Mark(identity.trial_id(name, code, [p.config], self.needs), p.until) for p in prefixes]
+        route = [
+            Mark(
+                identity.trial_id(name, code, [config], self.needs, taken=self.taken, inputs=self.files),
+                until,
+            )
+            for until, config in (stack.prefixes(self.config) if stack else [])
+        ]
         end = sys.maxsize if self.steps is None else self.steps
         return route if route and route[-1].step >= end else [*route, Mark(self.id, end)]
 
@@ -75,6 +91,8 @@ class PlannedTrial:
             route=self.route,
             plateau=self.plateau or self.trainable.ask("plateau", self.config, None),
             facts=self.trainable.ask("describe", self.config, {}),
+            taken=self.taken,
+            data={file.url or file.path.name: file.sha256 for data in self.inputs for file in data.files()},
         )
 
 
@@ -91,11 +109,12 @@ class Resolver:
 
     @cached_property
     def main(self) -> Trainable:
-        return self._trainable(self.space.sections.trainable)
+        return self._trainable(self.space.sections.trainable or "")
 
-    def point(self, settings: Settings) -> PlannedTrial:
+    def point(self, settings: Settings, given: Mapping[str, Taken]) -> PlannedTrial:
+        """`given` are the search space's needs. One replaces the trainable's own of that name."""
         try:
-            return self._resolve(self.main, nested(settings), settings, 0)
+            return self._resolve(self.main, nested(settings), settings, 0, given)
         except InputError:
             raise
         except FieldError as error:
@@ -103,46 +122,94 @@ class Resolver:
         except Exception as error:
             raise InputError(f"{self.space.file}: the trainable raised {describe_error(error)}") from error
 
+    def probe(self, settings: Settings, given: Mapping[str, Taken]) -> None:
+        """Raise as `point` would, and collect nothing."""
+        replace(self, trials={}, specs={}, _known={}).point(
+            settings, {n: Taken(t.spec) for n, t in given.items()}
+        )
+
+    def adopt(self, source: "Resolver", id: str) -> None:
+        """Take over a trial of another search space, with its needs, and without what that one keeps."""
+        if id not in self.specs:
+            if trial := source.trials.get(id):
+                for name, need in trial.needs.items():
+                    self.adopt(source, need)
+                    self._keep(name, Taken(self.specs[need], trial.taken.get(name)))
+                self.trials[id] = trial
+                trial.keep = set()
+            self.specs[id] = source.specs[id]
+
     def _trainable(self, reference: str) -> Trainable:
+        """With no reference, the search space's command."""
+        if not reference and reference not in self._trainables:
+            found = script.find(self.space)
+            self._trainables[reference] = Trainable("command", found.code, None, found)
         if reference not in self._trainables:
             loaded = load(reference, self.space.file.parent, self.space.written["trainable"].where)
             same = (t for t in self._trainables.values() if (t.name, t.code) == (loaded.name, loaded.code))
             self._trainables[reference] = next(same, loaded)
         return self._trainables[reference]
 
-    def _resolve(self, trainable: Trainable, values: Any, settings: Settings, depth: int) -> PlannedTrial:
+    def _resolve(
+        self, trainable: Trainable, values: Any, settings: Settings, depth: int, given: Mapping[str, Taken]
+    ) -> PlannedTrial:
         if depth > MOST_DEPTH:
             raise InputError(f"{self.space.file}: {trainable.name} needs itself, or needs go {depth} deep.")
         model = trainable.model
         config = validate(model, values, settings, self.space.file) if model else values
         pickled = pickle.dumps(config)
         wanted: dict[str, Need] = trainable.ask("needs", config, {})
-        needs = {name: self._need(name, need, settings, depth + 1) for name, need in wanted.items()}
-        found = Hashing()
-        id = identity.trial_id(trainable.name, trainable.code, config, needs, found)
+        found = {
+            n: given.get(n) or self._need(n, need, settings, depth + 1) for n, need in wanted.items()
+        } | dict(given)
+        for name, need in wanted.items():
+            if need.check:
+                need.check(found[name].spec.config)
+        needs = {name: need.spec.id for name, need in found.items()}
+        taken = {name: steps for name, need in found.items() if (steps := self._keep(name, need)) is not None}
+        files, hashing = self._files(trainable), Hashing()
+        id = identity.trial_id(
+            trainable.name, trainable.code, config, needs, hashing, taken=taken, inputs=files
+        )
         if id not in self.trials:
+            plateau = self._plateau(trainable)
             self.trials[id] = PlannedTrial(
-                id, trainable, config, pickled, needs, found.inputs, self._plateau(trainable)
+                id, trainable, config, pickled, needs, taken, files, hashing.inputs, plateau
             )
             self.specs[id] = self.trials[id].spec
         return self.trials[id]
 
-    def _need(self, name: str, need: Need, settings: Settings, depth: int) -> str:
+    def _files(self, trainable: Trainable) -> dict[str, File]:
+        """Any trainable of the user's may read them."""
+        own = trainable is self.main or trainable.snapshot
+        return (trainable.script.files if trainable.script else {}) | (
+            self.space.sections.inputs if own else {}
+        )
+
+    def _need(self, name: str, need: Need, settings: Settings, depth: int) -> Taken:
         trainable = self._trainable(need.trainable)
         if need.trial is None:
             values = need.config if isinstance(need.config, BaseModel) else Config.nest(need.config)
             key = (trainable, identity.digest(values))
             if key not in self._known:
-                self._known[key] = self._resolve(trainable, values, settings, depth)
-            trial = self._known[key]
-            if need.check:
-                need.check(trial.spec.config)
-            return trial.id
+                self._known[key] = self._resolve(trainable, values, settings, depth, {})
+            return Taken(self._known[key].spec, need.step)
         if need.trial not in self.specs:
             self.specs[need.trial] = self._stored(name, need.trial, trainable)
-        if need.check:
-            need.check(self.specs[need.trial].config)
-        return need.trial
+        return Taken(self.specs[need.trial], need.step)
+
+    def _keep(self, name: str, need: Taken) -> int | Steps | None:
+        """Have the need keep the weights that are taken. Those at its last step are its outputs."""
+        spec, steps = need
+        if steps is None or steps == spec.steps:
+            return None
+        if isinstance(steps, int) and spec.steps is not None and steps > spec.steps:
+            raise FieldError(name, f"is taken at step {steps:,}, and trains for only {spec.steps:,}.")
+        if spec.id in self.trials:
+            self.trials[spec.id].keep.add(Steps(at=(steps,)) if isinstance(steps, int) else steps)
+        elif isinstance(steps, int) and not self.store.weights(spec, steps):
+            raise FieldError(name, f"is a trial whose weights at step {steps:,} were not kept.")
+        return steps
 
     def _stored(self, name: str, id: str, trainable: Trainable) -> Spec:
         result = self.store.result(id) if id.isalnum() else None

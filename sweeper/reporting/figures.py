@@ -4,9 +4,9 @@ import re
 from collections import Counter
 
 from sweeper.answer.results import Results
-from sweeper.answer.samples import MISSING, SEED, short, text
+from sweeper.answer.samples import MISSING, short, text
 from sweeper.contract.errors import suggest
-from sweeper.reporting import curves, summaries
+from sweeper.reporting import curves, search, summaries
 from sweeper.reporting.chart import Chart
 from sweeper.space.report import Figure
 
@@ -16,7 +16,9 @@ MOST_METRICS, MOST_COLUMNS = 4, 4
 def charts(results: Results) -> list[Chart]:
     made = []
     known = {name for s in results.samples for name in (*s.outcome.metrics, *s.values, *s.outcome.spec.facts)}
-    for name, figure in (results.sweep.report.figures or _choose(results)).items():
+    searched = search.charts(results)
+    chosen = {} if searched and results.sweep.search.method != "grid" else _choose(results)
+    for name, figure in (results.sweep.report.figures or chosen).items():
         chart = (
             curves.chart(name, figure, results.samples)
             if figure.curves
@@ -49,10 +51,12 @@ def charts(results: Results) -> list[Chart]:
                 chart.notes.append(f"No trial has {wanted}. {suggest(wanted, known)}")
         _relabel(chart, figure, results, known)
         made.append(chart)
-    return made
+    for chart in searched:
+        _relabel(chart, None, results, known)
+    return made + searched
 
 
-def _relabel(chart: Chart, figure: Figure, results: Results, known: set[str]) -> None:
+def _relabel(chart: Chart, figure: Figure | None, results: Results, known: set[str]) -> None:
     """Names become their labels, or else words. A user's values, such as an arm's name, stay as they are."""
     labels = {name: name.replace("_", " ") for whole in known for name in (whole, whole.partition("_by_")[0])}
     labels |= results.sweep.report.labels
@@ -62,7 +66,10 @@ def _relabel(chart: Chart, figure: Figure, results: Results, known: set[str]) ->
 
     chart.legend_title = worded(chart.legend_title)
     for panel in (panel for row in chart.panels for panel in row):
-        panel.x_label, panel.y_label = worded(panel.x_label), figure.y_label or worded(panel.y_label)
+        panel.x_label, panel.y_label = (
+            worded(panel.x_label),
+            (figure and figure.y_label) or worded(panel.y_label),
+        )
         for series in panel.series:
             series.label = _rounded(labels.get(series.label, series.label))
         panel.title = _rounded(panel.title)
@@ -80,7 +87,7 @@ def _choose(results: Results) -> dict[str, Figure]:
     lengths = {name: len(c.steps) for s in results.samples for name, c in s.outcome.curves.items()}
     metrics = [name for name in results.sweep.headline if name in lengths] or results.metrics
     counts = {a: len({text(s.params[a]) for s in results.samples if a in s.params}) for a in results.axes}
-    axes = [axis for axis, count in counts.items() if count > 1 and axis != SEED]
+    axes = [axis for axis, count in counts.items() if count > 1 and axis not in results.sweep.over]
     columns = [axis for axis in axes[1:2] if counts[axis] <= MOST_COLUMNS]
     figures = [
         (metric, Figure(curves=(metric,), colour=tuple(axes[:1]), columns=tuple(columns)))

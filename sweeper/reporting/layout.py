@@ -8,7 +8,7 @@ from typing import Any
 from matplotlib import colormaps
 from matplotlib.colors import to_hex
 
-from sweeper.answer.samples import MISSING, SEED, Sample, grouped, label, over_seeds, text
+from sweeper.answer.samples import MISSING, Sample, grouped, label, over_seeds, text
 from sweeper.space.report import Figure
 
 METRIC = "metric"
@@ -31,7 +31,7 @@ class Line:
 
     @property
     def done(self) -> list[Sample]:
-        return [sample for sample in self.samples if sample.outcome.status == "done"]
+        return [sample for sample in self.samples if sample.outcome.measured]
 
     def settings(self, axes: Sequence[str]) -> dict[str, Any]:
         """Its values on those of these axes that it has."""
@@ -64,7 +64,7 @@ class Layout:
         spent: Sequence[str] = (),
     ) -> None:
         groups = over_seeds((sample for sample in samples if sample.matches(figure.where)), spent)
-        if SEED in (*taken, *figure.rows, *figure.columns, *(figure.colour or ())):
+        if samples and set(samples[0].over) & {*taken, *figure.rows, *figure.columns, *(figure.colour or ())}:
             groups = [[sample] for group in groups for sample in group]
         self.lines = [Line(metric, group) for metric in metrics for group in groups]
         self.notes: list[str] = []

@@ -7,15 +7,16 @@ from typing import Any
 
 from jinja2 import Environment, StrictUndefined
 
+from sweeper.answer import scores
 from sweeper.answer.claims import Verdict
 from sweeper.answer.results import Results
 from sweeper.answer.samples import grouped, text
-from sweeper.answer.wording import cell, count, duration
+from sweeper.answer.wording import cell, count, duration, precise
 from sweeper.reporting import interactive
 from sweeper.reporting.chart import Chart
 from sweeper.store.records import Links, Result
 
-MOST_ROWS, MOST_NOTES, MOST_VERDICTS = 5000, 20, 500
+MOST_ROWS, MOST_NOTES, MOST_VERDICTS, MOST_BEST = 5000, 20, 500, 20
 
 
 def render(
@@ -34,6 +35,8 @@ def render(
         warnings=list({warning: None for s in results.samples for warning in s.warnings})[:MOST_NOTES],
         verdicts=verdicts[:MOST_VERDICTS],
         charts=charts,
+        best=(best := scores.table(results, MOST_BEST))
+        and (best[0], [list(map(precise, row)) for row in best[1]]),
         plots={chart.name: interactive.plot(chart) for chart in charts if chart.numbers},
         failures=[
             (first.failure.error, " ".join(o.spec.id for o in (first, *rest[:50])), first.failure.traceback)

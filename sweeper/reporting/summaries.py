@@ -78,7 +78,7 @@ def _behind(fact: str, results: Results) -> list[str]:
 
 
 def _measure(sample: Sample, name: str) -> Measure | None:
-    measure = sample.measure(name) if sample.outcome.status == "done" else sample.values.get(name)
+    measure = sample.measure(name) if sample.outcome.measured else sample.values.get(name)
     return measure if measure and math.isfinite(measure.value) else None
 
 

@@ -5,11 +5,13 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
+from sweeper.space import distributions
+from sweeper.space.distributions import Distribution
 from sweeper.space.document import Node
 
 MOST_POINTS = 250_000
-SAMPLED = ("uniform", "log_uniform", "int")
-FORMS = ("value", "range", "geometric", "arms", *SAMPLED)
+FORMS = ("value", "range", "geometric", "arms", *distributions.TAKES)
+NAMES_TOO = ("normal", "beta", "weighted")  # `{beta: 0.9}` is a field
 
 Settings = dict[str, Node]  # by dotted field; each node holds plain data
 
@@ -33,20 +35,22 @@ class Space:
 
 @dataclass
 class Axis:
-    """The values of one field, or else named arms."""
+    """The values of one field, or a distribution of them, or else named arms."""
 
     name: str
     node: Node
     values: Sequence[Any] = ()
     arms: dict[str, Space] = field(default_factory=dict)
+    sampled: Distribution | None = None
 
     def count(self) -> int:
-        return len(self.values) + sum(arm.count() for arm in self.arms.values())
+        """A sampled one counts once."""
+        return bool(self.sampled) + len(self.values) + sum(arm.count() for arm in self.arms.values())
 
     def fields(self) -> Settings:
         if self.arms:
             return {name: node for arm in self.arms.values() for name, node in arm.fields().items()}
-        if all(isinstance(value, dict) for value in self.values):
+        if self.values and all(isinstance(value, dict) for value in self.values):
             return {name: self.node for value in self.values for name in assign(self.name, value, "")}
         return {self.name: self.node}
 
@@ -64,9 +68,12 @@ def assign(name: str, value: Any, where: str) -> Settings:
 
 
 def form(node: Node) -> str | None:
-    """The keyword of a one-key mapping such as `{range: 3}`."""
+    """The keyword of a one-key mapping such as `{range: 3}`. A distribution may have `q` beside it."""
     keys = list(node.value) if isinstance(node.value, dict) else []
-    return keys[0] if len(keys) == 1 and keys[0] in FORMS else None
+    own = [key for key in keys if key != "q" or distributions.TAKES.keys().isdisjoint(keys)]
+    if len(own) != 1 or own[0] not in FORMS:
+        return None
+    return None if own[0] in NAMES_TOO and not isinstance(node.value[own[0]].value, list) else own[0]
 
 
 def is_axis(node: Node) -> bool:
@@ -102,9 +109,9 @@ def value_of(node: Node) -> Any:
 
 def parse_axis(name: str, node: Node) -> Axis:
     keyword = form(node)
-    if keyword in SAMPLED:
-        raise node.error(f"{name} is sampled ({keyword}), but a grid takes a list, range or geometric.")
-    if keyword == "arms":
+    if keyword in distributions.TAKES:
+        axis = Axis(name, node, sampled=distributions.parse(name, keyword, node))
+    elif keyword == "arms":
         arms = node.value["arms"].entries(f"{name}.arms")
         axis = Axis(name, node, arms={label: _parse_arm(label, arm) for label, arm in arms.items()})
     elif keyword == "range":
@@ -149,7 +156,7 @@ def _parse_arm(label: str, node: Node) -> Space:
 def _numbers(node: Node) -> list[Any]:
     """The node's finite numbers, or none if it holds anything else."""
     given = node.plain() if isinstance(node.value, list) else [node.value]
-    return given if all(type(n) in (int, float) and abs(n) < 1e300 for n in given) else []
+    return given if all(map(distributions.is_number, given)) else []
 
 
 def _range(name: str, node: Node) -> range:

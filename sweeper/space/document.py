@@ -14,6 +14,8 @@ MOST_BYTES = 100_000
 MOST_DEPTH = 32
 MOST_VALUES = 200_000  # once aliases are expanded
 TAG = "tag:yaml.org,2002:"
+DOT = "\u2024"  # stands for a dot that nests nothing, which a file writes as `\.`
+OLD_BOOLEANS = {"yes": True, "on": True, "no": False, "off": False}
 
 
 @dataclass(frozen=True, slots=True)
@@ -48,17 +50,18 @@ class Node:
         return InputError(f"{self.where}: {message}")
 
 
-def read(path: Path) -> Node:
+def read(path: Path, old_booleans: bool = False) -> Node:
+    """With `old_booleans`, a plain `yes` or `off` is what it was in YAML 1.1."""
     with path.open("rb") as file:
         text = file.read(MOST_BYTES + 1)
     if len(text) > MOST_BYTES:
         raise InputError(f"{path}: a search space may have {MOST_BYTES:,} bytes at most.")
-    return parse(text, str(path))
+    return parse(text, str(path), old_booleans=old_booleans)
 
 
-def parse(text: str | bytes, source: str, numbered: bool = True) -> Node:
+def parse(text: str | bytes, source: str, numbered: bool = True, old_booleans: bool = False) -> Node:
     """`source` names the text in messages, with the line if it is `numbered`."""
-    reader = _Reader(source, numbered)
+    reader = _Reader(source, numbered, old_booleans)
     try:
         root = reader.yaml.compose(text)
         return Node(None, source) if root is None else reader.convert(root, root, 0)
@@ -73,10 +76,15 @@ def parse(text: str | bytes, source: str, numbered: bool = True) -> Node:
         raise InputError(f"{source}: values may be nested {MOST_DEPTH} deep at most.") from None
 
 
+def escaped(key: str) -> str:
+    return key.replace("\\.", DOT)
+
+
 class _Reader:
-    def __init__(self, source: str, numbered: bool) -> None:
+    def __init__(self, source: str, numbered: bool, old_booleans: bool) -> None:
         self.yaml = YAML(typ="safe", pure=True)
         self._source, self._numbered, self._count = source, numbered, 0
+        self._booleans = OLD_BOOLEANS if old_booleans else {}
 
     def where(self, mark: Any) -> str:
         return f"{self._source}:{mark.line + 1}" if self._numbered else self._source
@@ -95,7 +103,9 @@ class _Reader:
         if isinstance(node, nodes.SequenceNode) and kind == "seq":
             return Node([self.convert(item, item, depth + 1) for item in node.value], where)
         if isinstance(node, nodes.ScalarNode) and kind in ("str", "timestamp", "value"):
-            return Node(node.value, where)
+            return Node(
+                node.value if node.style else self._booleans.get(node.value.lower(), node.value), where
+            )
         if kind not in ("int", "float", "bool", "null"):
             raise InputError(f"{where}: the tag {node.tag} has no meaning in a search space.")
         try:
@@ -114,8 +124,8 @@ class _Reader:
             if key.tag == f"{TAG}merge":
                 for source in child.value if isinstance(child.value, list) else [child]:
                     merged = source.entries("what << merges") | merged
-            elif key.value in own:
-                raise child.error(f"{key.value} is repeated. It was first given at {own[key.value].where}.")
+            elif (name := escaped(key.value)) in own:
+                raise child.error(f"{key.value} is repeated. It was first given at {own[name].where}.")
             else:
-                own[key.value] = child  # as typed, so that an arm may be called `true` or `0.10`
+                own[name] = child  # as typed, so that an arm may be called `true` or `0.10`
         return merged | own

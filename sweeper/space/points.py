@@ -1,10 +1,13 @@
-"""Crossing the axes."""
+"""From axes to points: every one of them, or the one that a sampler chooses."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Container, Iterable, Iterator
 from itertools import product
 from typing import Any, NamedTuple
 
 from sweeper.space.axes import Axis, Settings, Space, assign
+from sweeper.space.document import DOT
+
+Choose = Callable[[str, Axis], Any]  # a draw for a sampled axis, and else a place among its values or arms
 
 
 class Point(NamedTuple):
@@ -14,7 +17,35 @@ class Point(NamedTuple):
 
 def expand(space: Space) -> Iterator[Point]:
     """Every point. The last axis changes fastest."""
-    for choices in product(*(list(_choices(axis)) for axis in space.axes.values())):
+    return _cross(space, (_choices(axis) for axis in space.axes.values()))
+
+
+def chosen(space: Space, choose: Choose, repeats: Container[str], path: str = "") -> Iterator[Point]:
+    """One point, over every value of the axes that it `repeats` over. An arm's axes are under its `path`."""
+
+    def choices(axis: Axis) -> Iterable[Point]:
+        if axis.name in repeats and not axis.sampled:
+            return _choices(axis)
+        pick = choose(path + axis.name, axis)
+        if not axis.arms:
+            return [_valued(axis, axis.sampled.value(pick) if axis.sampled else axis.values[pick])]
+        label = list(axis.arms)[pick]
+        return _within(axis, label, chosen(axis.arms[label], choose, repeats, f"{path}{axis.name}={label}/"))
+
+    return _cross(space, map(choices, space.axes.values()))
+
+
+def searched(space: Space, repeats: Container[str], path: str = "") -> Iterator[tuple[str, Axis]]:
+    """Every axis that `chosen` may ask about, by the name that it asks under."""
+    for axis in space.axes.values():
+        if axis.sampled or axis.name not in repeats:
+            yield path + axis.name, axis
+            for label, arm in axis.arms.items():
+                yield from searched(arm, repeats, f"{path}{axis.name}={label}/")
+
+
+def _cross(space: Space, axes: Iterable[Iterable[Point]]) -> Iterator[Point]:
+    for choices in product(*axes):
         point = Point({}, dict(space.fixed))
         for params, settings in choices:
             point.params.update(params)
@@ -25,8 +56,14 @@ def expand(space: Space) -> Iterator[Point]:
 
 
 def _choices(axis: Axis) -> Iterator[Point]:
-    for value in axis.values:
-        yield Point({axis.name: value}, assign(axis.name, value, axis.node.where))
+    yield from (_valued(axis, value) for value in axis.values)
     for label, arm in axis.arms.items():
-        for params, settings in expand(arm):
-            yield Point({axis.name: label, **params}, settings)
+        yield from _within(axis, label, expand(arm))
+
+
+def _valued(axis: Axis, value: Any) -> Point:
+    return Point({axis.name.replace(DOT, "."): value}, assign(axis.name, value, axis.node.where))
+
+
+def _within(axis: Axis, label: str, points: Iterable[Point]) -> Iterator[Point]:
+    return (Point({axis.name: label, **params}, settings) for params, settings in points)

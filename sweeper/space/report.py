@@ -10,7 +10,7 @@ from sweeper.contract.config import Config, FieldError
 from sweeper.contract.plateau import Plateau
 
 
-def _listed(given: Any) -> Any:
+def listed(given: Any) -> Any:
     return given if isinstance(given, list | tuple) else [given]
 
 
@@ -28,8 +28,8 @@ def _file_name(name: str) -> str:
     return name
 
 
-Names = Annotated[tuple[str, ...], BeforeValidator(_listed)]
-Selector = Annotated[dict[str, Annotated[list[Any], BeforeValidator(_listed)]], BeforeValidator(_dotted)]
+Names = Annotated[tuple[str, ...], BeforeValidator(listed)]
+Selector = Annotated[dict[str, Annotated[list[Any], BeforeValidator(listed)]], BeforeValidator(_dotted)]
 Name = Annotated[str, AfterValidator(_file_name)]
 
 
@@ -70,20 +70,24 @@ class Value(_OneOf):
     step: int | None = Field(None, description="For `at`.")
     difference: tuple[str, str] | None = Field(None, description="The first of two values less the second.")
     best: str | None = Field(None, description="The best of this value `along` an axis, by `goal`.")
-    along: str | None = Field(None, description="An axis, for `best`.")
-    goal: Literal["min", "max"] | None = Field(None, description="For `best`.")
+    best_at: str | None = Field(
+        None, description="The number on the axis `along` at which this value is best."
+    )
+    along: str | None = Field(None, description="An axis, for `best` and `best_at`.")
+    goal: Literal["min", "max"] | None = Field(None, description="For `best` and `best_at`.")
     function: str | None = Field(
         None, pattern=r"^.+\.py:\w+$", description="`file.py:name`, called with a trial's curves and config."
     )
 
     def kinds(self) -> dict[str, tuple[str, ...]]:
         plain = dict.fromkeys(("crossing", "max", "min", "difference", "function"), ())
-        return {**plain, "mean": ("last",), "at": ("step",), "best": ("along", "goal")}
+        best = dict.fromkeys(("best", "best_at"), ("along", "goal"))
+        return {**plain, **best, "mean": ("last",), "at": ("step",)}
 
     @property
     def uses(self) -> tuple[str, ...]:
         """The other values that it is worked out from."""
-        return self.difference or ((self.best,) if self.best else ())
+        return self.difference or tuple(filter(None, (self.best, self.best_at)))
 
 
 class Figure(_OneOf):
@@ -102,7 +106,7 @@ class Figure(_OneOf):
     lines: Annotated[dict[str, float | str], BeforeValidator(_dotted)] = Field(
         {}, description="Reference lines by label: a number, value or curve."
     )
-    log: Annotated[tuple[Literal["x", "y"], ...], BeforeValidator(_listed)] = Field(
+    log: Annotated[tuple[Literal["x", "y"], ...], BeforeValidator(listed)] = Field(
         (), description="Log axes."
     )
     until: PositiveInt | None = Field(None, description="The last step that curves show.")
@@ -163,6 +167,7 @@ class Report(Config):
         {}, description="What figures call a metric, a value or an axis."
     )
     claims: dict[Name, Claim] = Field({}, description="By name.")
+    over: Names = Field((), description="The axes that spreads are taken over. By default `search.repeats`.")
 
     @model_validator(mode="after")
     def _values_in_order(self) -> Self:
@@ -175,6 +180,7 @@ class Report(Config):
 
     def axes_named(self) -> Iterator[tuple[str, str, list[Any]]]:
         """Each place that must name an axis: its field, the axis, and any values that it selects."""
+        yield from (("report.over", axis, []) for axis in self.over)
         for section, entries in (("values", self.values), ("figures", self.figures), ("claims", self.claims)):
             for name, entry in entries.items():
                 for field, given in entry:
@@ -191,4 +197,4 @@ class Report(Config):
                         "rows",
                         "columns",
                     ):
-                        yield from ((place, axis, []) for axis in _listed(given))
+                        yield from ((place, axis, []) for axis in listed(given))

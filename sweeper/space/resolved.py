@@ -9,19 +9,30 @@ from pydantic_core import to_jsonable_python
 from ruamel.yaml import YAML
 
 from sweeper.space.axes import Axis, Space
+from sweeper.space.document import DOT
 from sweeper.space.load import SearchSpace
 from sweeper.space.validation import nested
 
 
 def as_yaml(space: SearchSpace) -> str:
     sections = nested(space.written)
-    head = {key: sections.pop(key) for key in ("name", "description", "trainable") if key in sections}
+    head = {
+        key: sections.pop(key) for key in ("name", "description", "trainable", "command") if key in sections
+    }
     config = {name: _value(node.value, fixed=True) for name, node in space.space.fixed.items()}
     body = {"config": config, "sweep": {name: _axis(axis) for name, axis in space.space.axes.items()}}
     yaml, stream = YAML(typ="safe", pure=True), io.StringIO()
     yaml.sort_base_mapping_type_on_output, yaml.default_flow_style, yaml.width = False, False, 110  # type: ignore[assignment]
+    yaml.allow_unicode = True
     yaml.dump(to_jsonable_python(head | body | sections), stream)
-    return stream.getvalue()
+    return stream.getvalue().replace(DOT, "\\.")
+
+
+def searched_axes(space: SearchSpace) -> dict[str, Any]:
+    """Those that a sampler chooses on."""
+    search = space.sections.search
+    axes = space.space.axes.items() if search.method != "grid" else ()
+    return {name: _axis(axis) for name, axis in axes if axis.sampled or name not in search.repeats}
 
 
 def commit(space: SearchSpace) -> str | None:
@@ -43,6 +54,8 @@ def _value(value: Any, fixed: bool = False) -> Any:
 
 
 def _axis(axis: Axis) -> Any:
+    if axis.sampled:
+        return axis.sampled.written()
     if axis.arms:
         return {"arms": {label: _arm(arm) for label, arm in axis.arms.items()}}
     if isinstance(axis.values, range):

@@ -3,22 +3,36 @@
 import re
 import unicodedata
 from fractions import Fraction
-from typing import Any, Literal
+from typing import Annotated, Any, Literal, Self
 
-from pydantic import Field, PositiveInt, field_validator
+from pydantic import BeforeValidator, Field, NonNegativeInt, PositiveInt, field_validator, model_validator
 
-from sweeper.contract.config import Config
+from sweeper.contract.config import Config, FieldError
+from sweeper.contract.inputs import File
 from sweeper.contract.plateau import Plateau
+from sweeper.contract.steps import Steps
+from sweeper.space.command import words
 from sweeper.space.report import Report
+from sweeper.space.search import Search, Stop
 
 NAME = re.compile(r"[^\W_][\w .+=,()-]{0,99}(?<![ .])")
 NAME_RULE = "can't name a folder. Use letters, digits, spaces and _ - . and start with a letter or digit."
 
 
-class Search(Config):
-    """How points are chosen."""
+def as_name(text: str) -> str:
+    """The nearest that can name a sweep. It may be empty."""
+    return re.sub(r"^[\W_]+", "", re.sub(r"[^\w .+=,()-]", "_", text))[:100].rstrip(" .")
 
-    method: Literal["grid"] = Field("grid", description="Every combination of the axes.")
+
+class Source(Config):
+    """Another search space, whose trials this one's start from. Its axes become this one's too."""
+
+    file: str = Field(alias="from", description="Its path, relative to this file, or a shipped one's name.")
+    step: NonNegativeInt | Steps | None = Field(
+        None, description="One step, or several as an axis. With none, a trial gets every kept step."
+    )
+    scale: str | None = Field(None, description="Its scale. By default this sweep's, if it has that.")
+    set: dict[str, Any] = Field({}, description="Laid over it, as `--set` would be.")
 
 
 class Resources(Config):
@@ -53,11 +67,39 @@ class Sections(Config):
 
     name: str = Field(coerce_numbers_to_str=True, description="The sweep's name; by default the file's stem.")
     description: str = Field("", description="Printed when the sweep starts.")
-    trainable: str = Field(description="A module, or a .py file relative to the search space.")
+    trainable: str | None = Field(None, description="A module, or a .py file relative to the search space.")
+    command: Annotated[tuple[str, ...], BeforeValidator(words)] | None = Field(
+        None, description="In place of a trainable: a script, which gets the config as arguments."
+    )
+    inputs: dict[str, File] = Field({}, description="Data files and folders, whose content enters the id.")
+    needs: dict[str, Source] = Field({}, description="By name.")
+    keep: Steps | None = Field(None, description="The steps whose weights are kept.")
     plateau: Plateau | None = Field(None, description="Where a plateau ends; by default the trainable says.")
     report: Report = Report()
     search: Search = Search()
+    stop: Stop | None = Field(None, description="Early stopping. There is none by default.")
     resources: Resources = Resources()
+
+    @field_validator("inputs", mode="before")
+    @classmethod
+    def _named_as_written(cls, inputs: Any) -> Any:
+        paths = [inputs] if isinstance(inputs, str) else inputs
+        return {str(path): path for path in paths} if isinstance(paths, list) else inputs
+
+    @model_validator(mode="after")
+    def _one_way_to_train(self) -> Self:
+        if self.trainable and self.command:
+            raise FieldError("command", "can't be given beside a trainable. Remove one.")
+        if not (self.trainable or self.command):
+            raise FieldError("trainable", "is missing. Give a module or a .py file, or else a `command`.")
+        if self.command and self.keep:
+            raise FieldError("keep", "needs checkpoints, and a command has none. Have it write its own.")
+        self.stopping  # noqa: B018
+        return self
+
+    @property
+    def stopping(self) -> Stop | None:
+        return self.stop and self.stop.settled(self.search)
 
     @field_validator("name")
     @classmethod

@@ -11,12 +11,20 @@ from pydantic_core import ErrorDetails
 from sweeper.contract.config import Config, FieldError
 from sweeper.contract.errors import InputError, suggest
 from sweeper.space.axes import Settings, overlap
+from sweeper.space.document import DOT
 
 M = TypeVar("M", bound=BaseModel)
 
 
 def nested(settings: Settings) -> dict[str, Any]:
-    return Config.nest({name: node.value for name, node in settings.items()})
+    values = Config.nest({name: node.value for name, node in settings.items()})
+    return _with_dots(values) if DOT in "".join(settings) else values
+
+
+def _with_dots(values: Any) -> Any:
+    if isinstance(values, dict):
+        return {key.replace(DOT, "."): _with_dots(value) for key, value in values.items()}
+    return values
 
 
 def validate(model: type[M], values: Any, settings: Settings, file: Path) -> M:

@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Callable, Iterable
+from functools import cached_property
 from pathlib import Path
 from typing import Any, Literal, NamedTuple
 from urllib.parse import urlencode
@@ -9,7 +10,11 @@ from urllib.parse import urlencode
 from pydantic import BaseModel, ConfigDict
 
 from sweeper.contract.plateau import Plateau
+from sweeper.contract.steps import Steps
 from sweeper.space.report import Report
+from sweeper.space.search import Search, Stop
+
+Draws = dict[str, int | float]  # what a sampler drew for each axis
 
 
 class Record(BaseModel):
@@ -35,6 +40,11 @@ class Spec(Record):
     route: list[Mark]  # its keys in order, each with the last step that it holds for
     plateau: Plateau | None
     facts: dict[str, int | float | str]
+    taken: dict[str, int | Steps] = {}  # of needs whose weights it takes at one step, or at all kept steps
+    data: dict[str, str] = {}  # the fingerprints of its inputs, by name
+
+    def mark(self, step: int) -> Mark:
+        return Mark(next(key for key, until in self.route if step <= until), step)
 
 
 class Commit(Record):
@@ -46,12 +56,14 @@ class Commit(Record):
     time: int  # milliseconds since 1970
     info: dict[str, str]
     warnings: list[str]
+    elapsed: float = 0  # seconds of training up to a checkpoint
 
 
 class Result(Commit):
-    status: Literal["done", "diverged"]
+    status: Literal["done", "diverged", "stopped"]
     spec: Spec
     seconds: float  # its share of the slot, in the attempt that finished it
+    reason: str = ""  # for which it was stopped
 
 
 class Failure(Record):
@@ -78,6 +90,32 @@ class Sweep(Record):
     commit: str | None
     steps_asked: int  # if every point trained alone, with its own needs
     steps_distinct: int
+    search: Search = Search()
+    stop: Stop | None = None
+    stop_key: str | None = None  # under which its stopped trials are
+    ended: str = ""  # why its search proposed no more, if that was not its number of trials
+    unproposed: int = 0
+    code: dict[str, str] = {}  # the digests of the user's files, by name
+
+    @cached_property
+    def needed(self) -> set[str]:
+        return {id for spec in self.trials.values() for id in spec.needs.values()}
+
+    def stops_of(self, trial: str) -> str | None:
+        """A need is never stopped."""
+        return self.stop_key if self.stop_key and trial not in self.needed else None
+
+    @property
+    def over(self) -> tuple[str, ...]:
+        """The axes whose values are repeats of one point."""
+        return self.report.over or self.search.repeats
+
+
+class Searched(Record):
+    """Every proposal of a search, in the batches that it was asked for."""
+
+    batches: list[list[Draws]]
+    population: int
 
 
 class Links(Record):
@@ -139,7 +177,7 @@ class Speed(Record):
     most_members: int | None = None  # that the slot's GPU memory would hold
 
 
-def furthest(route: list[Mark], steps_of: Callable[[str], Iterable[int]]) -> Mark | None:
-    """The latest checkpoint on a trial's route, given the steps that are stored under each key."""
+def along(route: list[Mark], steps_of: Callable[[str], Iterable[int]]) -> list[Mark]:
+    """The checkpoints on a trial's route in order, given the steps that are stored under each key."""
     marks = [Mark(key, step) for key, until in route for step in steps_of(key) if step <= until]
-    return max(marks, key=lambda mark: mark.step, default=None)
+    return sorted(marks, key=lambda mark: mark.step)

@@ -1,7 +1,6 @@
 """The store's layout: trials, checkpoints, sweeps and speeds."""
 
 import os
-import time
 from collections import defaultdict
 from collections.abc import Callable
 from contextlib import suppress
@@ -12,10 +11,11 @@ from obstore.exceptions import BaseError
 
 from sweeper.contract.errors import InputError, suggest
 from sweeper.contract.inputs import File
-from sweeper.contract.secrets import scrub
 from sweeper.contract.trial import Checkpoint, Curve, Trial
 from sweeper.space.sections import NAME
-from sweeper.store import codec, presence
+from sweeper.store import codec, contents, presence
+from sweeper.store.contents import CURVES, OUTPUTS, STATE
+from sweeper.store.history import History
 from sweeper.store.objects import DamagedError, Objects
 from sweeper.store.presence import Presence
 from sweeper.store.records import (
@@ -27,15 +27,16 @@ from sweeper.store.records import (
     Origin,
     Record,
     Result,
+    Searched,
     Spec,
     Speed,
     Submission,
     Sweep,
-    furthest,
+    along,
 )
+from sweeper.store.stops import Stops
 
 FORMAT = 1
-CURVES, STATE, OUTPUTS = "curves.safetensors", "state.safetensors", "outputs/"
 
 
 class Format(Record):
@@ -70,9 +71,35 @@ class Store:
         return self._objects.get(f"trials/{trial}.json", Result)
 
     def finish(self, spec: Spec, trial: Trial, seconds: float) -> None:
-        fields = _header(trial, trial.step)
+        fields = contents.header(trial, trial.step)
         result = Result(status="diverged" if trial.diverged else "done", spec=spec, seconds=seconds, **fields)
-        self._objects.commit(f"trials/{spec.id}.json", result, _files(trial))
+        self._objects.commit(f"trials/{spec.id}.json", result, contents.files(trial))
+
+    def stops(self, key: str) -> Stops:
+        return Stops(self._objects, key)
+
+    def ending(self, trial: str, stop_key: str | None) -> Result | None:
+        """How it ended for a sweep whose stopped trials are under this key."""
+        return (self.stops(stop_key).result(trial) if stop_key else None) or self.result(trial)
+
+    def any_ending(self, trial: str) -> Result | None:
+        """Its result, or else how some sweep has stopped it."""
+        stopped = (
+            name.partition("/")[0]
+            for name in self._objects.names("stopped")
+            if name.endswith(f"/{trial}.json")
+        )
+        return self.result(trial) or self.ending(trial, next(stopped, None))
+
+    def progress(self, trial: str) -> Commit | None:
+        """The curves so far, of a trial that takes no checkpoints."""
+        return self._objects.get(f"progress/{trial}.json", Commit)
+
+    def note_progress(self, id: str, trial: Trial | None) -> None:
+        self._objects.withdraw(f"progress/{id}.json")
+        if trial:
+            commit = Commit(**contents.header(trial, trial.step))
+            self._objects.commit(f"progress/{id}.json", commit, {CURVES: codec.encode_curves(trial.curves)})
 
     def failure(self, trial: str) -> Failure | None:
         return self._objects.get(f"failures/{trial}.json", Failure)
@@ -89,6 +116,9 @@ class Store:
 
     def curves(self, commit: Commit) -> dict[str, Curve]:
         return codec.decode_curves(self._objects.read(commit, CURVES))
+
+    def output(self, commit: Commit, name: str) -> bytes:
+        return self._objects.read(commit, OUTPUTS + name) if OUTPUTS + name in commit.files else b""
 
     def fetch_outputs(self, commit: Commit, folder: Path) -> None:
         folder.mkdir(parents=True, exist_ok=True)
@@ -111,8 +141,17 @@ class Store:
             steps[key].append(_step(file))
         return dict(steps)
 
-    def furthest(self, spec: Spec) -> Mark | None:
-        return furthest(spec.route, lambda key: map(_step, self._objects.names(f"checkpoints/{key}")))
+    def along(self, spec: Spec) -> list[Mark]:
+        return along(spec.route, lambda key: map(_step, self._objects.names(f"checkpoints/{key}")))
+
+    @property
+    def history(self) -> History:
+        return History(self._objects)
+
+    def weights(self, spec: Spec, step: int) -> Commit | None:
+        """What holds a trial's outputs as they were at a step, if that was kept."""
+        found = self.result(spec.id) if step == spec.steps else self.history.at(spec, step)
+        return found if found and found.files else None
 
     def checkpoint(self, mark: Mark) -> Commit:
         found = (self._objects.get(_checkpoint(mark, kept), Commit) for kept in (True, False))
@@ -120,21 +159,17 @@ class Store:
             return commit
         raise DamagedError(f"The checkpoint at step {mark.step} is gone.")
 
-    def save(self, mark: Mark, trial: Trial, state: Any, kept: bool) -> None:
-        files = _files(trial) | {STATE: codec.encode_state(state)}
-        self._objects.commit(_checkpoint(mark, kept), Commit(**_header(trial, mark.step)), files)
+    def save(self, mark: Mark, trial: Trial, state: Any, kept: bool, elapsed: float = 0) -> None:
+        files = contents.files(trial) | {STATE: codec.encode_state(state)}
+        commit = Commit(**contents.header(trial, mark.step), elapsed=elapsed)
+        self._objects.commit(_checkpoint(mark, kept), commit, files)
 
     def restore(self, mark: Mark, trial: Trial) -> Checkpoint:
-        """Put the trial's curves and outputs back as they were at `mark`. A damaged checkpoint is removed."""
-        try:
-            commit = self.checkpoint(mark)
-            state = codec.decode_state(self._objects.read(commit, STATE))
-            trial.curves = self.curves(commit)
-            self.fetch_outputs(commit, trial.outputs)
-        except DamagedError:
-            self.drop(mark, kept=True)
-            self.drop(mark)
-            raise
+        """Put the trial's curves and outputs back as they were at `mark`."""
+        commit = self.checkpoint(mark)
+        state = codec.decode_state(self._objects.read(commit, STATE))
+        trial.curves = self.curves(commit)
+        self.fetch_outputs(commit, trial.outputs)
         trial.step = max((curve.steps[-1] for curve in trial.curves.values()), default=-1)
         return Checkpoint(mark.step, state)
 
@@ -155,6 +190,12 @@ class Store:
 
     def announce(self, sweep: Sweep) -> None:
         self._objects.put(f"sweeps/{sweep.name}.json", sweep)
+
+    def searched(self, key: str) -> Searched | None:
+        return self._objects.get(f"searches/{key}.json", Searched)
+
+    def note_search(self, key: str, searched: Searched) -> None:
+        self._objects.put(f"searches/{key}.json", searched)
 
     def links(self, sweep: str) -> Links | None:
         return self._objects.get(f"links/{sweep}.json", Links)
@@ -184,12 +225,13 @@ class Store:
     def attend(self, sweep: str, stop: Callable[[], object] = lambda: None) -> Presence:
         return Presence(self._objects, sweep, stop)
 
-    def drivers(self) -> list[Heartbeat]:
-        return presence.drivers(self._objects)
+    def drivers(self, sweep: str | None = None) -> list[Heartbeat]:
+        """The live ones of this sweep, or else of any."""
+        return [beat for beat in presence.drivers(self._objects) if sweep in (None, beat.sweep)]
 
     def running(self, sweep: str | None = None) -> set[str]:
         """The trials that this sweep's drivers, or else any, have taken on."""
-        return {trial for beat in self.drivers() if sweep in (None, beat.sweep) for trial in beat.trials}
+        return {trial for beat in self.drivers(sweep) for trial in beat.trials}
 
     def ask_to_stop(self, driver: str) -> None:
         presence.ask_to_stop(self._objects, driver)
@@ -204,14 +246,8 @@ class Store:
     # Inputs, for nodes that don't have the driver's disk
 
     def share(self, file: File) -> None:
-        """Not a folder's hidden files: they are not in its checksum, and may hold secrets."""
         if file.is_here() and not self._objects.get(path := f"inputs/{file.sha256}.json", Commit):
-            inside = (
-                {f"{OUTPUTS}data": file.path}
-                if file.path.is_file()
-                else _inside(file.path, f"{OUTPUTS}data/")
-            )
-            shown = {name: own for name, own in inside.items() if "/." not in name}
+            shown = {OUTPUTS + ("data" / at).as_posix(): own for at, own in file.contents().items()}
             self._objects.commit(path, Commit(step=0, time=0, info={}, warnings=[]), shown)
 
     def fetch_input(self, file: File, folder: Path) -> Path | None:
@@ -238,21 +274,3 @@ def _checkpoint(mark: Mark, kept: bool) -> str:
 
 def _step(file: str) -> int:
     return int(file.partition(".")[0])
-
-
-def _header(trial: Trial, step: int) -> dict[str, Any]:
-    return {
-        "step": step,
-        "time": time.time_ns() // 10**6,
-        "info": {str(name): scrub(str(value)) for name, value in trial.info.items()},
-        "warnings": list(map(scrub, trial.warnings)),
-    }
-
-
-def _files(trial: Trial) -> dict[str, bytes | Path]:
-    return {CURVES: codec.encode_curves(trial.curves), **_inside(trial.outputs, OUTPUTS)}
-
-
-def _inside(folder: Path, prefix: str) -> dict[str, Path]:
-    paths = sorted(path for path in folder.rglob("*") if path.is_file())
-    return {prefix + path.relative_to(folder).as_posix(): path for path in paths}

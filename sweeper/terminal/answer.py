@@ -8,20 +8,24 @@ from typing import TYPE_CHECKING
 
 from pydantic_core import to_json
 
-from sweeper.answer import csv_text
+from sweeper.answer import csv_text, scores
 from sweeper.answer.results import Results
 from sweeper.answer.samples import Sample, over_seeds, text, worst_end
 from sweeper.answer.values import Measure
-from sweeper.answer.wording import cell, count, printable, table
+from sweeper.answer.wording import cell, count, precise, printable, table
 
 if TYPE_CHECKING:
     from sweeper.answer.claims import Verdict
 
-MOST_ROWS, MOST_METRICS, MOST_SEEDS, MOST_NOTES = 60, 5, 8, 10
+MOST_ROWS, MOST_METRICS, MOST_SEEDS, MOST_NOTES, MOST_BEST = 60, 5, 8, 10, 10
 
 
 def summary(results: Results) -> str:
     """A row for each point but for its seed, then the notes that the numbers must be read with."""
+    best = _best(results)
+    if best and results.sweep.search.method != "grid":
+        warnings = list({note: None for sample in results.samples for note in sample.warnings})[:MOST_NOTES]
+        return "\n".join(map(printable, [*best, *warnings, *_failures(results)]))
     groups = over_seeds(results.samples)
     shown = results.sweep.headline or [*results.sweep.report.values, *results.metrics][:MOST_METRICS]
     notes: dict[str, int] = {}
@@ -34,7 +38,18 @@ def summary(results: Results) -> str:
     lines += _legend(results)
     lines += ["Each figure is the median over the seeds."] * any(len(group) > 1 for group in groups)
     lines += [f"[{number}] {note}" for note, number in list(notes.items())[:MOST_NOTES]]
-    return "\n".join(map(printable, [*lines, *_failures(results)]))
+    return "\n".join(map(printable, [*lines, *[""] * bool(best), *best, *_failures(results)]))
+
+
+def _best(results: Results) -> list[str]:
+    if not (found := scores.table(results, MOST_BEST)):
+        return []
+    goals, statuses = scores.objectives(results), Counter(sample.outcome.status for sample in results.samples)
+    title = "The Pareto front" if len(goals) > 1 else "The best points"
+    aims = " and ".join(f"{'highest' if goal == 'max' else 'lowest'} {name}" for name, goal in goals.items())
+    counts = ", ".join(f"{number:,} {status}" for status, number in statuses.items())
+    rows = [list(map(precise, row)) for row in found[1]]
+    return [f"{title}, by {aims} ({counts}). {results.sweep.ended}".strip(), table(found[0], rows)]
 
 
 def claims(verdicts: Sequence["Verdict"]) -> str:
@@ -59,7 +74,7 @@ def _row(group: list[Sample], shown: list[str], notes: dict[str, int], results: 
     row = {name: text(value) for name, value in group[0].others.items()}
     facts, statuses = group[0].outcome.spec.facts, Counter(sample.outcome.status for sample in group)
     row |= {f" {name}": cell(facts[name]) for name in shown if name in facts}
-    if lengths := [s.outcome.plateau for s in group if s.outcome.status == "done" and s.outcome.plateau]:
+    if lengths := [s.outcome.plateau for s in group if s.outcome.measured and s.outcome.plateau]:
         row[" plateau_steps"] = middle("plateau_steps")
         if len(group) > 1:
             censored = f"{sum(length.censored for length in lengths)} of {len(lengths)} censored"

@@ -3,10 +3,15 @@
 from dataclasses import asdict
 from typing import Any
 
+from rich.filesize import decimal
+
 from sweeper.answer.wording import count, duration, printable, table
+from sweeper.planning.changes import outdated
 from sweeper.planning.estimate import Estimate
 from sweeper.planning.plan import Plan
+from sweeper.planning.savings import kept_weights
 
+MOST_REASONS = 5
 SAVINGS = {
     "asked": "every point alone, with its needs",
     "equivalent": "less points that are the same trial",
@@ -27,13 +32,35 @@ def contents(plan: Plan) -> str:
         f"{plan.sweep.name}: {plan.sweep.description}".removesuffix(": "),
         f"{count(len(plan.points), 'point')}: {trials}. {len(plan.stored):,} stored.",
     ]
+    search = plan.space.sections.search
+    if search.trials == "endless" and plan.search.left:
+        lines.append("The search has no cap, so it goes on until Ctrl-C. --set search.trials=N bounds it.")
+    elif plan.search.left:
+        lines.append(f"The search will propose {plan.search.left:,} more as the scores come in.")
+    lines += plan.space.notes
+    lines += [f"The command {plan.script.missing}"] if plan.script and plan.script.missing else []
+    lines += [
+        f"No longer of use here: {count(number, 'stored trial')}, as {reason}."
+        for reason, number in _outdated(plan)
+    ]
     lines += [f"To download: {' '.join((data.wanted() or {}).values())}" for data in plan.downloads]
     return "\n".join(lines)
 
 
+def _outdated(plan: Plan) -> list[tuple[str, int]]:
+    if plan.unknown or not plan.members or plan.sweep.name not in plan.store.sweeps():
+        return []
+    before = plan.store.sweep(plan.sweep.name)
+    stopped = plan.store.stops(before.stop_key).trials() if before.stop_key else set()
+    return outdated(before, plan.sweep, plan.store.finished() | stopped).most_common(MOST_REASONS)
+
+
 def placement(plan: Plan) -> str:
-    slots = f"{count(plan.slots.count, 'slot')} of {plan.slots}"
-    return f"{len(plan.members):,} to train, in {count(len(plan.stacks), 'stack')}, on {slots}."
+    slots, replays = f"{count(plan.slots.count, 'slot')} of {plan.slots}", sum(m.replay for m in plan.members)
+    again = f" and {replays:,} to replay for their weights" * bool(replays)
+    return (
+        f"{len(plan.members) - replays:,} to train{again}, in {count(len(plan.stacks), 'stack')}, on {slots}."
+    )
 
 
 def describe(plan: Plan, estimate: Estimate | None) -> str:
@@ -42,8 +69,12 @@ def describe(plan: Plan, estimate: Estimate | None) -> str:
         width = len(f"{plan.savings.asked:,}")
         rows = [(SAVINGS[name], f"{steps:>{width},}") for name, steps in asdict(plan.savings).items()]
         parts.append(table(("", "steps"), rows))
+    kept, size = kept_weights(plan.trials.values())
+    if kept:
+        disk = f": {decimal(size)} of disk, with the checkpoints that replays start from" if size else ""
+        parts.append(f"Weights are kept at {count(kept, 'step')} in all{disk}.")
     if not plan.members:
-        parts.append("Nothing is left to train.")
+        parts += ["Nothing is left to train."] * (not plan.search.left)
     elif estimate:
         where = "of GPU memory a slot" if plan.slots.gpu else "of memory"
         parts.append(f"Expect about {duration(estimate.seconds)} and {estimate.memory / 1e9:.1f} GB {where}.")
@@ -71,6 +102,11 @@ def as_data(plan: Plan, estimate: Estimate | None) -> dict[str, Any]:
         "points": [{"params": point.params, "trial": known[point.trial]} for point in plan.points],
         "trials": trials,
         "stacks": [[known[member.trial.id] for member in stack.members] for stack in plan.stacks],
+        "unproposed": None
+        if plan.space.sections.search.trials == "endless" and plan.search.left
+        else plan.search.left,
+        "outdated": dict(_outdated(plan)),
+        "kept": dict(zip(("weights", "bytes"), kept_weights(plan.trials.values()), strict=True)),
         "steps": asdict(plan.savings),
         "downloads": [data.wanted() for data in plan.downloads],
         "estimate": estimate and asdict(estimate),

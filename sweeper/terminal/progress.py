@@ -22,8 +22,8 @@ def say(message: str) -> None:
 
 class LiveProgress:
     def __init__(self, plan: Plan) -> None:
-        self._total, self._ended, self._failed = len(plan.members), 0, 0
-        known = all(member.trial.steps is not None for member in plan.members)
+        self._plan, self._ended, self._failed, self._dropped = plan, 0, 0, 0
+        known = not (plan.search.left or plan.stop) and all(member.trial.steps for member in plan.members)
         self._total_steps, self._steps = plan.savings.left if known else 0, 0
         self._history: deque[tuple[float, int]] = deque()
         self._warned: set[str] = set()
@@ -33,6 +33,15 @@ class LiveProgress:
         self._bar = Progress(*columns, console=console, transient=True, refresh_per_second=4)
         self._live = console.is_terminal and self._total > 0
         self._task = self._bar.add_task("starting Ray", total=1)
+
+    @property
+    def _total(self) -> int:
+        """With those that a search with a cap has still to propose."""
+        plan = self._plan
+        coming = (
+            0 if plan.space.sections.search.trials == "endless" else plan.search.left * len(plan.proposals[0])
+        )
+        return len(plan.members) - self._dropped + coming
 
     def __enter__(self) -> Self:
         if self._live:
@@ -46,7 +55,8 @@ class LiveProgress:
             say(f"{self._trials()} in {duration(time.monotonic() - self._began)}")
 
     def changed(self, trial: str, status: str) -> None:
-        self._ended += status != "running"
+        self._ended += status in ("finished", "failed")
+        self._dropped += status == "dropped"
         self._failed += status == "failed"
         self._show()
 
@@ -70,7 +80,11 @@ class LiveProgress:
 
     def _show(self) -> None:
         now, parts = time.monotonic(), [self._trials()]
-        share = min(1, self._steps / self._total_steps) if self._total_steps else self._ended / self._total
+        share = (
+            min(1, self._steps / self._total_steps)
+            if self._total_steps
+            else self._ended / max(self._total, 1)
+        )
         if len(self._history) > 1:
             (then, before), (latest, steps) = self._history[0], self._history[-1]
             rate = (steps - before) / max(latest - then, 1e-3)

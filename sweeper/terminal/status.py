@@ -14,7 +14,7 @@ def listing(store: Store) -> str:
     finished, active = store.finished(), {beat.sweep for beat in store.drivers()}
     rows = []
     for sweep in map(store.sweep, store.sweeps()):
-        ended = len(finished & sweep.trials.keys())
+        ended = len(_ended(store, sweep, finished))
         rows.append(
             (sweep.name, _state(sweep, sweep.name in active, ended), f"{ended:,} of {len(sweep.trials):,}")
         )
@@ -23,25 +23,40 @@ def listing(store: Store) -> str:
 
 def describe(store: Store, sweep: Sweep) -> str:
     names = {point.trial: label(point.params) for point in sweep.points}
-    finished, failed, running = store.finished(), store.failed(), store.running(sweep.name)
+    finished, failed, running = (
+        _ended(store, sweep, store.finished()),
+        store.failed(),
+        store.running(sweep.name),
+    )
     statuses, lines = Counter[str](), []
     for trial in sweep.trials:
-        result = store.result(trial) if trial in finished else None
+        result = store.ending(trial, sweep.stops_of(trial)) if trial in finished else None
         failure = store.failure(trial) if trial in failed and not result else None
         status = (
             result.status if result else "failed" if failure else "running" if trial in running else "pending"
         )
         statuses[status] += 1
-        if status not in ("done", "pending"):
+        if status not in ("done", "stopped", "pending"):
             error = f"  {failure.error}" if failure else ""
             lines.append(f"{status:<9}{trial}  {names.get(trial, 'a need')}{error}")
-    active = any(beat.sweep == sweep.name for beat in store.drivers())
-    state = _state(sweep, active, statuses["done"] + statuses["diverged"])
+    active = bool(store.drivers(sweep.name))
+    state = _state(sweep, active, len(finished))
     counts = ", ".join(f"{number:,} {status}" for status, number in statuses.items())
     more = [f"... and {len(lines) - MOST_LINES:,} more."] * (len(lines) > MOST_LINES)
     head = f"{sweep.name} is {state}. {count(len(sweep.trials), 'trial')}: {counts}."
     return printable("\n".join([head, *sorted(lines)[:MOST_LINES], *more]))
 
 
+def _ended(store: Store, sweep: Sweep, finished: set[str]) -> set[str]:
+    stopped = store.stops(sweep.stop_key).trials() - sweep.needed if sweep.stop_key else set()
+    return (finished | stopped) & sweep.trials.keys()
+
+
 def _state(sweep: Sweep, active: bool, ended: int) -> str:
-    return "running" if active else "finished" if ended == len(sweep.trials) else "unfinished"
+    return (
+        "running"
+        if active
+        else "finished"
+        if ended == len(sweep.trials) and not sweep.unproposed
+        else "unfinished"
+    )

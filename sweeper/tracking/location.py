@@ -4,8 +4,9 @@ import os
 from pathlib import Path
 from urllib.parse import urlsplit
 
+from sweeper.contract.secrets import QUIET
+
 PORT = 5000  # as a plain `mlflow ui` has
-QUIET = {"MLFLOW_DISABLE_TELEMETRY": "true", "MLFLOW_MODEL_CATALOG_URI": ""}  # no requests to the outside
 
 
 def quieten() -> None:

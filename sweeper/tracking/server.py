@@ -12,8 +12,8 @@ from tempfile import TemporaryFile
 import psutil
 
 from sweeper.contract.errors import InputError
-from sweeper.contract.secrets import scrub
-from sweeper.tracking.location import QUIET, tracking_uri
+from sweeper.contract.secrets import QUIET, scrub
+from sweeper.tracking.location import tracking_uri
 
 HOST = "127.0.0.1"
 

@@ -34,6 +34,13 @@ class Tracker:
         if not self._thread.ident:
             self._thread.start()
 
+    def follow(self, sweep: Sweep) -> None:
+        """A search adds points as it goes."""
+        with self._wake:
+            self._stale |= {trial: None for trial in sweep.trials if trial not in self._sweep.trials}
+            self._sweep = sweep
+            self._wake.notify()
+
     def changed(self, trial: str, status: str) -> None:
         with self._wake:
             (self._running.add if status == "running" else self._running.discard)(trial)
@@ -90,8 +97,10 @@ class Tracker:
     def _show(self, trial: str, running: set[str]) -> None:
         from sweeper.tracking.view import View
 
-        self._view = self._view or View(self._uri, self._sweep)
-        self._view.show(trial, Results(self._store, self._sweep, running))
+        sweep = self._sweep
+        self._view = self._view or View(self._uri, sweep)
+        if trial in sweep.trials:
+            self._view.show(trial, Results(self._store, sweep, running))
         self._shown += 1
         if not self._stale and time.monotonic() > self._links_due:
             self._note_links(self._view)

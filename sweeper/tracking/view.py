@@ -12,7 +12,7 @@ from sweeper.answer.outcome import Outcome
 from sweeper.answer.results import Results
 from sweeper.answer.samples import label, text
 from sweeper.planning.identity import digest
-from sweeper.store.records import Links, Sweep
+from sweeper.store.records import Links, Result, Sweep
 from sweeper.tracking.location import quieten
 
 quieten()
@@ -22,6 +22,7 @@ from mlflow.entities import Metric, Param, Run, RunTag  # noqa: E402
 
 STATUS = {
     "done": "FINISHED",
+    "stopped": "FINISHED",
     "running": "RUNNING",
     "pending": "KILLED",
     "diverged": "FAILED",
@@ -76,6 +77,8 @@ class View:
         outcome, run = results.outcome(trial), self._runs.get(trial)
         if outcome.status == "pending" and not run:
             return
+        if trial not in self._labels:
+            self._sweep, self._labels = results.sweep, _labels(results.sweep)
         name, axes = self._labels[trial]
         params, tags = (
             _params(outcome, axes),
@@ -179,6 +182,11 @@ def _tags(outcome: Outcome, warnings: list[str]) -> dict[str, str]:
         "trainable": outcome.spec.trainable,
         "warnings": " ".join(warnings),
         "error": outcome.failure.error if outcome.failure else "",
+        **(
+            {"stopped": outcome.commit.reason}
+            if isinstance(outcome.commit, Result) and outcome.commit.reason
+            else {}
+        ),
         **(outcome.commit.info if outcome.commit else {}),
         **{f"needs.{name}": id for name, id in outcome.spec.needs.items()},
     }

@@ -1,0 +1,50 @@
+"""Why trials that a sweep has stored are no longer those of its points."""
+
+from collections import Counter
+from collections.abc import Container, Iterator, Mapping
+
+from sweeper.space.axes import assign
+from sweeper.store.records import Spec, Sweep
+
+
+def outdated(before: Sweep, now: Sweep, finished: Container[str]) -> Counter[str]:
+    """The number of points for each reason."""
+    earlier = {repr(point.params): point.trial for point in before.points if point.trial in finished}
+    pairs = (
+        (earlier.get(repr(point.params)), point.trial) for point in now.points if point.trial not in finished
+    )
+    return Counter(
+        "; ".join(dict.fromkeys(_reasons(before.trials[old], now.trials[new], before, now)))
+        or "its data changed"
+        for old, new in pairs
+        if old and old != new
+    )
+
+
+def _reasons(old: Spec, new: Spec, before: Sweep, now: Sweep) -> Iterator[str]:
+    if old.trainable != new.trainable:
+        yield f"the trainable was {old.trainable}"
+        return
+    if old.code != new.code:
+        edited = _differing(before.code, now.code)
+        if "version" in old.code + new.code:
+            yield f"{new.trainable} was at {old.code if 'version' in old.code else 'no version'}"
+        else:
+            yield f"{', '.join(edited)} changed" if edited else "the command changed"
+    was, is_now = (
+        {k: n.value for key in s.config for k, n in assign(key, s.config[key], "").items()}
+        for s in (old, new)
+    )
+    for name in _differing(was, is_now):
+        yield f"{name} was {was[name]!r}" if name in was else f"{name} is new"
+    yield from (f"{name} changed" for name in _differing(old.data, new.data))
+    yield from (f"its {name} is taken at other steps" for name in _differing(old.taken, new.taken))
+    for name in _differing(old.needs, new.needs):
+        if old.needs.get(name) in before.trials and name in new.needs:
+            yield from _reasons(before.trials[old.needs[name]], now.trials[new.needs[name]], before, now)
+        else:
+            yield f"its need {name} changed"
+
+
+def _differing(one: Mapping[str, object], other: Mapping[str, object]) -> list[str]:
+    return [name for name in {**one, **other} if repr(one.get(name, ...)) != repr(other.get(name, ...))]

@@ -1,0 +1,86 @@
+"""The `needs:` section: another search space's points, joined to this one's."""
+
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from itertools import islice
+from typing import Any, NamedTuple
+
+from sweeper.contract.steps import Steps
+from sweeper.planning.trials import Taken
+from sweeper.space.axes import MOST_POINTS, Space
+from sweeper.space.load import SearchSpace
+from sweeper.store.records import Spec, SweepPoint
+
+
+class Start(NamedTuple):
+    """Values on the axes that are inherited, and the needs that go with them."""
+
+    params: dict[str, Any]
+    needs: dict[str, Taken]
+
+
+class Starts:
+    """An axis that two points have is one axis. So each start is filed by its values on every set of axes asked for."""
+
+    def __init__(self, starts: Iterable[Start]) -> None:
+        self.all = list(islice(starts, MOST_POINTS + 1))
+        self._common = set.intersection(*(set(start.params) for start in self.all)) if self.all else set()
+        self._filed: dict[tuple[str, ...], dict[str, list[Start]]] = {}
+
+    def joined(self, own: Start) -> Iterator[Start]:
+        names = tuple(name for name in own.params if name in self._common)
+        if names not in self._filed:
+            self._filed[names] = {}
+            for start in self.all:
+                self._filed[names].setdefault(_values(start, names), []).append(start)
+        for start in self._filed[names].get(_values(own, names), ()):
+            if all(own.params.get(name, value) == value for name, value in start.params.items()):
+                yield Start(start.params | own.params, start.needs | own.needs)
+
+
+def inherit(
+    space: SearchSpace, sources: Mapping[str, tuple[Sequence[SweepPoint], dict[str, Spec]]]
+) -> Starts:
+    found, search = Starts([Start({}, {})]), space.sections.search
+    for need, (points, specs) in sources.items():
+        earlier = found
+        found = Starts(
+            both for start in _starts(space, need, points, specs) for both in earlier.joined(start)
+        )
+    inherited = {name for start in found.all for name in start.params}
+    own = Space(axes={name: axis for name, axis in space.space.axes.items() if name not in inherited})
+    if sources and len(found.all) * (own.count() if search.method == "grid" else search.cap) > MOST_POINTS:
+        raise space.blame(
+            "needs", f"makes over {MOST_POINTS:,} points, the most that a sweep may have.", quiet=True
+        )
+    if search.learns and (other := inherited - set(search.repeats)):
+        raise space.blame(
+            "search.method", f"can't choose among the inherited {min(other)}. Add it to search.repeats."
+        )
+    return found
+
+
+def _starts(
+    space: SearchSpace, need: str, points: Sequence[SweepPoint], specs: dict[str, Spec]
+) -> Iterator[Start]:
+    step, kept = space.sections.needs[need].step, space.sources[need].sections.keep
+    for point in points:
+        spec = specs[point.trial]
+        if isinstance(step, int) and step > (spec.steps or step):
+            raise space.blame(f"needs.{need}.step", f"is past the end of its trials, at step {spec.steps:,}.")
+        if not isinstance(step, Steps):
+            yield Start(point.params, {need: Taken(spec, kept if step is None else step)})
+        elif spec.steps is None and (step.log or step.every):
+            raise space.blame(
+                f"needs.{need}.step", "must list its steps, as a function's length is not known."
+            )
+        elif step.at and spec.steps and step.at[-1] > spec.steps:
+            raise space.blame(
+                f"needs.{need}.step", f"goes past the end of its trials, at step {spec.steps:,}.", quiet=True
+            )
+        else:
+            for at in step.within(spec.steps or max(step.at, default=0)):
+                yield Start(point.params | {f"{need}.step": at}, {need: Taken(spec, at)})
+
+
+def _values(start: Start, names: Sequence[str]) -> str:
+    return repr([float(v) if type(v) is int else v for v in map(start.params.get, names)])

@@ -1,0 +1,40 @@
+"""The inside of a `command:` trial. This folder is first on the script's path, and needs no library.
+
+Run as a program, it runs a script's text as that was hashed.
+"""
+
+import json
+import os
+import sys
+from collections.abc import Mapping
+from functools import cache
+from pathlib import Path
+from types import ModuleType
+from typing import Any
+
+
+def send(metrics: Mapping[str, float], step: int | None = None, *warnings: str) -> None:
+    """One short write to the end of a file, so that several processes can report at once."""
+    with Path(os.environ["SWEEPER_REPORTS"]).open("ab", buffering=0) as file:
+        file.write(json.dumps({"metrics": metrics, "step": step, "warnings": warnings}).encode() + b"\n")
+
+
+@cache
+def hashed() -> Any:
+    """The `texts` of the user's Python files by path, the paths of the `inputs`, and the user's `folder`."""
+    return json.loads(Path(os.environ["SWEEPER_SOURCES"]).read_bytes())
+
+
+def launch() -> None:
+    del sys.argv[0]
+    path = Path(sys.argv[0])
+    sys.path[0] = str(path.resolve().parent)
+    main = sys.modules["__main__"] = ModuleType("__main__")
+    main.__file__ = str(path.absolute())
+    exec(
+        compile(hashed()["texts"][str(path.resolve())], main.__file__, "exec", dont_inherit=True), vars(main)
+    )
+
+
+if __name__ == "__main__":
+    launch()

@@ -1,0 +1,153 @@
+"""Stands in for `wandb` in a script that a sweep runs: no account, and no network."""
+
+import glob
+import json
+import os
+import shutil
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from sweeper_script import send
+
+__version__ = "0.22.0"  # scripts compare it
+NEEDS_THE_SERVICE = ("Api", "agent", "sweep", "restore", "use_artifact", "use_model")
+
+
+class Inert:
+    """What only the service would show, such as an image or a table. It takes any call, and does nothing."""
+
+    def __init__(self, *_: Any, **__: Any) -> None: ...
+
+    def __call__(self, *_: Any, **__: Any) -> "Inert":
+        return self
+
+    def __getattr__(self, name: str) -> Any:
+        return __getattr__(name)
+
+
+class Config(dict[str, Any]):
+    """The sweep's values win over all that the script gives, as they do in W&B."""
+
+    def __init__(self, swept: Mapping[str, Any]) -> None:
+        super().__init__(swept)
+        vars(self)["_swept"] = set(swept)
+
+    def __getattr__(self, name: str) -> Any:
+        if name in self:
+            return self[name]
+        raise AttributeError(f"wandb.config has no {name}")
+
+    def __setitem__(self, name: str, value: Any) -> None:
+        if name not in vars(self).get("_swept", ()):
+            super().__setitem__(name, value)
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        self[name] = value
+
+    def update(self, given: Any = (), allow_val_change: Any = None, **more: Any) -> None:  # type: ignore[override]
+        """`given` may be a mapping, argparse's namespace, or a dataclass."""
+        fields = given if isinstance(given, Mapping) else getattr(given, "__dict__", given)
+        for name, value in dict(fields, **more).items():
+            self[name] = value
+
+    def setdefaults(self, given: Mapping[str, Any]) -> None:
+        self.update({**given, **self})
+
+    def as_dict(self) -> dict[str, Any]:
+        return dict(self)
+
+
+class Summary(dict[str, Any]):
+    def __setitem__(self, name: str, value: Any) -> None:
+        super().__setitem__(name, value)
+        send(dict(_numbers({name: value})), max(0, _run.step - 1))
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        self[name] = value
+
+    def update(self, given: Any = (), **more: Any) -> None:  # type: ignore[override]
+        for name, value in dict(given, **more).items():
+            self[name] = value
+
+
+class Run(Inert):
+    def __init__(self) -> None:
+        self.config, self.summary = (
+            Config(json.loads(Path(os.environ["SWEEPER_CONFIG"]).read_bytes())),
+            Summary(),
+        )
+        self.id = self.name = self.sweep_id = os.environ["SWEEPER_TRIAL"]
+        self.dir, self.step, self.resumed, self.tags = os.environ["SWEEPER_OUTPUTS"], 0, False, ()
+
+    def log(
+        self, data: Mapping[str, Any], step: int | None = None, commit: bool | None = None, **_: Any
+    ) -> None:
+        """As in W&B: a step that goes back is dropped, and one that is given stays open."""
+        if step is not None and step < self.step:
+            return
+        self.step = self.step if step is None else int(step)
+        dict.update(self.summary, data)
+        send(dict(_numbers(data)), self.step)
+        self.step += step is None if commit is None else bool(commit)
+
+    def save(self, glob_str: Any = "", *_: Any, **__: Any) -> None:
+        for path in glob.glob(os.fspath(glob_str)):  # noqa: PTH207 (a pattern may be absolute)
+            Artifact().add_file(path)
+
+    def log_artifact(self, artifact: Any, *_: Any, **__: Any) -> Inert:
+        if isinstance(artifact, str | os.PathLike):
+            Artifact().add_file(artifact)
+        return Inert()
+
+    def __enter__(self) -> "Run":
+        return self
+
+    def __exit__(self, *_: object) -> None: ...
+
+
+class Artifact(Inert):
+    """Its files go into the trial's outputs."""
+
+    def add_file(self, local_path: Any, *_: Any, **__: Any) -> None:
+        source = Path(local_path).resolve()
+        if source.is_relative_to(Path(_run.dir).resolve()):
+            return
+        if source.is_dir():
+            shutil.copytree(source, Path(_run.dir, source.name), dirs_exist_ok=True)
+        else:
+            shutil.copy(source, _run.dir)
+
+    add_dir = add_file
+
+
+def _numbers(data: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, float]]:
+    for name, value in data.items():
+        if isinstance(value, Mapping):
+            yield from _numbers(value, f"{prefix}{name}.")
+        elif hasattr(type(value), "__float__"):
+            with suppress(TypeError, ValueError, RuntimeError):  # an array is no metric
+                yield f"{prefix}{name}", float(value.item() if hasattr(value, "item") else value)
+
+
+def init(*_: Any, config: Any = None, **__: Any) -> Run:
+    global run
+    if isinstance(config, str):
+        raise NotImplementedError("wandb.init can't read its config from a file here. Give it a dict.")
+    run = _run
+    run.config.update(config or {})
+    return run
+
+
+def __getattr__(name: str) -> Any:
+    if name.startswith("__"):
+        raise AttributeError(name)
+    if name in NEEDS_THE_SERVICE:
+        raise NotImplementedError(f"wandb's {name} needs the W&B service, and sweeper runs without it.")
+    return Inert()
+
+
+_run = Run()
+run: Run | None = None
+config, summary, log, save, log_artifact = _run.config, _run.summary, _run.log, _run.save, _run.log_artifact

@@ -1,0 +1,1 @@
+"""Choosing points, and judging trials against each other. Optuna is imported here alone."""

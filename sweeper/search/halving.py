@@ -1,0 +1,27 @@
+"""One rung of successive halving, judged by Optuna's pruner."""
+
+import math
+from bisect import bisect_left
+from collections.abc import Sequence
+
+from sweeper.space.search import Halving
+
+RUNG = "completed_rung_0"  # where the pruner looks for other trials' values
+
+
+def cutoff(rule: Halving, arrivals: Sequence[float], earlier: Sequence[float]) -> float | None:
+    """The least cost among the `arrivals` that may not go on. They are judged together, and less is better."""
+    from sweeper.search.quiet import optuna
+
+    def pruned(place: int) -> bool:
+        pruner = optuna.pruners.SuccessiveHalvingPruner(min_resource=1, reduction_factor=rule.factor)
+        study = optuna.create_study(pruner=pruner)
+        rivals = [*earlier, *costs[:place], *costs[place + 1 :], *[math.inf] * (rule.spare * rule.factor)]
+        study.add_trials(optuna.trial.create_trial(value=cost, system_attrs={RUNG: cost}) for cost in rivals)
+        trial = study.ask()
+        trial.report(costs[place], step=1)
+        return trial.should_prune()
+
+    costs = sorted(arrivals)
+    first = bisect_left(range(len(costs)), True, key=pruned)
+    return costs[first] if first < len(costs) else None

@@ -1,0 +1,68 @@
+"""A script's command line, with a config in it. No shell ever sees it."""
+
+import json
+import os
+import re
+import shlex
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+from sweeper.contract.errors import suggest
+
+ARGUMENTS = (
+    *("args", "args_no_hyphens", "args_no_equals", "args_no_boolean_flags"),
+    *("args_json", "args_json_file", "no_args"),
+)
+VARIABLE = re.compile(r"\$\{envvar:([A-Z0-9_]+)\}")
+MACRO = re.compile(r"\$\{(\w+)\}")
+OPERATORS = ("|", "||", "&", "&&", ";", ">", ">>", "<", "2>", "2>&1")
+
+
+def words(given: Any) -> Any:
+    """A command as a list, from a list or from one line."""
+    if isinstance(given, str):
+        given = shlex.split(given)
+        if operator := next((word for word in given if word in OPERATORS), None):
+            raise ValueError(f"needs a shell for {operator}, and gets none. Put it in a script.")
+    if not isinstance(given, list | tuple):
+        return given
+    if not given or any(isinstance(word, list | dict) for word in given):
+        raise ValueError("should be a program and its arguments, such as [python, train.py].")
+    for word in map(str, given):
+        if (macro := MACRO.fullmatch(word)) and macro[1] not in ARGUMENTS:
+            raise ValueError(f"is refused: there is no macro {word}. {suggest(macro[1], ARGUMENTS)}")
+    return [str(word) for word in given]
+
+
+def with_variables(command: Sequence[str]) -> list[str]:
+    """As in W&B, a variable that is not set stands for its own name."""
+    return [VARIABLE.sub(lambda found: os.environ.get(found[1], found[1]), word) for word in command]
+
+
+def fill(command: Sequence[str], config: Mapping[str, Any], json_file: str) -> list[str]:
+    """Without a macro for them, the fields come last, each as `--dotted.name=value`."""
+    if not any(map(MACRO.fullmatch, command)):
+        return [*command, *(f"--{name}={value}" for name, value in _dotted(config, ""))]
+    pairs = config.items()
+    macros = {
+        "${args}": [f"--{name}={value}" for name, value in pairs],
+        "${args_no_hyphens}": [f"{name}={value}" for name, value in pairs],
+        "${args_no_equals}": [word for name, value in pairs for word in (f"--{name}", str(value))],
+        "${args_no_boolean_flags}": [
+            f"--{name}" if value is True else f"--{name}={value}"
+            for name, value in pairs
+            if value is not False
+        ],
+        "${args_json}": [json.dumps(config)],
+        "${args_json_file}": [json_file],
+        "${no_args}": [],
+    }
+    return [part for word in command for part in macros.get(word, [word])]
+
+
+def _dotted(values: Mapping[str, Any], prefix: str) -> Iterator[tuple[str, Any]]:
+    for name, value in values.items():
+        if isinstance(value, dict) and value:
+            yield from _dotted(value, f"{prefix}{name}.")
+        else:
+            yield prefix + name, value

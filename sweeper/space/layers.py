@@ -1,0 +1,125 @@
+"""Laying a file, a scale and each `--set` over one another."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from difflib import get_close_matches
+
+from sweeper.contract.errors import suggest
+from sweeper.space import axes
+from sweeper.space.axes import Settings, Space, overlap
+from sweeper.space.document import DOT, Node
+from sweeper.space.sections import Sections
+
+KEYS = ("config", "sweep", *Sections.model_fields)
+# Null is a value there, and removes nothing.
+SELECTING = re.compile(r"report\.\w+\.[^.]+\.(where|lower|higher|alike|than|to)\.|needs\.[^.]+\.set\.")
+
+
+@dataclass
+class Layers:
+    space: Space = field(default_factory=Space)
+    sections: Settings = field(default_factory=dict)
+    declared: dict[str, set[str]] = field(default_factory=dict)
+
+    def add(self, top: dict[str, Node]) -> None:
+        """Lay a file, or a scale, over what there is."""
+        earlier, before = list(self.space.axes.values()), dict(self.space.fixed)
+        groups: dict[str, dict[str, Node]] = {"config": {}, "sweep": {}, "": {}}
+        for name, node in axes.leaves({key: node for key, node in top.items() if key not in groups}).items():
+            section, _, rest = name.partition(".")
+            if section not in KEYS:
+                raise top.get(section, node).error(
+                    f"unknown key {section}. {suggest(section, [*KEYS, 'scales'])}"
+                )
+            groups.get(section, groups[""])[rest if section in groups else name] = node
+        for name, node in groups[""].items():
+            self._set_section(name, node)
+        for section, place in (("config", self._fix), ("sweep", self._vary)):
+            entries = top[section].entries(section) if section in top else {}
+            if repeated := entries.keys() & groups[section].keys():
+                raise entries[min(repeated)].error(f"{min(repeated)} is repeated.")
+            for name, node in axes.leaves(entries | groups[section]).items():
+                place(name, node)
+        kept = [axis for axis in self.space.axes.values() if any(axis is old for old in earlier)]
+        for name, node in self.space.fixed.items():
+            if before.get(name) is not node:
+                _check_free(name, node, kept)
+
+    def override(self, key: str, value: Node) -> None:
+        for name, node in axes.leaves({key: value}).items():
+            section, _, rest = name.partition(".")
+            if section in Sections.model_fields:
+                self._set_section(name, node)
+                continue
+            name = rest if section in ("config", "sweep") and rest else name
+            name = next((own for own in self.space.fields() if own.replace(DOT, ".") == name), name)
+            axis = self.space.axes.get(name)
+            if axis and axis.arms and node.value is not None and axes.form(node) != "arms":
+                _keep_arms(axis, node)
+                continue
+            (self._vary if axes.is_axis(node) or section == "sweep" else self._fix)(name, node)
+            _check_free(name, node, [other for other in self.space.axes.values() if other.name != name])
+
+    def _set_section(self, name: str, node: Node) -> None:
+        rival = {"plateau.above": "plateau.below", "plateau.below": "plateau.above"}.get(name, name)
+        if rival != name and rival in self.sections and self.sections[rival].where != node.where:
+            del self.sections[rival]
+        for earlier in [
+            key for key in self.sections if overlap(key, name) and (key != name or node.value is None)
+        ]:
+            del self.sections[earlier]
+        if node.value is not None or SELECTING.match(name):
+            self.sections[name] = Node(node.plain(), node.where)
+
+    def _fix(self, name: str, node: Node) -> None:
+        if axes.form(node) not in (None, "value"):
+            raise node.error(f"{name} is an axis, so it belongs under `sweep:`.")
+        replaced = [key for key, axis in self.space.axes.items() if _replaces(name, axis)]
+        for key in replaced:
+            del self.space.axes[key]
+        if node.value is None and replaced:
+            return
+        for key, setting in axes.assign(name, axes.value_of(node), node.where).items():
+            self.space.fixed = {k: v for k, v in self.space.fixed.items() if not overlap(k, key)}
+            self.space.fixed[key] = setting
+
+    def _vary(self, name: str, node: Node) -> None:
+        last = name.rpartition(".")[2]
+        if "." in name and not axes.is_axis(node) and (meant := get_close_matches(last, axes.FORMS, 1, 0.8)):
+            raise node.error(f"{name} is no axis. Did you mean {{{meant[0]}: ...}}, with nothing beside it?")
+        if node.value is not None:
+            self.space.axes[name] = axes.parse_axis(name, node)
+            self._declare(self.space.axes[name])
+        elif not self.space.axes.pop(name, None):
+            raise node.error(f"the axis {name} has no values, and there is no earlier one to remove.")
+
+    def _declare(self, axis: axes.Axis) -> None:
+        self.declared.setdefault(axis.name.replace(DOT, "."), set()).update(axis.arms)
+        for arm in axis.arms.values():
+            for inner in arm.axes.values():
+                self._declare(inner)
+
+
+def _replaces(name: str, axis: axes.Axis) -> bool:
+    """A value replaces an axis if it sets all that the axis does."""
+    covered = (f"{field}.".startswith(f"{name}.") for field in axis.fields())
+    return name == axis.name or (not axis.arms and all(covered))
+
+
+def _check_free(name: str, node: Node, others: Sequence[axes.Axis]) -> None:
+    """A later layer can't set a field that an arm, or one of several fields in an axis's values, sets too."""
+    for axis in others:
+        if any(overlap(name, field) for field in axis.fields()):
+            setter = f"an arm of {axis.name}" if axis.arms else f"the axis {axis.name}"
+            raise node.error(f"{setter} sets {name}. Edit it, or first remove it with {axis.name}=null.")
+
+
+def _keep_arms(axis: axes.Axis, node: Node) -> None:
+    """`--set remedy=mix`, or a list of names."""
+    given = node.plain() if isinstance(node.value, list) else [node.value]
+    labels = [str(label).lower() if isinstance(label, bool) else str(label) for label in given]
+    for label in labels or [""]:
+        if label not in axis.arms:
+            raise node.error(f"{axis.name} has no arm {label}. {suggest(label, axis.arms)}")
+    axis.arms = {label: axis.arms[label] for label in labels}

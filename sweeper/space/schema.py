@@ -1,0 +1,95 @@
+"""A JSON Schema of search spaces, for editors."""
+
+from typing import Any
+
+from pydantic import BaseModel
+
+from sweeper.space.distributions import TAKES
+from sweeper.space.sections import Sections
+
+NUMBERS = {"type": "array", "items": {"type": "number"}}
+FORMS = {
+    "value": {"description": "One value, even if it is a list."},
+    "range": {"description": "As Python's range.", "anyOf": [{"type": "integer"}, NUMBERS]},
+    "geometric": NUMBERS | {"description": "[first, last, count]", "minItems": 3, "maxItems": 3},
+    "arms": {"description": "Named alternatives, each with fields and axes of its own.", "type": "object"},
+    **{kind: {"description": f"Sampled: {takes}."} for kind, takes in TAKES.items()},
+    "q": {"description": "Beside a distribution: values are rounded to multiples of this."},
+}
+SHORT_FORMS: dict[str, Any] = {  # what validators take beside a field's own type
+    "Steps": {"type": ["integer", "array"]},
+    "File": {"type": "string"},
+}
+
+
+def schema(config: type[BaseModel] | None = None) -> dict[str, Any]:
+    """With a trainable's `config`, its fields too."""
+    root = Sections.model_json_schema()
+    fields: dict[str, Any] = config.model_json_schema() if config else {"type": "object"}
+    root["$defs"] |= {f"config.{name}": own for name, own in fields.pop("$defs", {}).items()}
+    root["$defs"] |= {
+        "config": _renamed(fields),
+        "axis": {"properties": FORMS, "additionalProperties": {"$ref": "#/$defs/axis"}},
+    }
+    root["$defs"] = {
+        name: _renamed(own) if name.startswith("config.") else own for name, own in root["$defs"].items()
+    }
+    root["properties"] |= {
+        "config": {
+            "$ref": "#/$defs/config",
+            "description": "Fixed values. Dotted and nested keys mean the same.",
+        },
+        "sweep": {
+            "type": "object",
+            "description": "Axes, crossed.",
+            "additionalProperties": {"$ref": "#/$defs/axis"},
+        },
+        "scales": {
+            "type": "object",
+            "description": "What --scale lays over the rest.",
+            "additionalProperties": {"$ref": "#"},
+        },
+    }
+    root["properties"]["inputs"] |= {"type": ["object", "array", "string"]}
+    root["properties"]["command"] = {
+        "type": ["array", "string"],
+        "description": root["properties"]["command"]["description"],
+    }
+    loose: dict[str, Any] = _as_written(root)
+    for name, own in loose["$defs"].items():
+        if short := SHORT_FORMS.get(name.removeprefix("config.")):
+            loose["$defs"][name] = {"anyOf": [own, short]}
+    return {
+        "$schema": "https://json-schema.org/draft/2020-12/schema",
+        **loose,
+        "title": "A sweeper search space",
+    }
+
+
+def _renamed(part: Any) -> Any:
+    """A trainable's definitions have a prefix, so that none hides a section's."""
+    if isinstance(part, dict):
+        return {
+            k: v.replace("$defs/", "$defs/config.") if k == "$ref" else _renamed(v) for k, v in part.items()
+        }
+    return list(map(_renamed, part)) if isinstance(part, list) else part
+
+
+def _as_written(part: Any) -> Any:
+    """Keys may be dotted, any may come from another layer, and one name may stand for a list of it."""
+    if not isinstance(part, dict):
+        return list(map(_as_written, part)) if isinstance(part, list) else part
+    own = {
+        key: _as_written(value)
+        for key, value in part.items()
+        if key != "required" or not isinstance(value, list)
+    }
+    if own.get("additionalProperties") is False:
+        own["patternProperties"] = {r"\.": {}}
+    if (
+        own.get("type") == "array"
+        and isinstance(item := own.get("items"), dict)
+        and item.get("type") in ("string", None)
+    ):
+        return {"anyOf": [own, item], "description": own.get("description", "")}
+    return own

@@ -1,0 +1,239 @@
+"""A Weights & Biases sweep file, rewritten as a search space whose values keep their lines."""
+
+import math
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import dataclass, field
+from typing import Any
+
+from sweeper.contract.errors import suggest
+from sweeper.contract.trial import metric_name
+from sweeper.space import distributions
+from sweeper.space.axes import MOST_POINTS
+from sweeper.space.document import DOT, Node
+from sweeper.space.sections import Sections, as_name
+
+METHODS = {"grid": "grid", "random": "random", "bayes": "tpe"}
+GOALS = {"minimize": "min", "maximize": "max"}
+DEFAULT_COMMAND = ["${env}", "${interpreter}", "${program}", "${args}"]
+BOUNDS, NORMAL = {"min": None, "max": None}, {"mu": 0, "sigma": 1}
+FIELDS: dict[str, dict[str, Any]] = {  # of each distribution, with their defaults
+    "constant": {"value": None},
+    "categorical": {"values": None},
+    "categorical_w_probabilities": {"values": None, "probabilities": None},
+    **dict.fromkeys(("int_uniform", "uniform", "log_uniform", "log_uniform_values"), BOUNDS),
+    **dict.fromkeys(("inv_log_uniform", "inv_log_uniform_values"), BOUNDS),
+    **dict.fromkeys(("q_uniform", "q_log_uniform", "q_log_uniform_values"), BOUNDS | {"q": 1.0}),
+    **dict.fromkeys(("normal", "log_normal"), NORMAL),
+    **dict.fromkeys(("q_normal", "q_log_normal"), NORMAL | {"q": 1.0}),
+    "beta": {"a": 1, "b": 1},
+    "q_beta": {"a": 1, "b": 1, "q": 1.0},
+}
+
+
+def is_wandb(top: dict[str, Node]) -> bool:
+    return "parameters" in top or ("method" in top and "trainable" not in top)
+
+
+@dataclass
+class Translation:
+    top: dict[str, Node] = field(default_factory=dict)
+    ignored: list[str] = field(default_factory=list)  # keys
+    notes: list[str] = field(default_factory=list)
+
+    def put(self, key: str, value: Any, at: Node) -> None:
+        self.top[key] = Node.of(value, at.where)
+
+    def take(self, node: Node, what: str, *keys: str) -> dict[str, Any]:
+        """These of a mapping's keys, as plain data. Any other is ignored."""
+        entries = node.entries(what)
+        self.ignored += [f"{what}.{key}" for key in entries if key not in keys]
+        return {key: entries[key].plain() for key in keys if key in entries}
+
+
+def translate(root: Node) -> Translation:
+    top, made = dict(root.entries("a sweep")), Translation()
+    for key in ("method", "parameters"):
+        if key not in top:
+            raise root.error(f"a W&B sweep file needs `{key}`.")
+    method = top.pop("method")
+    if str(method.value) not in METHODS:
+        raise method.error(f"the method {method.plain()} can't be run. {suggest(str(method.value), METHODS)}")
+    made.put("search.method", METHODS[method.value], method)
+    if method.value != "grid":
+        made.put("search.repeats", [], method)
+    if "run_cap" in top or method.value != "grid":
+        made.top["search.trials"] = top.pop("run_cap", Node("endless", method.where))
+    parameters = top.pop("parameters")
+    groups: dict[str, dict[str, Node]] = {"config": {}, "sweep": {}}
+    for section, name, node in _parameters(parameters, "", method.value == "grid"):
+        groups[section][name] = node
+    made.top |= {section: Node(entries, parameters.where) for section, entries in groups.items()}
+    _command(made, top.pop("command", Node(None, root.where)), top.pop("program", None))
+    if "metric" in top:
+        _metric(made, top.pop("metric"))
+    if "early_terminate" in top:
+        _hyperband(made, top.pop("early_terminate"))
+    if (title := top.pop("name", None)) and (usable := as_name(str(title.value or ""))):
+        made.put("name", usable, title)
+    for key, node in top.items():  # sweeper's own sections may be added to the file
+        if key in Sections.model_fields or key == "scales":
+            made.top[key] = node
+        else:
+            made.ignored.append(key)
+    if made.ignored:
+        made.notes.append(f"These keys of the W&B file are ignored: {', '.join(made.ignored)}.")
+    return made
+
+
+def _command(made: Translation, command: Node, program: Node | None) -> None:
+    words = command.plain() or DEFAULT_COMMAND
+    if not isinstance(words, list):
+        raise command.error("command should be a list, with an item for each argument.")
+    if "${program}" in words and not (program and program.value):
+        raise command.error("a W&B sweep file needs `program`, or a `command` without ${program}.")
+    known = {"${interpreter}": "python", "${program}": program and program.value}
+    words = [known.get(str(word), word) for word in words if word != "${env}"]
+    silent = ["${no_args}"] * (not any(str(word).startswith("${args") for word in words))
+    made.put("command", words + silent, command if command.value else program or command)
+
+
+def _metric(made: Translation, node: Node) -> None:
+    given = made.take(node, "metric", "name", "goal", "target")
+    goal = str(given.get("goal", "minimize"))
+    if "name" not in given:
+        raise node.error("metric needs a name.")
+    if goal not in GOALS:
+        raise node.error(f"metric.goal is {goal}. {suggest(goal, GOALS)}")
+    made.put("search.metric", metric_name(str(given["name"])), node)
+    made.put("search.goal", GOALS[goal], node)
+    if "target" in given:
+        made.put("search.target", given["target"], node)
+
+
+def _hyperband(made: Translation, node: Node) -> None:
+    given = made.take(node, "early_terminate", "type", "min_iter", "max_iter", "s", "eta", "strict")
+    numbers = {key: _number(given[key]) for key in ("min_iter", "max_iter", "s", "eta") if key in given}
+    eta = numbers.get("eta", 3)
+    if given.get("type") != "hyperband":
+        raise node.error("early_terminate needs `type: hyperband`.")
+    if not all(distributions.is_number(n) and n >= 1 for n in numbers.values()) or not 1 < eta < 1000:
+        raise node.error("early_terminate takes numbers of 1 or more, and an eta between 1 and 1000.")
+    if "max_iter" in numbers and "s" in numbers:
+        rungs = [int(numbers["max_iter"] / eta**k) for k in range(1, min(int(numbers["s"]), 100) + 1)]
+    elif "min_iter" in numbers:
+        rungs = [int(min(numbers["min_iter"] * eta**k, 2**40)) for k in range(100)]
+    else:
+        raise node.error("early_terminate needs min_iter, or max_iter with s.")
+    if not (rungs := sorted({rung for rung in rungs if 1 <= rung < 2**40})):
+        raise node.error("early_terminate has no iteration of 1 or more to stop at. Lower s or eta.")
+    if "search.metric" not in made.top:
+        raise node.error("early_terminate needs `metric`.")
+    factor = max(2, round(eta))
+    if factor != eta:
+        made.notes.append(
+            f"Halving keeps one trial in {factor}, as its factor is whole, and not one in {eta}."
+        )
+    # W&B's cutoff is one place further down than Optuna's.
+    rule = {"at": rungs, "factor": factor, "counts": "reports", "spare": 1}
+    made.put("stop.halving", rule | {"best_so_far": given.get("strict") is False}, node)
+
+
+def _parameters(group: Node, prefix: str, grid: bool) -> Iterator[tuple[str, str, Node]]:
+    """Each one's section, name and node. They are sorted, as a W&B grid's are."""
+    for key, node in sorted(group.entries("parameters").items()):
+        name, given = prefix + key.replace(".", DOT), node.plain()
+        if not isinstance(given, dict):
+            raise node.error(f"{key} should hold `value`, `values`, `min` and `max`, or a `distribution`.")
+        if list(given) == ["parameters"]:
+            yield from _parameters(node.value["parameters"], f"{name}.", grid)
+            continue
+        kind, fields = _distribution(key, given, node)
+        if kind == "constant":
+            yield "config", name, Node.of({"value": _escaped(fields["value"])}, node.where)
+        else:
+            axis = (
+                _listed(kind, fields, node) if grid or kind == "categorical" else _sampled(kind, fields, node)
+            )
+            if axis is None:
+                raise node.error(f"{key} is {kind}, which a grid can't list. Give it values, or use random.")
+            yield "sweep", name, Node.of(axis, node.where)
+
+
+def _distribution(key: str, given: dict[str, Any], node: Node) -> tuple[str, dict[str, Any]]:
+    lists = ("value", "values", "probabilities", "distribution")
+    given = {name: value if name in lists else _number(value) for name, value in given.items()}
+    kind = str(given.pop("distribution", None) or _inferred(given) or "")
+    if kind == "categorical" and "probabilities" in given:
+        kind = "categorical_w_probabilities"
+    if kind not in FIELDS:
+        advice = suggest(kind, FIELDS) if kind else "Give it `value`, `values`, `min` and `max`, or a name."
+        raise node.error(f"{key} has no distribution{kind and f' {kind}'}. {advice}")
+    fields = {name: default for name, default in FIELDS[kind].items() if default is not None} | given
+    if fields.keys() != FIELDS[kind].keys():
+        raise node.error(
+            f"{key} is {kind}, which takes {', '.join(FIELDS[kind])}, and not {', '.join(given)}."
+        )
+    for name, value in fields.items():
+        if name in ("values", "probabilities"):
+            if not (isinstance(value, list) and value and len(value) == len(fields["values"])):
+                raise node.error(f"{key}.{name} should be a list{' as long as values' * (name != 'values')}.")
+        elif name != "value" and not distributions.is_number(value):
+            raise node.error(f"{key}.{name} is {value}, which should be a number.")
+    if "min" in fields and not fields["min"] < fields["max"]:
+        raise node.error(f"{key}.min is {fields['min']}, which should be under its max, {fields['max']}.")
+    return kind, fields
+
+
+def _inferred(given: dict[str, Any]) -> str | None:
+    if given.keys() == BOUNDS.keys():
+        return "int_uniform" if all(type(bound) is int for bound in given.values()) else "uniform"
+    return "constant" if "value" in given else "categorical" if "values" in given else None
+
+
+def _listed(kind: str, fields: dict[str, Any], node: Node) -> Any:
+    if kind == "int_uniform":
+        return {"range": [fields["min"], fields["max"] + 1]}
+    if kind == "q_uniform" and fields["q"] > 0:
+        low, q = fields["min"], fields["q"]
+        if (count := (fields["max"] - low) / q) > MOST_POINTS:
+            raise node.error(
+                f"this has more than {MOST_POINTS:,} values, the most points that a sweep may have."
+            )
+        steps = (low + i * q for i in range(math.ceil(count)))  # as numpy.arange
+        return [step if isinstance(step, int) else float(f"{step:.12g}") for step in steps]
+    if kind != "categorical":
+        return None
+    once = {repr(int(v) if isinstance(v, float) and v.is_integer() else v): v for v in fields["values"]}
+    return [{"value": _escaped(value)} for value in once.values()]
+
+
+def _sampled(kind: str, fields: dict[str, Any], node: Node) -> dict[str, Any]:
+    if kind == "categorical_w_probabilities":
+        return {
+            "weighted": list(
+                zip(map(_escaped, fields["values"]), map(_number, fields["probabilities"]), strict=True)
+            )
+        }
+    plain = kind.removeprefix("q_")
+    given = [fields[name] for name in FIELDS[kind] if name != "q"]
+    if plain in ("log_uniform", "inv_log_uniform"):  # their bounds are exponents
+        if max(map(abs, given)) > 690:
+            raise node.error(f"{kind} takes exponents of e. For real bounds, use {kind}_values.")
+        given = sorted(math.exp(-bound if plain.startswith("inv") else bound) for bound in given)
+    own = "int" if plain == "int_uniform" else plain.removeprefix("inv_").removesuffix("_values")
+    return {own: given} | ({"q": fields["q"]} if "q" in fields else {})
+
+
+def _number(value: Any) -> Any:
+    """Files quote `1e-4`, since W&B's own reader takes it for text."""
+    with suppress(ValueError):
+        return float(value) if isinstance(value, str) else value
+    return value
+
+
+def _escaped(value: Any) -> Any:
+    """In W&B a dot nests nothing."""
+    if isinstance(value, dict):
+        return {key.replace(".", DOT): _escaped(item) for key, item in value.items()}
+    return value

@@ -1,0 +1,41 @@
+"""Weights that are kept at chosen steps. Like checkpoints, they serve every trial that shares those steps."""
+
+from collections.abc import Iterable
+from pathlib import Path
+
+from sweeper.contract.trial import Trial
+from sweeper.store import contents
+from sweeper.store.objects import Objects
+from sweeper.store.records import Commit, Mark, Spec
+
+
+class History:
+    def __init__(self, objects: Objects) -> None:
+        self._objects = objects
+
+    def steps(self, spec: Spec) -> set[int]:
+        stored = (
+            Mark(key, int(name.partition(".")[0]))
+            for key, _ in spec.route
+            for name in self._objects.names(f"history/{key}")
+        )
+        return {
+            mark.step for mark in stored if mark.step <= spec.route[-1].step and spec.mark(mark.step) == mark
+        }
+
+    def missing(self, spec: Spec, steps: Iterable[int]) -> list[int]:
+        """A trial's outputs are its weights at its last step."""
+        wanted = set(steps) - {spec.steps}
+        return sorted(wanted - self.steps(spec)) if wanted else []
+
+    def at(self, spec: Spec, step: int) -> Commit | None:
+        """One without files says that the trial took no checkpoint there."""
+        return self._objects.get(_path(spec, step), Commit) if 0 <= step <= spec.route[-1].step else None
+
+    def keep(self, spec: Spec, step: int, trial: Trial, folder: Path | None) -> None:
+        files = contents.outputs(folder) if folder else {}
+        self._objects.commit(_path(spec, step), Commit(**contents.header(trial, step)), files)
+
+
+def _path(spec: Spec, step: int) -> str:
+    return f"history/{spec.mark(step).key}/{step}.json"
