@@ -9,10 +9,22 @@ from pydantic_core import to_json
 
 import sweeper
 from sweeper.space.report import Claim, Figure, Value
+from sweeper.space.search import Search, Stop
+from sweeper.space.sections import Resources, Source
 from trainables import hidden_factor, pythia, regression, sst_icl, transformer, word_selection
 
 PAGE = Path(__file__).with_suffix(".md")
 TRAINABLES = (regression, hidden_factor, word_selection, sst_icl, pythia)
+SECTIONS: dict[str, type[BaseModel]] = {
+    "search": Search,
+    "stop": Stop,
+    "keep": sweeper.Steps,
+    "needs.NAME": Source,
+    "resources": Resources,
+    "report.values.NAME": Value,
+    "report.figures.NAME": Figure,
+    "report.claims.NAME": Claim,
+}
 
 
 def fields(model: type[BaseModel], prefix: str = "") -> Iterator[tuple[str, str, str]]:
@@ -26,7 +38,7 @@ def fields(model: type[BaseModel], prefix: str = "") -> Iterator[tuple[str, str,
             yield from fields(inner, f"{prefix}{name}.")
         else:
             default = "" if info.is_required() else f"`{to_json(info.default).decode().strip(chr(34))}`"
-            yield f"`{prefix}{name}`", default, words
+            yield f"`{prefix}{info.alias or name}`", default, words
 
 
 def section(title: str, intro: str | None, rows: list[tuple[str, str, str]]) -> str:
@@ -44,8 +56,7 @@ def page() -> str:
     for module in TRAINABLES:
         own = [row for row in fields(module.Config) if row not in common]
         parts.append(section(f"`{module.__name__}`", module.__doc__, own))
-    for name, model in (("values", Value), ("figures", Figure), ("claims", Claim)):
-        parts.append(section(f"`report.{name}.NAME`", model.__doc__, list(fields(model))))
+    parts += [section(f"`{name}`", model.__doc__, list(fields(model))) for name, model in SECTIONS.items()]
     return "\n\n".join(parts) + "\n"
 
 

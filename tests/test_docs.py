@@ -3,7 +3,9 @@
 import re
 import runpy
 
+import jsonschema
 import pytest
+from ruamel.yaml import YAML
 
 import sweeper
 from tests.support import ROOT
@@ -27,7 +29,11 @@ def examples(project):
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_every_search_space_plans_and_every_link_leads_somewhere(examples, page):
     for text in blocks(page, "yaml"):
-        assert sweeper.plan(examples.write("example.yaml", text))["points"]
+        name = re.match(r"# (\w+\.yaml)\n", text)
+        file = examples.write(name[1] if name else "example.yaml", text)
+        assert sweeper.plan(file)["points"]
+        if "parameters:" not in text:  # a W&B file has its own schema
+            jsonschema.validate(YAML(typ="safe", pure=True).load(text), sweeper.schema())
     for target in re.findall(r"\]\(([^)#:]+)[)#]", page.read_text("utf-8")):
         assert (page.parent / target).exists()
 
@@ -47,3 +53,25 @@ def test_the_example_module_learns_its_sine(examples):
 def test_the_field_reference_is_that_of_the_configs():
     script = runpy.run_path(str(ROOT / "docs" / "fields.py"))
     assert script["PAGE"].read_text("utf-8") == script["page"](), "run python docs/fields.py"
+
+
+def test_the_example_script_and_analysis_run(examples):
+    examples.train(examples.write("s.yaml", blocks(ROOT / "docs" / "scripts.md", "yaml")[0]))
+    assert list(sweeper.results("s").loss) == pytest.approx([0.998**200, 0.98**200])
+    training, analysis = blocks(ROOT / "docs" / "history.md", "yaml")
+    examples.write("training.yaml", training)
+    small = "{model: {layers: 1, width: 8}, train: {steps: 4, batch: 2, test_sequences: 2}, task.pairs: 2}"
+    examples.train(examples.write("a.yaml", analysis), f"needs.model.set={small}", "seed=0")
+    assert list(sweeper.results("a", curves=True).step) == [0, 1, 2, 3, 4]
+
+
+@pytest.mark.parametrize(
+    "mistake", [{"serch": {}}, {"search": {"method": "bayes"}}, {"config": {"modle": {}}}]
+)
+def test_the_schema_refuses_mistakes_and_takes_the_shipped_files(mistake):
+    schema = sweeper.schema("trainables.regression")
+    jsonschema.validate(
+        YAML(typ="safe", pure=True).load(ROOT / "search_spaces" / "model_recycling.yaml"), schema
+    )
+    with pytest.raises(jsonschema.ValidationError):
+        jsonschema.validate(mistake, schema)
