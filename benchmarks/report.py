@@ -47,7 +47,7 @@ def _fill(folder: Path) -> int:
     (folder / "nothing.py").write_text("def train(config, trial): ...")
     (folder / "large.yaml").write_text(SPACE)
     plan = Plan(load(folder / "large.yaml"), Store(str(folder / "sweeps"), create=True))
-    plan.store.announce(plan.sweep)
+    plan.store.sweeps.replace(plan.sweep)
     random, steps = np.random.default_rng(0), array("q", range(POINTS))
     for spec in plan.specs.values():
         end = 6000 * (1 + np.log10(spec.config["lr"] / 3e-3) ** 2) * spec.config["width"] ** -0.25

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any, SupportsFloat, overload
 
 from sweeper.contract import reporting
 from sweeper.contract.config import Config, FieldError, Unhashed
-from sweeper.contract.errors import InputError
+from sweeper.contract.errors import InputError, RunError
 from sweeper.contract.inputs import File, Input
 from sweeper.contract.need import Need
 from sweeper.contract.plateau import Plateau
@@ -29,6 +29,7 @@ __all__ = [
     "Need",
     "Plateau",
     "Prefix",
+    "RunError",
     "Stack",
     "Steps",
     "Trial",

@@ -1,20 +1,21 @@
 """The command line. Each command imports what it uses, so that `--help` is instant."""
 
-import atexit
 import gc
 import json
 import os
 import re
 import shlex
-import signal
 import sys
+import traceback
+from contextlib import suppress
 from enum import StrEnum
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from sweeper.contract.errors import InputError
+from sweeper.contract.errors import InputError, RunError
+from sweeper.host import signals
 
 if TYPE_CHECKING:
     from sweeper.conduct import Answer
@@ -53,14 +54,8 @@ def run(
 ) -> None:
     """Do what is missing of a sweep, then print the answer."""
     from sweeper import conduct
-    from sweeper.terminal.progress import say
 
-    try:
-        answer = conduct.run(file, scale, overrides or (), address)
-    except KeyboardInterrupt:
-        say("Interrupted. The same command goes on from the checkpoints.")
-        raise typer.Exit(130) from None
-    _print(answer)
+    _print(answer := conduct.run(file, scale, overrides or (), address))
     if not all(answer.results.outcome(id).ended for id in answer.results.sweep.trials):
         raise typer.Exit(1)
 
@@ -88,12 +83,15 @@ def results(
     name: Name,
     format: Format = Format.TABLE,
     curves: Annotated[bool, typer.Option("--curves", help="Add every point of every curve.")] = False,
+    earlier: Annotated[
+        bool, typer.Option("--earlier", help="The points it had before its file changed.")
+    ] = False,
 ) -> None:
     """Print a row for each point of a sweep."""
     from sweeper import conduct
     from sweeper.terminal import answer
 
-    answer.write(conduct.results(name), format, curves)
+    answer.write(conduct.results(name, earlier), format, curves)
 
 
 @app.command()
@@ -174,6 +172,35 @@ def outputs(
     print(verbs.outputs(trial, folder or Path(trial), step=step))
 
 
+@app.command("gc")
+def collect_garbage(
+    forget: Annotated[list[str] | None, typer.Option(metavar="NAME", help="Give up this sweep too.")] = None,
+    earlier: Annotated[bool, typer.Option("--earlier", help="Give up sweeps' earlier points too.")] = False,
+    yes: Annotated[bool, typer.Option("--yes", "-y", help="Remove without asking.")] = False,
+) -> None:
+    """Show the store's size by sweep, and remove what no sweep needs."""
+    from sweeper.store import garbage
+    from sweeper.store.store import Store
+    from sweeper.terminal.usage import describe, freed
+
+    store, names = Store(), forget or []
+    for name in names:
+        if store.drivers(store.sweeps.get(name).name):
+            raise InputError(f"{name} is running. Stop it first.")
+    found = garbage.survey(store, names, earlier)
+    print(describe(found, names), flush=True)
+    if (found.garbage or names) and (yes or _confirmed()):
+        print(freed(garbage.collect(store, found, names, earlier)))
+
+
+def _confirmed() -> bool:
+    with suppress(typer.Abort):  # there is no one to ask
+        if typer.confirm("Remove it?", err=True):
+            return True
+    print("Nothing was removed. --yes removes it without asking.", file=sys.stderr)
+    return False
+
+
 @app.command()
 def init(folder: Annotated[Path, typer.Argument(help="Where to write them.")] = Path()) -> None:
     """Write a small search space and trainable to start from."""
@@ -240,17 +267,37 @@ def _print(answer: "Answer") -> None:
 
 
 def main() -> None:
-    # Importing torch, Ray and MLflow makes millions of lasting objects. Searching them for garbage, as
-    # they are made and again at exit, would add well over a second.
+    # Importing torch, Ray and MLflow makes millions of lasting objects. Searching them for garbage as they are
+    # made, and tearing them down at exit, would add seconds.
     gc.set_threshold(200_000)
-    atexit.register(gc.freeze)
-    for number in (signal.SIGINT, signal.SIGTERM):  # a shell's background job starts out ignoring SIGINT
-        signal.signal(number, signal.default_int_handler)
+    signals.own()
     sys.stdout.reconfigure(encoding="utf-8")  # type: ignore[union-attr]
+    status, message = 1, ""
     try:
         app(prog_name="sweeper")
+    except SystemExit as leaving:
+        status = int(leaving.code or 0)
     except InputError as error:
-        from sweeper.terminal.progress import say
+        status, message = 2, str(error)
+    except RunError as error:
+        message = (
+            f"{error}\nNothing is lost: once that is mended, the same command goes on from the checkpoints."
+        )
+    except BaseException:
+        if not signals.asked():
+            traceback.print_exc()
+    if signals.asked() and status:  # whatever error it has turned into on its way here
+        status, message = (
+            signals.INTERRUPTED,
+            "Interrupted." + " The same command goes on from the checkpoints." * ("run" in sys.argv),
+        )
+    with suppress(OSError, KeyboardInterrupt):
+        if message:
+            from sweeper.terminal.progress import say
 
-        say(str(error))
-        sys.exit(2)
+            say(message)
+    try:
+        sys.stdout.flush()
+    except OSError:  # a full disk, or a pipe that has closed
+        status = status or 1
+    signals.leave(status)

@@ -1,30 +1,25 @@
 """The work behind the verbs, for both the command line and Python."""
 
-import _thread
 import os
-import tempfile
 import time
 import webbrowser
 from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, suppress
+from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
-from sweeper.answer import functions
-from sweeper.answer.results import Results
+from sweeper import driver
+from sweeper.answer.results import Results, with_earlier
 from sweeper.answer.samples import label
 from sweeper.contract.errors import InputError
-from sweeper.execute import cluster, process, service
-from sweeper.execute.dispatcher import Dispatcher
-from sweeper.execute.steering import Steering
-from sweeper.planning import slots
+from sweeper.execute import process, service
 from sweeper.planning.estimate import Estimate, estimate
 from sweeper.planning.plan import Plan
-from sweeper.planning.trainable import describe_error
 from sweeper.space.load import Overrides, load
+from sweeper.store.records import Links, Submission
 from sweeper.store.store import Store
-from sweeper.terminal.plan import contents, placement
-from sweeper.terminal.progress import LiveProgress, say
+from sweeper.terminal.plan import contents
+from sweeper.terminal.progress import say
 from sweeper.tracking import location, server
 from sweeper.tracking.tracker import Tracker
 
@@ -56,44 +51,13 @@ def plan(
 
 def run(file: str | Path, scale: str | None, overrides: Overrides, address: str | None = None) -> Answer:
     """Do what is missing. Ctrl-C checkpoints the running stacks, then raises KeyboardInterrupt."""
-    planned = Plan(load(file, scale, overrides), Store())
-    _check_submission(planned)
-    _check_script(planned)
-    say(contents(planned))
-    if planned.members and not address:
-        say(placement(planned))
-    for data in planned.downloads:
-        data.fetch()
-    if planned.unknown:
-        planned = Plan(planned.space, planned.store)
-    store = planned.store = Store(create=True)
-    for key, origin in planned.origins.items():
-        store.note_origin(key, origin)
-    with LiveProgress(planned) as progress:
-        tracker = Tracker(store, planned.sweep, progress.warned)
-        steering = Steering(planned, progress.warned, tracker.follow)
-        if not (address and (planned.members or planned.search.left)):  # a cluster is checked first
-            steering.announce()
-            if not planned.members:
-                steering.more(idle=True)
-        if steering.left or any(steering.wants(member.trial.id) for member in planned.members):
-            _train(planned, address, steering, progress, tracker)
-        else:
-            tracker.close()
-    found = Results(store, planned.sweep)
-    for name, errors in functions.compute(planned.functions, found).items():
-        trial, error = next(iter(errors.items()))
-        say(
-            f"warning: the value {name} is missing for {len(errors):,} trials, such as {trial}: {describe_error(error)}"
-        )
-    if planned.functions:
-        store.announce(found.sweep)
-    return _answer(found, tracker, force=False)
+    return _answer(*driver.drive(load(file, scale, overrides), address), force=False)
 
 
-def results(name: str) -> Results:
+def results(name: str, earlier: bool = False) -> Results:
     store = Store()
-    return Results(store, store.sweep(name))
+    sweep = store.sweeps.get(name)
+    return Results(store, with_earlier(store, sweep, store.sweeps.earlier(sweep)) if earlier else sweep)
 
 
 def report(name: str) -> Answer:
@@ -104,10 +68,9 @@ def report(name: str) -> Answer:
 def ui(name: str | None, port: int, browse: bool) -> None:
     """Serve MLflow until Ctrl-C, unless it is a server already."""
     base, page = location.address(port), None
-    if name:
-        found = results(name)
+    for found in map(results, [name] if name else Store().sweeps.names()):
         _catch_up(found)
-        if links := found.store.links(name):
+        if name and (links := found.store.sweeps.note(Links, name)):
             page = links.model_copy(update={"base": base}).comparison([p.trial for p in found.sweep.points])
 
     def show() -> None:
@@ -130,7 +93,7 @@ def submit(file: str | Path, scale: str | None, overrides: Sequence[str], addres
     if not os.environ.get("SWEEPER_STORE"):
         raise InputError("Set SWEEPER_STORE to the store that the cluster uses, such as s3://BUCKET/PREFIX.")
     planned = Plan(load(file, scale, overrides), Store(create=True))
-    _check_script(planned)
+    driver.check_script(planned)
     say(contents(planned))
     return planned.sweep.name, service.submit(planned, scale, overrides, address).job
 
@@ -138,23 +101,23 @@ def submit(file: str | Path, scale: str | None, overrides: Sequence[str], addres
 def stop(name: str) -> bool:
     """Whether anything was running. Its driver is asked through the store, wherever it is."""
     store = Store()
-    drivers, submission = store.drivers(name), store.submission(name)
+    drivers, submission = store.drivers(name), store.sweeps.note(Submission, name)
     for beat in drivers:
         store.ask_to_stop(beat.driver)
     if drivers:
         return True
     if submission and time.time() - submission.time < service.START_SECONDS:  # its driver may not be up yet
         return service.stop(submission)
-    store.sweep(name)
+    store.sweeps.get(name)
     return False
 
 
 def logs(name: str, follow: bool) -> Iterator[str]:
     store = Store()
-    if submission := store.submission(name):
+    if submission := store.sweeps.note(Submission, name):
         yield from service.logs(submission, follow)
         return
-    sweep = store.sweep(name)
+    sweep = store.sweeps.get(name)
     trials = {
         point.trial: label(point.params)
         for point in sweep.points
@@ -172,66 +135,13 @@ def logs(name: str, follow: bool) -> Iterator[str]:
         yield f"==> {trial} {params} <==\n{output}\n"
 
 
-def _check_script(planned: Plan) -> None:
-    if planned.script and planned.script.missing:
-        raise planned.space.blame("command", planned.script.missing, quiet=True)
-
-
-def _check_submission(planned: Plan) -> None:
-    """In a submitted job: its store must be the one that it was submitted to."""
-    job, found = os.environ.get(service.JOB), planned.store.submission(planned.space.name)
-    if job and found and found.job != job:
-        raise InputError(f"{planned.space.name} has been submitted again meanwhile, as {found.job}.")
-    if job and not found:
-        raise InputError(f"The cluster's head does not share the store {planned.store.location}. Try s3://.")
-
-
-def _train(
-    planned: Plan, address: str | None, steering: Steering, progress: LiveProgress, tracker: Tracker
-) -> None:
-    store, wanted = planned.store, planned.space.sections.resources
-    with ExitStack() as undo:
-        presence = undo.enter_context(store.attend(planned.sweep.name, _thread.interrupt_main))
-        scratch = (
-            None if address else Path(undo.enter_context(tempfile.TemporaryDirectory(prefix="sweeper-")))
-        )
-        home = None if address else str(Path.home())
-        last = undo.enter_context(ExitStack())  # what follows Ray's end
-        undo.enter_context(
-            cluster.existing(address, wanted.cpu) if address else cluster.private(planned.slots)
-        )
-        if address:
-            _settle_in(planned, presence.id)
-            steering.announce()
-        store.forgive(set(planned.trials))
-        presence.settled = True
-
-        from sweeper.execute import tune
-
-        tracker.start()  # only now, so that MLflow and Ray are not imported at once
-        last.callback(tracker.close)
-        dispatcher = Dispatcher(planned, steering, presence, scratch, progress, tracker.changed)
-        tune.fit(dispatcher, planned.slots, wanted.slots, home)
-    if dispatcher.left:
-        raise KeyboardInterrupt
-
-
-def _settle_in(planned: Plan, driver: str) -> None:
-    """Check a cluster against the sweep, and give its nodes the data that only this machine has."""
-    grows = cluster.grows if cluster.has_autoscaler() else None
-    planned.slots = slots.on_cluster(planned.space, list(cluster.nodes().values()), grows)
-    cluster.check_nodes(planned.store.location, driver)
-    say(placement(planned))
-    for file in planned.files:
-        planned.store.share(file)
-
-
 def _catch_up(found: Results) -> Tracker | None:
-    """Bring MLflow up to date, unless the sweep is running: then its driver is MLflow's one writer."""
+    """Bring MLflow up to date, unless the sweep is running: then its driver does."""
     if found.store.drivers(found.sweep.name):
         return None
-    tracker = Tracker(found.store, found.sweep, lambda message: say(f"warning: {message}"))
-    tracker.close()
+    with found.store.attend("") as presence:
+        tracker = Tracker(found.store, found.sweep, presence, lambda message: say(f"warning: {message}"))
+        tracker.close()
     return tracker
 
 

@@ -37,9 +37,9 @@ def plan(
     return as_data(*conduct.plan(file, scale, set, measure))
 
 
-def results(name: str, *, curves: bool = False) -> "DataFrame":
-    """A row for each point, or with `curves` for each point of each curve."""
-    return _frame(conduct.results(name), curves)
+def results(name: str, *, curves: bool = False, earlier: bool = False) -> "DataFrame":
+    """A row for each point, or with `curves` for each point of each curve. `earlier` gives its former points."""
+    return _frame(conduct.results(name, earlier), curves)
 
 
 def submit(file: str | Path, address: str, *, scale: str | None = None, set: Overrides = ()) -> str:
@@ -60,7 +60,7 @@ def stop(name: str) -> bool:
 def status(name: str) -> str:
     """What `sweeper status` prints of the store."""
     store = Store()
-    return describe(store, store.sweep(name))
+    return describe(store, store.sweeps.get(name))
 
 
 def logs(name: str) -> str:
@@ -70,7 +70,7 @@ def logs(name: str) -> str:
 
 def sweeps() -> list[str]:
     """The names that `sweeper list` shows."""
-    return Store().sweeps()
+    return Store().sweeps.names()
 
 
 def report(name: str) -> Path:
@@ -96,10 +96,14 @@ def outputs(trial: str, folder: str | Path, *, step: int | None = None) -> Path:
 def load(trial: str, *, step: int | None = None, trainable: str | None = None) -> Any:
     """A trial's model at its end, or at a kept `step`, from its trainable's `load`. A built-in one is an `nn.Module`.
 
-    `trainable` is the path of a user's .py file, which the store does not know.
+    `trainable` is the path of a user's .py file or module.
     """
     store = Store()
     spec, commit = _find(store, trial, step)
+    if not (
+        trainable or spec.trainable.startswith("trainables.")
+    ):  # a store must not choose what is imported
+        raise InputError(f"{trial} is a trial of {spec.trainable}. Name its file or module: trainable=...")
     found = load_trainable(trainable or spec.trainable, Path(), f"trial {trial}")
     with TemporaryDirectory() as folder:
         store.fetch_outputs(commit, Path(folder))

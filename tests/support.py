@@ -70,7 +70,7 @@ class Project:
                 attempt.run()
                 dispatcher.hear("job", attempt.news)
                 dispatcher.end("job")
-        assert not dispatcher.left
+        assert dispatcher.gave_up or not dispatcher.left
         log.plan = plan
         return log
 
@@ -195,7 +195,7 @@ def stored_sweep(project, text, make, *overrides):
     """A sweep of made-up curves: `make(config)` gives {metric: values}, or None to leave it pending."""
     project.write("any.py", "def train(config, trial): ...")
     plan = project.plan(project.write("made.yaml", f"trainable: any.py\n{textwrap.dedent(text)}"), *overrides)
-    plan.store.announce(plan.sweep)
+    plan.store.sweeps.replace(plan.sweep)
     for id in plan.trials.keys() - plan.stored:
         if made := make(plan.specs[id].config):
             trial = sweeper.Trial(project.folder / "no outputs")

@@ -25,9 +25,9 @@ class Outcome:
             return cls(spec, result.status, result, store.curves(result))
         failure = store.failure(spec.id)
         outcome = cls(spec, "failed" if failure else "running" if running else "pending", failure=failure)
-        marks = store.along(spec)
+        marks = store.checkpoints.along(spec)
         with suppress(DamagedError):  # a worker may have just replaced it
-            if commit := store.checkpoint(marks[-1]) if marks else store.progress(spec.id):
+            if commit := store.checkpoints.at(marks[-1]) if marks else store.progress(spec.id):
                 outcome.curves, outcome.commit = store.curves(commit), commit
         return outcome
 

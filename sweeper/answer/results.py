@@ -1,15 +1,23 @@
 """A sweep's results: a sample, and a row, for each point."""
 
 import re
-from collections.abc import Container
+from collections.abc import Container, Iterable
 from functools import cached_property
 from typing import Any
 
 from sweeper.answer.outcome import Outcome
 from sweeper.answer.samples import Sample, add_value
 from sweeper.contract.errors import suggest
-from sweeper.store.records import Result, Sweep
+from sweeper.store.records import Result, Sweep, SweepPoint
 from sweeper.store.store import Store
+
+
+def with_earlier(store: Store, sweep: Sweep, trials: Iterable[str]) -> Sweep:
+    """The sweep with, in place of its points, those of these earlier ones that had finished."""
+    former = store.sweeps.earlier(sweep)
+    found = {id: result.spec for id in trials if (result := store.result(id))}
+    points = [SweepPoint(params=former[id].params, trial=id) for id in found]
+    return Sweep(**dict(sweep) | {"points": points, "trials": found, "stop": None, "stop_key": None})
 
 
 class Results:

@@ -8,6 +8,10 @@ class InputError(Exception):
     """Bad input, found before any training. The message says where it is and how to mend it."""
 
 
+class RunError(Exception):
+    """The sweep can't go on, through no fault of its input: a full disk, say. Running it again resumes it."""
+
+
 def suggest(word: str, known: Iterable[str]) -> str:
     """A sentence that offers the known word nearest to a mistyped one, or else the known words."""
     choices = sorted(known)

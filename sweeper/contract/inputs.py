@@ -77,8 +77,7 @@ class File(Input):
                 raise ValueError(f"is not a file: there is none at {path}.")
             return {"path": path, "sha256": checksum(path)}
         if isinstance(given, dict) and "url" in given:
-            downloads = Path(os.environ.get("SWEEPER_CACHE") or "~/.cache/sweeper").expanduser().resolve()
-            return {**given, "path": downloads / str(given.get("sha256"))}
+            return {**given, "path": cache_folder() / str(given.get("sha256"))}
         return given
 
     def fingerprint(self) -> str:
@@ -121,6 +120,10 @@ class File(Input):
 
     def written(self, fields: dict[str, Any]) -> Any:
         return {"url": self.url, "sha256": self.sha256} if self.url else str(self.path)
+
+
+def cache_folder() -> Path:
+    return Path(os.environ.get("SWEEPER_CACHE") or "~/.cache/sweeper").expanduser().resolve()
 
 
 def checksum(path: Path) -> str:

@@ -6,13 +6,18 @@ from pydantic import AfterValidator, Field, NonNegativeInt, PositiveInt, model_v
 
 from sweeper.contract.config import Config
 
+MOST_KEPT = 100_000
+
 
 class Steps(Config):
     """The union of three sets of steps. A plain number stands for `every`, and a list for `at`."""
 
     every: PositiveInt | None = Field(None, description="Step 0, and each multiple of this.")
     log: int | None = Field(
-        None, ge=2, le=100_000, description="So many, log-spaced from 1 to the last. Early ones may coincide."
+        None,
+        ge=2,
+        le=MOST_KEPT,
+        description="So many, log-spaced from 1 to the last. Early ones may coincide.",
     )
     at: Annotated[tuple[NonNegativeInt, ...], AfterValidator(lambda at: tuple(sorted(set(at))))] = Field(
         (), description="These steps."

@@ -1,7 +1,9 @@
 """One attempt at a stack, on a worker: from the store, through the trainable, back to the store."""
 
+import errno
+import os
 import sys
-import tempfile
+import time
 import traceback
 from functools import partial
 from pathlib import Path
@@ -10,13 +12,14 @@ from typing import Any
 
 from sweeper.contract import reporting
 from sweeper.contract.config import Hashing
-from sweeper.contract.errors import InputError
+from sweeper.contract.errors import InputError, RunError
 from sweeper.contract.secrets import scrub
 from sweeper.contract.steps import Steps
 from sweeper.execute import device, process
 from sweeper.execute.job import Job, News, Task
 from sweeper.execute.loops import FunctionLoop, StackLoop
 from sweeper.execute.recording import Leave, RecordedTrial
+from sweeper.host import scratch
 from sweeper.planning.identity import digest
 from sweeper.planning.trainable import describe_error, load_weights
 from sweeper.store.objects import DamagedError
@@ -24,15 +27,20 @@ from sweeper.store.records import Commit, Failure
 from sweeper.store.store import Store
 
 
-def open_shared(location: str, driver: str) -> Store:
+def open_shared(location: str, driver: str, patient: bool = False) -> Store:
     """The driver's store, or an error if this node has another by that name."""
-    store = Store(location)
+    store = Store(location, patient=patient)
     if not store.has_seen(driver):
         raise InputError(
             f"It does not share the store {location}. Set SWEEPER_STORE to a folder that every node mounts,"
             " or to s3://BUCKET/PREFIX."
         )
     return store
+
+
+def _is_full(error: BaseException) -> bool:
+    """Libraries wrap the system's error in their own. No trial is to blame for it."""
+    return any(os.strerror(number).lower() in str(error).lower() for number in (errno.ENOSPC, errno.EDQUOT))
 
 
 class Attempt:
@@ -43,16 +51,21 @@ class Attempt:
     def run(self) -> None:
         try:
             self.news.fault = "store"
-            self._store = open_shared(self.job.store, self.job.driver)
-            self.news.fault = None
-            with tempfile.TemporaryDirectory(dir=self.job.scratch) as folder:
-                self._folder = Path(folder)
+            self._store = open_shared(self.job.store, self.job.driver, patient=True)
+            self._store.commits.writer, self.news.fault = self.job.writer, None
+            with scratch.folder(self.job.scratch) as folder:
+                self._folder = folder
                 self._train()
         except Leave:
             pass
         except process.ScriptError as error:
             self.news.failure = Failure(error=scrub(str(error)), traceback=scrub(error.output))
+        except DamagedError as damage:  # of a need
+            self.news.fault = "need" if self._store.set_aside(damage) else None
+            self.news.failure = Failure(error=scrub(str(damage)))
         except BaseException as error:
+            if isinstance(error, RunError) or _is_full(error):
+                self.news.fault = "store"
             lacking = device.out_of_memory(error, self.job.slots)
             words = str(error) if self.news.fault == "store" else lacking or describe_error(error)
             self.news.fault = "memory" if lacking else self.news.fault
@@ -62,6 +75,14 @@ class Attempt:
             self._trials = []
             device.release()
             sys.stdout.flush()
+
+    @property
+    def training(self) -> bool:
+        return bool(self._trials)
+
+    def silence(self) -> float:
+        """Seconds since its last sign of life. Fetching what it needs does not count."""
+        return time.monotonic() - max((trial.heard for trial in self._trials), default=time.monotonic())
 
     def warnings(self) -> list[str]:
         return list({text: None for trial in self._trials for text in trial.warnings}) or self.news.warnings
@@ -102,7 +123,7 @@ class Attempt:
         needs, history = {}, {}
         for name, id in spec.needs.items():
             if (result := self._store.result(id)) is None:
-                raise DamagedError(f"The need {id} is gone from the store.")
+                raise DamagedError(f"The need {id} is gone from the store.", f"trials/{id}.json")
             need, taken = job.needs[id][0], spec.taken.get(name)
             steps = taken.within(need.steps or result.step) if isinstance(taken, Steps) else []
             kept = {

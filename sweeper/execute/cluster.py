@@ -7,7 +7,6 @@ import signal
 import site
 import socket
 import sys
-import tempfile
 import threading
 import time
 from collections.abc import Iterator
@@ -19,6 +18,7 @@ from unittest.mock import patch
 
 from sweeper.contract.errors import InputError
 from sweeper.execute import device
+from sweeper.host import scratch
 from sweeper.planning.slots import Node, Slots
 
 TUNE = {
@@ -47,17 +47,15 @@ AUTOSCALER_SECONDS = 20  # it looks at what is wanted every 5
 @contextmanager
 def private(slots: Slots) -> Iterator[None]:
     """On loopback, with a token, contacting nothing and leaving nothing."""
-    # Ray puts sockets in this folder, and their paths may have only 103 bytes.
-    short = os.environ.get("RAY_TMPDIR") or "/tmp"
     gpus = {"CUDA_VISIBLE_DEVICES": ",".join(slots.devices)}  # Ray gives each worker one of these
     with (
-        tempfile.TemporaryDirectory(prefix="sweeper-", dir=short) as folder,
+        scratch.folder(scratch.short()) as folder,
         _session(PRIVATE | WORKERS | device.environment(slots.cpu) | gpus) as ray,
         patch.object(ray._private.ray_constants, "ENABLE_RAY_CLUSTER", False),  # if ray was imported before
     ):
         # Without this file in its home, a head asks the clouds' metadata addresses where it is running.
         Path(folder, "ray_bootstrap_config.yaml").write_text("{}")
-        with patch.dict(os.environ, {"HOME": folder, "PYTHONUSERBASE": site.getuserbase()}):
+        with patch.dict(os.environ, {"HOME": str(folder), "PYTHONUSERBASE": site.getuserbase()}):
             ray.init(
                 address="local",
                 num_cpus=slots.count * slots.cpu,
@@ -65,7 +63,7 @@ def private(slots: Slots) -> Iterator[None]:
                 include_dashboard=False,
                 object_store_memory=100 * 2**20,
                 logging_level=logging.CRITICAL,
-                _temp_dir=folder,
+                _temp_dir=str(folder),
             )
         yield
 

@@ -1,20 +1,21 @@
 """The driver's side of training: handing out stacks, and recovering from what happens to them."""
 
-import math
 import time
 from collections import defaultdict
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from itertools import takewhile
 from pathlib import Path
 from typing import Protocol
 
-from sweeper.contract.errors import InputError
+from sweeper.contract.errors import RunError
 from sweeper.execute.job import Job, News
+from sweeper.execute.recovery import Recovery
 from sweeper.execute.steering import Steering
 from sweeper.planning import history
 from sweeper.planning.estimate import speed_keys
 from sweeper.planning.history import Stretch
-from sweeper.planning.packing import PlannedStack, split
+from sweeper.planning.packing import PlannedStack
 from sweeper.planning.plan import Plan
 from sweeper.planning.schedule import Schedule
 from sweeper.planning.sharing import Member
@@ -40,6 +41,11 @@ class _Running:
     job: Job
     news: News
     began: float = field(default_factory=time.monotonic)
+    heard: float | None = None
+
+    @property
+    def silence(self) -> float:
+        return time.monotonic() - self.heard if self.heard else 0
 
     def ends_soon(self) -> bool:
         """By its speed so far. Where that says nothing, it may end at any time in its first minutes."""
@@ -63,11 +69,10 @@ class Dispatcher:
         self._plan, self._store, self._presence, self._scratch = plan, plan.store, presence, scratch
         self._steering, self._progress, self._track = steering, progress, track
         self._schedule, self._unended = Schedule(plan.stacks), len(plan.members)
+        self._recovery = Recovery(plan, self._schedule)
         self._running: dict[str, _Running] = {}
         self._usable: dict[str, bool] = {}
-        self._most: dict[str, int] = {}  # the members that a slot's memory holds, by shape
         self._elsewhere: list[PlannedStack] = []  # members that other drivers are training
-        self._survivors: dict[object, list[Member]] = defaultdict(list)  # of halving, until they fill a stack
         self._rechecked = 0.0
         self.trainable = plan.resolver.main
 
@@ -75,8 +80,12 @@ class Dispatcher:
     def left(self) -> bool:
         return bool(self._unended or self._steering.left)
 
+    @property
+    def gave_up(self) -> bool:
+        return self._recovery.hopeless and self.left
+
     def has_ready(self) -> bool:
-        return bool(self._schedule.ready or self._survivors or not self._unended)
+        return self._recovery.waiting or not self._unended
 
     def soon_wanted(self) -> int:
         """The slots that could be filled once the running stacks end, if that is near."""
@@ -86,15 +95,10 @@ class Dispatcher:
     def start(self, name: str) -> Job | None:
         """The next job, which is then known by `name`. None while all that are left must wait."""
         while stack := self._next():
-            most = self._most.get(stack.members[0].trial.shape, len(stack.members))
-            if len(stack.members) > most:
-                self._requeue(stack.members, math.ceil(len(stack.members) / most))
-            elif ready := self._ready_members(stack):
-                regroups = bool(
-                    self._plan.stop and self._plan.stop.halving and (self._schedule.ready or self._survivors)
-                )
+            if ready := self._ready_members(stack):
+                regroups = bool(self._plan.stop and self._plan.stop.halving and self._recovery.waiting)
                 job = Job.of(ready, self._plan, self._scratch, self._presence.id, regroups)
-                self._running[name] = _Running(PlannedStack(list(ready), stack.deaths), job, News(job.start))
+                self._running[name] = _Running(replace(stack, members=list(ready)), job, News(job.start))
                 for member in ready:
                     self._steering.begun(member.trial.id)
                     self._tell(member, "running")
@@ -102,21 +106,20 @@ class Dispatcher:
         return None
 
     def _next(self) -> PlannedStack | None:
-        if time.monotonic() > self._rechecked + RECHECK_SECONDS:
+        if time.monotonic() > self._rechecked + RECHECK_SECONDS and self._elsewhere:
             self._rechecked = time.monotonic()
+            self._store.recover()  # in case that driver has died
             while self._elsewhere:
                 self._schedule.push(self._elsewhere.pop())
-        if not self._schedule.ready and self._survivors:
-            self._requeue(self._survivors.pop(next(iter(self._survivors))), 1)
-        if not self._schedule.ready and not self._elsewhere:
+        if not self._recovery.waiting and not self._elsewhere:
             stacks = self._steering.more(idle=not self._unended)
             self._unended += sum(len(stack.members) for stack in stacks)
             self._schedule.add(stacks)
-        return self._schedule.pop()
+        return None if self.gave_up else self._recovery.pop()
 
     def hear(self, name: str, news: News) -> None:
         running = self._running[name]
-        before, running.news = running.news, news
+        before, running.news, running.heard = running.news, news, time.monotonic()
         self._progress.stepped(max(0, news.steps - before.steps))
         for message in news.warnings:
             self._progress.warned(message)
@@ -131,58 +134,53 @@ class Dispatcher:
                     self._schedule.reached(mark)
 
     def end(self, name: str, node_lost: bool = False) -> None:
-        """Requeue what the job left undone. Stacks are halved until the member at fault is alone."""
         running = self._running.pop(name)
-        stack, news = running.stack, running.news
-        size, shape = len(stack.members), stack.members[0].trial.shape
+        stack, job, news = running.stack, running.job, running.news
+        undone = [member for member in stack.members if member.trial.id not in news.finished]
         if news.failure and news.fault == "store":
-            raise InputError(f"A node can't train this sweep. {news.failure.error}")
+            raise RunError(f"Training can't go on. {news.failure.error}")
         if news.speed:
             for key in speed_keys(stack, self._plan.slots):
                 self._store.note_speed(key, news.speed)
             if news.speed.most_members:
-                self._most[shape] = news.speed.most_members
-        undone = [member for member in stack.members if member.trial.id not in news.finished]
-        blameless = node_lost or news.fault == "checkpoint" or (news.paused and not news.failure)
-        if not undone:
-            return
-        if news.paused and blameless and running.job.until is None:
-            self._gather(undone, news.step)
-        elif blameless or not (news.failure or stack.deaths):
-            self._schedule.push(PlannedStack(undone, stack.deaths + (not blameless)))
-        elif size > 1:
-            if news.fault == "memory":
-                self._most[shape] = math.ceil(size / 2)
-                self._progress.warned(f"A stack of {size} ran out of memory, and goes on as two.")
-            self._requeue(undone, 2)
-        else:
-            error = "Its process died twice. It may have crashed, or run out of memory."
-            self._fail(undone[0], news.failure or Failure(error=error))
-
-    def _gather(self, members: list[Member], step: int) -> None:
-        trial = members[0].trial
-        key, most = (trial.shape, trial.steps, step), self._plan.stack_size(trial)
-        if len(self._survivors[key]) + len(members) > most:
-            self._requeue(self._survivors.pop(key), 1)
-        self._survivors[key] += members
-
-    def _requeue(self, members: list[Member], parts: int) -> None:
-        for part in split(members, parts):
-            self._schedule.push(PlannedStack(part))
+                self._recovery.most[stack.members[0].trial.shape] = news.speed.most_members
+        if undone:
+            self._store.commits.recover(lambda writer: writer.startswith(job.writer))
+        if news.fault == "memory" and len(stack.members) > 1:
+            self._progress.warned(f"A stack of {len(stack.members)} ran out of memory, and goes on as two.")
+        if news.fault == "need":  # it was damaged, and the driver's next round trains it again
+            self._usable.clear()
+            for member in undone:
+                self._end(member, "dropped")
+        elif failure := self._recovery.settle(stack, job, news, node_lost, running.silence):
+            self._fail(undone[0], failure)
+            if self.gave_up:
+                self._progress.warned("Every trial so far has failed, so the sweep stops here.")
 
     def _ready_members(self, stack: PlannedStack) -> dict[Member, Stretch]:
         """Those that can train together now, each with its stretch of steps. The rest go back in line."""
-        alike: dict[object, dict[Member, Stretch]] = defaultdict(dict)
-        ours = {member: self._presence.claim(member.trial.id) for member in stack.members}
-        if theirs := [member for member in stack.members if not ours[member]]:
-            self._elsewhere.append(PlannedStack(theirs, stack.deaths))
+        # Drivers claim a stack's members in one order and stop at the first that is taken, so no two share it.
+        claimed = takewhile(self._presence.claim, sorted(member.trial.id for member in stack.members))
+        if len(ids := list(claimed)) < len(stack.members):
+            for id in ids:
+                self._presence.release(id)
+            self._elsewhere.append(stack)
             self._progress.warned("Another run is training some of these trials, so this one waits for them.")
-        for member in stack.members:
-            if ours[member] and (stretch := self._stretch(member)):
-                alike[stretch.start, stretch.until][member] = stretch
-        ready, *others = alike.values() or [{}]  # a crash can leave members at different steps
+            return {}
+        left = {member: stretch for member in stack.members if (stretch := self._stretch(member))}
+        if len({stretch.start for stretch in left.values()}) > 1:  # as when one's checkpoint was damaged
+            common = set.intersection(*({mark.step for mark in stretch.among} for stretch in left.values()))
+            left |= {
+                m: history.route(self._store, m.trial.spec, m.trial.keep, None, common)[0]
+                for m in left
+                if not m.replay
+            }
+        alike: dict[object, dict[Member, Stretch]] = defaultdict(dict)
+        for member, stretch in left.items():
+            alike[stretch.start, stretch.until][member] = stretch
+        ready, *others = alike.values() or [{}]
         for other in others:
-            self._schedule.push(PlannedStack(list(other), stack.deaths))
+            self._recovery.requeue(list(other))
         return ready
 
     def _stretch(self, member: Member) -> Stretch | None:
@@ -193,26 +191,25 @@ class Dispatcher:
             return None
         # It may have been finished by another sweep, or just before its process died.
         result = self._store.ending(trial.id, None if member.replay else self._plan.sweep.stops_of(trial.id))
-        left = (
-            history.route(self._store, trial.spec, trial.keep, result)
-            if not result or result.status == "done"
-            else []
-        )
-        if not left:
+        usable = not result or result.status == "done"
+        if not (left := usable and history.route(self._store, trial.spec, trial.keep, result)):
             self._steering.review([trial.id])
             self._end(member, "finished")
             return None
         member.replay = bool(result)
-        for name, id in trial.needs.items():
-            if not self._usable.get(id):
-                need = self._store.result(id)
-                self._usable[id] = bool(need and need.status == "done")
-                if not self._usable[id]:
-                    self._fail(
-                        member, Failure(error=f"Its need {name} ({id}) {need.status if need else 'failed'}.")
-                    )
-                    return None
-        return left[0]
+        return left[0] if all(self._has_need(member, *need) for need in trial.needs.items()) else None
+
+    def _has_need(self, member: Member, name: str, id: str) -> bool:
+        if not self._usable.get(id):
+            need = self._store.result(id)
+            self._usable[id] = bool(need and need.status == "done")
+            if not need and not self._store.failure(id):
+                self._end(member, "dropped")
+            elif not self._usable[id]:
+                self._fail(
+                    member, Failure(error=f"Its need {name} ({id}) {need.status if need else 'failed'}.")
+                )
+        return self._usable[id]
 
     def _fail(self, member: Member, failure: Failure) -> None:
         self._store.fail(member.trial.id, failure)
@@ -224,6 +221,8 @@ class Dispatcher:
         self._unended -= 1
         self._presence.release(member.trial.id)
         self._schedule.ended(member)
+        if status == "finished":
+            self._recovery.succeeded(member.trial.id)
         self._steering.ended(member.trial.id)
         self._tell(member, status)
 

@@ -1,6 +1,7 @@
 """What the driver sends a worker, and what it hears back."""
 
 import pickle
+import uuid
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -16,6 +17,8 @@ from sweeper.planning.trainable import Trainable
 from sweeper.space.search import Stop
 from sweeper.store.records import Failure, Mark, Spec, Speed
 
+HUNG = "It hung: it reported nothing for {:g} s, which is its time limit."
+
 
 @dataclass(frozen=True)
 class Task:
@@ -25,6 +28,7 @@ class Task:
     pickled_config: bytes  # its class can be imported only once the snapshot is installed
     files: dict[str, File]
     resume: Mark | None
+    checkpoints: tuple[Mark, ...]  # all that the store has on its route
     keeps: tuple[Mark, ...]  # checkpoints that others start from
     history: frozenset[Steps]
     replay: bool
@@ -46,6 +50,8 @@ class Job:
     scratch: Path | None  # None on a cluster, whose nodes each have their own
     driver: str
     regroups: bool  # whether what halving leaves of it goes back, to join what it leaves of others
+    timeout: float | None  # seconds without a report after which it has hung
+    id: str = field(default_factory=lambda: uuid.uuid4().hex[:12])
 
     @classmethod
     def of(
@@ -60,12 +66,18 @@ class Job:
         for member, stretch in members.items():
             trial = member.trial
             stop = plan.stop if plan.sweep.stops_of(trial.id) and not member.replay else None
-            known = (trial.spec, trial.pickled_config, trial.files, stretch.resume)
+            known = (trial.spec, trial.pickled_config, trial.files, stretch.resume, stretch.among)
             tasks.append(Task(*known, member.keeps, frozenset(trial.keep), member.replay, stop))
             for id in trial.needs.values():
                 needs[id] = plan.specs[id], plan.trials[id].trainable if id in plan.trials else None
         where = (plan.slots, plan.store.location, plan.stop_key, scratch, driver)
-        return cls(trial.trainable, tasks, stretch.until, needs, *where, regroups)
+        return cls(
+            trial.trainable, tasks, stretch.until, needs, *where, regroups, plan.space.sections.timeout
+        )
+
+    @property
+    def writer(self) -> str:
+        return f"{self.driver}-{self.id}"
 
     @property
     def start(self) -> int:
@@ -84,5 +96,5 @@ class News:
     paused: bool = False  # it ended as planned, and its other members go on in another
     warnings: list[str] = field(default_factory=list)
     failure: Failure | None = None
-    fault: Literal["checkpoint", "memory", "store"] | None = None  # what the driver can act on
+    fault: Literal["checkpoint", "memory", "store", "need"] | None = None  # what the driver can act on
     speed: Speed | None = None

@@ -1,5 +1,6 @@
 """Driving a trainable: a stack piece by piece, or a function or a script from within its reports."""
 
+import os
 import shutil
 import time
 from collections.abc import Callable, Mapping, Sequence
@@ -18,7 +19,7 @@ from sweeper.store import codec, contents
 from sweeper.store.records import Speed
 
 PIECE_SECONDS = 0.5  # between chances to stop, to save, and to report progress
-CHECKPOINT_SECONDS = 20
+CHECKPOINT_SECONDS = float(os.environ.get("SWEEPER_CHECKPOINT_SECONDS") or 20)
 CHECKPOINT_SHARE = 0.02  # of the time, at most: slow checkpoints are taken less often
 
 
@@ -26,7 +27,10 @@ class Loop:
     def __init__(self, job: Job, trials: Sequence[RecordedTrial], news: News, stopping: Event) -> None:
         self.job, self.trials, self.news, self.stopping = job, list(trials), news, stopping
         self.began = time.monotonic()
-        self._stops = trials[0].store.stops(job.stop_key or "")
+        self._stops, self._together = (
+            trials[0].store.stops(job.stop_key or ""),
+            trials[0].store.commits.together,
+        )
 
     def halts(self, step: int) -> dict[str, Halt]:
         live = [trial for trial in self.trials if trial.watch and not trial.diverged]
@@ -74,11 +78,11 @@ class StackLoop(Loop):
             now = time.monotonic()
             piece = max(1, min(4 * piece, int((stop - step) * PIECE_SECONDS / max(now - before, 1e-6))))
             self.news.steps += (stop - step) * len(self.trials)
-            step = self.news.step = stop
+            step, self.news.step, self.trials[0].heard = stop, stop, now
             self._keep(step)
             leaving = self.stopping.is_set()
             if now >= due or leaving or step in marks or step == end:
-                self._save(step, lambda trial: step < steps or bool(trial.task.keeps))  # noqa: B023
+                self._save(step)
                 due = now + max(CHECKPOINT_SECONDS, (time.monotonic() - now) / CHECKPOINT_SHARE)
             if leaving and step < end:
                 raise Leave
@@ -87,10 +91,14 @@ class StackLoop(Loop):
         else:
             self.news.paused = True
 
-    def _save(self, step: int, chosen: Callable[[RecordedTrial], bool]) -> None:
-        for member, trial in enumerate(self.trials):
-            if chosen(trial) and not trial.diverged:
-                trial.save(self._stack.state(member), step)
+    def _save(self, step: int) -> None:
+        """All members at once, so that the stack can always resume as it is."""
+        with self._together():
+            for member, trial in enumerate(self.trials):
+                if step != trial.task.spec.steps or trial.task.keeps:
+                    trial.save(self._stack.state(member), step)
+        for trial in self.trials:
+            trial.announce()
 
     def _keep(self, step: int) -> None:
         for member, trial in enumerate(self.trials):
@@ -103,20 +111,20 @@ class StackLoop(Loop):
         """Stop those that are due, and go on with a stack of the rest."""
         if not (halts := self.halts(step)):
             return
-        self._save(
-            step, lambda trial: trial.id in halts
-        )  # so that a sweep without the rule goes on from here
-        for member, trial in enumerate(self.trials):
-            if trial.id in halts:
-                self._stack.export(member, trial.outputs)
-                trial.info["trained_to"] = str(step)
-                self.stop(trial, halts[trial.id], overshot=True)
-            elif trial.diverged:
-                trial.finish(self.seconds)
-            self.news.finished += [trial.id] * (trial.id in halts or trial.diverged)
-        rest = [member for member, trial in enumerate(self.trials) if trial.id not in self.news.finished]
+        gone = [trial.id for trial in self.trials if trial.id in halts or trial.diverged]
+        with self._together():
+            for member, trial in enumerate(self.trials):
+                if trial.diverged:
+                    trial.finish(self.seconds)
+                    continue
+                trial.save(self._stack.state(member), step)  # a sweep without the rule goes on from here
+                if trial.id in halts:
+                    self._stack.export(member, trial.outputs)
+                    trial.info["trained_to"] = str(step)
+                    self.stop(trial, halts[trial.id], overshot=True)
+        self.news.finished += gone
+        rest = [member for member, trial in enumerate(self.trials) if trial.id not in gone]
         if self.job.regroups and 0 < len(rest) <= len(self.job.tasks) / 2:
-            self._save(step, lambda trial: trial.id not in halts)
             self.news.paused, rest = True, []
         kind, configs = type(self._stack), [self._stack.configs[member] for member in rest]
         states = [codec.decode_state(codec.encode_state(self._stack.state(member))) for member in rest]
@@ -131,11 +139,12 @@ class StackLoop(Loop):
     def _finish(self, step: int, training: float) -> None:
         job, halts = self.job, self.halts(step)
         self._stack.finish()
-        for trial in self.trials:
-            if trial.id in halts:  # since the last check. It is finished for other sweeps
-                self.stop(trial, halts[trial.id], overshot=True)
-            trial.finish(self.seconds)
-            self.news.finished.append(trial.id)
+        with self._together():
+            for trial in self.trials:
+                if trial.id in halts:  # since the last check. It is finished for other sweeps
+                    self.stop(trial, halts[trial.id], overshot=True)
+                trial.finish(self.seconds)
+        self.news.finished += [trial.id for trial in self.trials]
         if step == job.tasks[0].spec.steps and step > job.start and len(self.trials) == len(job.tasks):
             self.news.speed = Speed(
                 step_seconds=training / (step - job.start) / len(job.tasks),
@@ -157,7 +166,7 @@ class FunctionLoop(Loop):
         except Leave:
             if not (trial.diverged or self._halt or self._over):
                 raise
-        except BaseException:
+        except Exception:
             self._show(trial)
             raise
         if self._halt:
@@ -167,9 +176,10 @@ class FunctionLoop(Loop):
         if self.job.until is not None and (self._over or trial.task.replay):
             self.news.paused = True
             return
-        if not self._halt:
-            trial.finish(self.seconds)
-        trial.store.note_progress(trial.id, None)
+        with self._together():
+            trial.store.note_progress(trial.id, None)
+            if not self._halt:
+                trial.finish(self.seconds)
         self.news.finished.append(trial.id)
         if not (trial.task.resume or self._halt):
             self.news.speed = Speed(step_seconds=self.seconds, fixed_seconds=0, memory=device.peak())
@@ -199,9 +209,10 @@ class FunctionLoop(Loop):
             shutil.copytree(trial.outputs, folder, dirs_exist_ok=True)
             (folder / contents.STATE).write_bytes(codec.encode_state(state))
 
-        trial.save(state, step, anchor=kept)
         if kept:
             trial.keep(step, export, lambda: state)
+        trial.save(state, step, anchor=kept)
+        trial.announce()
         if self.job.until is not None and step >= self.job.until:
             self._over = True
             raise Leave

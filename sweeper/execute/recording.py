@@ -34,11 +34,13 @@ class RecordedTrial(Trial):
     reported: Callable[[], None] = lambda: None  # a function owns its loop, so it is ended from within these
     checkpointed: Callable[[Any, int], None] = lambda state, step: None
     began: float = field(default_factory=time.monotonic)
+    heard: float = field(default_factory=time.monotonic)  # its last sign of life
     earlier: float = 0  # seconds of training up to the checkpoint that it resumed from
     latest: Mark | None = None
 
     def report(self, metrics: Mapping[str, SupportsFloat], step: int | None = None) -> None:
         super().report(metrics, step)
+        self.heard = time.monotonic()
         self.reported()
 
     def checkpoint(self, state: Any, step: int) -> None:
@@ -48,11 +50,11 @@ class RecordedTrial(Trial):
         if not self.latest:
             return None
         try:
-            self.earlier = self.earlier or self.store.checkpoint(self.latest).elapsed
-            return self.store.restore(self.latest, self)
+            self.earlier = self.earlier or self.store.checkpoints.at(self.latest).elapsed
+            return self.store.checkpoints.restore(self.latest, self)
         except DamagedError as error:
-            self.store.drop(self.latest, kept=True)
-            self.store.drop(self.latest)
+            self.store.checkpoints.drop(self.latest, kept=True)
+            self.store.checkpoints.drop(self.latest)
             self.warnings.append(f"{error} Training goes on from an earlier step.")
             self.news.fault = "checkpoint"
             raise Leave from None
@@ -74,18 +76,36 @@ class RecordedTrial(Trial):
         return self.store.history.missing(self.task.spec, wanted(self.task.history, last))
 
     def save(self, state: Any, step: int, anchor: bool = False) -> None:
-        """An `anchor` stays, for replays to start from. So does a checkpoint that other trials start from."""
+        """An `anchor` stays, for replays. So does one that other trials start from, and the last but one."""
         mark = self.task.spec.mark(step)
-        kept, previous = anchor or mark in self.task.keeps, self.latest
+        kept = anchor or mark in self.task.keeps
         if self.task.replay and not kept:
             return
-        if previous == mark:
-            self.store.drop(mark)
-        self.store.save(mark, self, state, kept, self.elapsed)
-        if previous and previous != mark:
-            self.store.drop(previous)
+        if self.task.spec.steps is None and mark == self.latest:  # a function may save a step again
+            self.store.checkpoints.drop(mark)
+        self.store.checkpoints.save(mark, self, state, kept, self.elapsed)
         self.latest = mark
-        self.news.saved[self.id] = [*(m for m in self.task.keeps if m.step < step), mark]
+        if not kept:
+            self._passing.add(mark)
+            self._drop([old for old in sorted(self._passing, key=lambda m: m.step) if old.step < step][:-1])
+
+    @cached_property
+    def _passing(self) -> set[Mark]:
+        """Its checkpoints that may be dropped."""
+        return set(self.task.checkpoints)
+
+    def _drop(self, marks: list[Mark]) -> None:
+        for mark in marks:
+            self.store.checkpoints.drop(mark)
+            self._passing.remove(mark)
+
+    def announce(self) -> None:
+        """Tell the driver of its latest checkpoint, now that the store has it."""
+        if self.latest:
+            self.news.saved[self.id] = [
+                *(m for m in self.task.keeps if m.step < self.latest.step),
+                self.latest,
+            ]
 
     def keep(self, step: int, export: Callable[[Path], None], state: Callable[[], Any]) -> None:
         """If the trainable exports no weights, its whole state stands in."""
@@ -114,5 +134,4 @@ class RecordedTrial(Trial):
 
     def finish(self, seconds: float) -> None:
         self.store.finish(self.task.spec, self, seconds)
-        if self.latest:
-            self.store.drop(self.latest)
+        self._drop(list(self._passing))

@@ -60,7 +60,7 @@ def submit(plan: Plan, scale: str | None, overrides: Sequence[str], address: str
         file = bundle(plan, Path(folder))
         options = [*(["--scale", scale] if scale else []), *(f"--set={text}" for text in overrides)]
         settings = {"SWEEPER_STORE": store.location, JOB: submission.job, "RAY_JOB_STOP_WAIT_TIME_S": "20"}
-        store.note_submission(name, submission)
+        store.sweeps.put(name, submission)
         jobs.submit_job(
             entrypoint=shlex.join(
                 ["python", "-m", "sweeper", "run", "--address", "auto", *options, f"./{file}"]
@@ -72,7 +72,7 @@ def submit(plan: Plan, scale: str | None, overrides: Sequence[str], address: str
         while time.monotonic() < deadline and not _at_work(store, name):
             info = jobs.get_job_info(submission.job)
             if info.status.is_terminal():
-                if info.driver_exit_code in (0, 1) and name in store.sweeps():
+                if info.driver_exit_code in (0, 1) and name in store.sweeps.names():
                     break
                 raise InputError(
                     f"The job could not start:\n{jobs.get_job_logs(submission.job)[-2000:] or info.message}"

@@ -33,9 +33,14 @@ class Steering:
         """Put the plan's latest points in the store."""
         plan = self._plan
         self.review(plan.stored & {point.trial for group in plan.proposals[self._known :] for point in group})
+        if plan.members:
+            self._store.sweeps.put(plan.space.name, plan.grouping)
         if plan.search.record.batches:
             self._store.note_search(plan.search_key, plan.search.record)
-        self._store.announce(plan.sweep)
+        if self._known:
+            self._store.sweeps.put(plan.space.name, plan.sweep)
+        else:
+            self._store.sweeps.replace(plan.sweep)
         self._follow(plan.sweep)
         self._begun |= plan.stored
         self._ended |= plan.stored

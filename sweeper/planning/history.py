@@ -1,6 +1,6 @@
 """Which steps must be trained, or trained again, for the weights that a sweep keeps."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Container, Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 from sweeper.contract.steps import Steps
@@ -13,6 +13,7 @@ ANCHORS = 8  # whole checkpoints in a run that keeps weights, so that a replay i
 class Stretch(NamedTuple):
     resume: Mark | None
     until: int | None  # None is the trial's end
+    among: tuple[Mark, ...] = ()  # all of the trial's checkpoints
 
     @property
     def start(self) -> int:
@@ -23,11 +24,19 @@ def wanted(keep: Iterable[Steps], last: int) -> list[int]:
     return sorted({step for steps in keep for step in steps.within(last)})
 
 
-def route(store: Store, spec: Spec, keep: Iterable[Steps], result: Result | None) -> list[Stretch]:
-    """What is left to train of a trial, given its `result` if it has finished."""
-    checkpoints = store.along(spec)
+def route(
+    store: Store,
+    spec: Spec,
+    keep: Iterable[Steps],
+    result: Result | None,
+    usable: Container[int] | None = None,
+) -> list[Stretch]:
+    """What is left to train of a trial, given its `result` if it has finished. It starts only at `usable` steps."""
+    among = tuple(store.checkpoints.along(spec))
+    checkpoints = [mark for mark in among if usable is None or mark.step in usable]
     known = spec.steps or (result.step if result else checkpoints[-1].step if checkpoints else 0)
-    return list(stretches(checkpoints, store.history.missing(spec, wanted(keep, known)), bool(result)))
+    missing = store.history.missing(spec, wanted(keep, known))
+    return [stretch._replace(among=among) for stretch in stretches(checkpoints, missing, bool(result))]
 
 
 def stretches(checkpoints: Sequence[Mark], missing: Sequence[int], finished: bool) -> Iterator[Stretch]:

@@ -18,7 +18,8 @@ T = TypeVar("T")
 @dataclass(eq=False)
 class PlannedStack:
     members: list[Member]
-    deaths: int = 0  # times that its process has died
+    deaths: float = 0  # times that its process has died without getting further
+    died_at: int = 0  # the step
 
     @property
     def steps(self) -> int:
@@ -43,6 +44,19 @@ def pack(
         group.sort(key=lambda member: member.trial.kind)
         stacks += [PlannedStack(part) for part in split(group, rounds * slots.count)]
     return stacks
+
+
+def repack(members: Sequence[Member], earlier: Sequence[Sequence[str]]) -> list[PlannedStack] | None:
+    """The stacks of an earlier run, if those had every member."""
+    by_id = {member.trial.id: member for member in members}
+    places = {id: place for place, stack in enumerate(earlier) for id in stack if id in by_id}
+    if len(places) < len(by_id) or any(member.replay for member in members):
+        return None
+    for id, member in by_id.items():
+        if member.leader and places[member.leader] >= places[id]:  # it must not wait for its own stack
+            member.fork = member.leader = None
+    stacks = ([by_id[id] for id in stack if id in by_id] for stack in earlier)
+    return [PlannedStack(stack) for stack in stacks if stack]
 
 
 def size(trial: PlannedTrial, slots: Slots, holds: Callable[[str], int | None]) -> int:

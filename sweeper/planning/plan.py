@@ -8,9 +8,10 @@ from typing import Any
 
 from sweeper.contract.errors import InputError
 from sweeper.contract.inputs import File, Input
+from sweeper.contract.steps import MOST_KEPT
 from sweeper.planning import history, report, slots, sources
 from sweeper.planning.identity import digest
-from sweeper.planning.packing import PlannedStack, pack, size
+from sweeper.planning.packing import PlannedStack, pack, repack, size
 from sweeper.planning.savings import Savings, steps_left
 from sweeper.planning.sharing import Member, share
 from sweeper.planning.sources import Start
@@ -20,7 +21,7 @@ from sweeper.space import resolved
 from sweeper.space.axes import Settings
 from sweeper.space.load import SearchSpace
 from sweeper.space.validation import nested
-from sweeper.store.records import Spec, Sweep, SweepPoint
+from sweeper.store.records import Grouping, Spec, Sweep, SweepPoint
 from sweeper.store.store import Store
 
 
@@ -68,6 +69,10 @@ class Plan:
         if keep and keep.log and trial.steps is None:
             raise self.space.blame(
                 "keep.log", "needs the run's length, and a function's is not known. Use every or at."
+            )
+        if keep and keep.every and (trial.steps or 0) // keep.every > MOST_KEPT:
+            raise self.space.blame(
+                "keep.every", f"keeps over {MOST_KEPT:,} steps of a trial, the most there may be."
             )
         if self.stop and self.stop.flops and not (trial.steps and "flops" in trial.spec.facts):
             raise self.space.blame(
@@ -141,7 +146,7 @@ class Plan:
 
     def _members(self, trials: list[PlannedTrial]) -> list[Member]:
         missing = [trial for trial in trials if trial.id not in self.stored]
-        members = {m.trial.id: m for m in (share(missing, self.store.checkpoints()) if missing else [])}
+        members = {m.trial.id: m for m in (share(missing, self.store.checkpoints.steps()) if missing else [])}
         for trial in trials:
             result = self.store.result(trial.id) if trial.keep and trial.id in self.stored else None
             if (
@@ -155,7 +160,18 @@ class Plan:
 
     @cached_property
     def stacks(self) -> list[PlannedStack]:
-        return pack(self.members, self.slots, self._holds) if self.members else []
+        if not self.members:
+            return []
+        earlier = self.store.sweeps.note(Grouping, self.space.name)
+        same = earlier and earlier.slots == digest(vars(self.slots)) and repack(self.members, earlier.stacks)
+        return same or pack(self.members, self.slots, self._holds)
+
+    @property
+    def grouping(self) -> Grouping:
+        stacks = [
+            [m.trial.id for m in stack.members if m.trial.id not in self.stored] for stack in self.stacks
+        ]
+        return Grouping(slots=digest(vars(self.slots)), stacks=list(filter(None, stacks)))
 
     def _holds(self, shape: str) -> int | None:
         """The members that a slot's memory was measured to hold, in an earlier run."""

@@ -53,7 +53,12 @@ class Schedule:
     def ready(self) -> int:
         return len(self._ready)
 
-    def pop(self) -> PlannedStack | None:
+    def pop(self, place: int = 0) -> PlannedStack | None:
+        """The next, or one from some other `place` in the queue."""
+        if place:
+            stack = self._ready.pop(place)[2]
+            heapq.heapify(self._ready)
+            return stack
         return heapq.heappop(self._ready)[2] if self._ready else None
 
     def reached(self, event: Event) -> None:

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from itertools import islice
 from typing import Any, NamedTuple
 
-from sweeper.contract.steps import Steps
+from sweeper.contract.steps import MOST_KEPT, Steps
 from sweeper.planning.trials import Taken
 from sweeper.space.axes import MOST_POINTS, Space
 from sweeper.space.load import SearchSpace
@@ -73,6 +73,8 @@ def _starts(
             raise space.blame(
                 f"needs.{need}.step", "must list its steps, as a function's length is not known."
             )
+        elif step.every and (spec.steps or 0) // step.every > MOST_KEPT:
+            raise space.blame(f"needs.{need}.step", f"makes over {MOST_KEPT:,} steps, the most there may be.")
         elif step.at and spec.steps and step.at[-1] > spec.steps:
             raise space.blame(
                 f"needs.{need}.step", f"goes past the end of its trials, at step {spec.steps:,}.", quiet=True

@@ -19,6 +19,7 @@ from sweeper.contract.steps import Steps
 from sweeper.planning import identity, script
 from sweeper.planning.trainable import Trainable, describe_error, load
 from sweeper.space.axes import Settings
+from sweeper.space.document import OLD_BOOLEANS, Word
 from sweeper.space.load import SearchSpace
 from sweeper.space.validation import blame, nested, validate
 from sweeper.store.records import Mark, Spec
@@ -157,6 +158,10 @@ class Resolver:
             raise InputError(f"{self.space.file}: {trainable.name} needs itself, or needs go {depth} deep.")
         model = trainable.model
         config = validate(model, values, settings, self.space.file) if model else values
+        for name, node in settings.items() if not (model or trainable.script or depth) else ():
+            if isinstance(node.value, Word):
+                meant = str(OLD_BOOLEANS[node.value.lower()]).lower()
+                raise FieldError(name, f"YAML reads as text. Write {meant}, or put it in quotes.")
         pickled = pickle.dumps(config)
         wanted: dict[str, Need] = trainable.ask("needs", config, {})
         found = {

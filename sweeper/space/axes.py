@@ -3,13 +3,15 @@
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
+from itertools import accumulate, islice
 from typing import Any
 
 from sweeper.space import distributions
 from sweeper.space.distributions import Distribution
-from sweeper.space.document import Node
+from sweeper.space.document import MOST_DEPTH, Node
 
-MOST_POINTS = 250_000
+MOST_POINTS, MOST_FIELDS = 250_000, 1000
 FORMS = ("value", "range", "geometric", "arms", *distributions.TAKES)
 NAMES_TOO = ("normal", "beta", "weighted")  # `{beta: 0.9}` is a field
 
@@ -50,14 +52,15 @@ class Axis:
     def fields(self) -> Settings:
         if self.arms:
             return {name: node for arm in self.arms.values() for name, node in arm.fields().items()}
-        if self.values and all(isinstance(value, dict) for value in self.values):
+        if isinstance(self.values, list) and all(isinstance(value, dict) for value in self.values):
             return {name: self.node for value in self.values for name in assign(self.name, value, "")}
         return {self.name: self.node}
 
 
 def overlap(one: str, other: str) -> bool:
     """Whether two dotted names are the same field, or one holds the other."""
-    return f"{one}.".startswith(f"{other}.") or f"{other}.".startswith(f"{one}.")
+    short, long = (one, other) if len(one) < len(other) else (other, one)
+    return long.startswith(short) and long[len(short) : len(short) + 1] in ("", ".")
 
 
 def assign(name: str, value: Any, where: str) -> Settings:
@@ -95,9 +98,11 @@ def leaves(entries: dict[str, Node]) -> dict[str, Node]:
     found: dict[str, Node] = {}
     holders: dict[str, str] = {}
     for name, node in walk(entries, ""):
-        above = [name[:at] for at, letter in enumerate(name) if letter == "."]
+        above = list(islice(accumulate(name.split(".")[:-1], "{}.{}".format), MOST_DEPTH + 1))
         if clash := holders.get(name) or next((part for part in above if part in found), None):
             raise node.error(f"{name} is repeated. {clash} was given at {found[clash].where}.")
+        if len(found) == MOST_FIELDS or len(above) > MOST_DEPTH:
+            raise node.error(f"a section may have {MOST_FIELDS:,} fields, nested {MOST_DEPTH} deep, at most.")
         found[name] = node
         holders |= dict.fromkeys([*above, name], name)
     return found
@@ -171,13 +176,34 @@ def _range(name: str, node: Node) -> range:
     return values
 
 
-def _geometric(name: str, node: Node) -> list[float]:
+@dataclass
+class Geometric(Sequence[float]):
+    """Worked out as it is read, so that a sweep that is too large is refused before any work."""
+
+    first: float
+    last: float
+    length: int
+
+    def __len__(self) -> int:
+        return self.length
+
+    def __getitem__(self, place: Any) -> Any:
+        return int(self._at(place)) if self._whole else self._at(place)
+
+    def _at(self, place: int) -> float:
+        """Rounded, so that 1e-3 is the same trial here and in a list, and on every machine."""
+        share = range(self.length)[place] / (self.length - 1)
+        return float(f"{self.first * (self.last / self.first) ** share:.12g}")
+
+    @cached_property
+    def _whole(self) -> bool:
+        ends = isinstance(self.first, int) and isinstance(self.last, int)
+        return ends and all(self._at(place).is_integer() for place in range(self.length))
+
+
+def _geometric(name: str, node: Node) -> Geometric:
     numbers = _numbers(node)
     if len(numbers) != 3 or min(numbers) <= 0 or numbers[2] % 1 or not 2 <= numbers[2] <= MOST_POINTS:
         rule = f"[first, last, count], with positive ends and a count from 2 to {MOST_POINTS:,}"
         raise node.error(f"geometric, for {name}, takes {rule}.")
-    first, last, count = numbers
-    # Rounded, so that 1e-3 is the same trial here and in a list, and on every machine.
-    values = [float(f"{first * (last / first) ** (i / (count - 1)):.12g}") for i in range(int(count))]
-    whole = isinstance(first, int) and isinstance(last, int) and all(v.is_integer() for v in values)
-    return [int(v) for v in values] if whole else values
+    return Geometric(numbers[0], numbers[1], int(numbers[2]))

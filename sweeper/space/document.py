@@ -1,5 +1,6 @@
 """YAML 1.2 as a tree in which every value knows where it was written."""
 
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -12,10 +13,15 @@ from sweeper.contract.errors import InputError
 
 MOST_BYTES = 100_000
 MOST_DEPTH = 32
-MOST_VALUES = 200_000  # once aliases are expanded
+MOST_VALUES, MOST_LETTERS = 100_000, 1_000_000  # once aliases are expanded
 TAG = "tag:yaml.org,2002:"
 DOT = "\u2024"  # stands for a dot that nests nothing, which a file writes as `\.`
+WHOLE = re.compile(r"[-+]?\d+[eE]\+?\d+")  # such as 1e4, which people write for an integer
 OLD_BOOLEANS = {"yes": True, "on": True, "no": False, "off": False}
+
+
+class Word(str):
+    """A plain `no` or `on`. It is text in YAML 1.2, and may have been meant as a boolean."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -50,18 +56,21 @@ class Node:
         return InputError(f"{self.where}: {message}")
 
 
-def read(path: Path, old_booleans: bool = False) -> Node:
-    """With `old_booleans`, a plain `yes` or `off` is what it was in YAML 1.1."""
-    with path.open("rb") as file:
-        text = file.read(MOST_BYTES + 1)
+def read(path: Path, as_wandb: bool = False) -> Node:
+    """`as_wandb` reads it, a plain `yes` or `off` is a boolean, and `1e4` is no integer."""
+    try:
+        with path.open("rb") as file:
+            text = file.read(MOST_BYTES + 1)
+    except OSError as error:
+        raise InputError(f"{path} can't be read: {error.strerror}.") from None
     if len(text) > MOST_BYTES:
         raise InputError(f"{path}: a search space may have {MOST_BYTES:,} bytes at most.")
-    return parse(text, str(path), old_booleans=old_booleans)
+    return parse(text, str(path), as_wandb=as_wandb)
 
 
-def parse(text: str | bytes, source: str, numbered: bool = True, old_booleans: bool = False) -> Node:
+def parse(text: str | bytes, source: str, numbered: bool = True, as_wandb: bool = False) -> Node:
     """`source` names the text in messages, with the line if it is `numbered`."""
-    reader = _Reader(source, numbered, old_booleans)
+    reader = _Reader(source, numbered, as_wandb)
     try:
         root = reader.yaml.compose(text)
         return Node(None, source) if root is None else reader.convert(root, root, 0)
@@ -81,10 +90,10 @@ def escaped(key: str) -> str:
 
 
 class _Reader:
-    def __init__(self, source: str, numbered: bool, old_booleans: bool) -> None:
+    def __init__(self, source: str, numbered: bool, as_wandb: bool) -> None:
         self.yaml = YAML(typ="safe", pure=True)
         self._source, self._numbered, self._count = source, numbered, 0
-        self._booleans = OLD_BOOLEANS if old_booleans else {}
+        self._as_wandb, self._letters = as_wandb, 0
 
     def where(self, mark: Any) -> str:
         return f"{self._source}:{mark.line + 1}" if self._numbered else self._source
@@ -95,21 +104,26 @@ class _Reader:
         self._count += 1
         if depth > MOST_DEPTH:
             raise InputError(f"{where}: values may be nested {MOST_DEPTH} deep at most.")
-        if self._count > MOST_VALUES:
-            raise InputError(f"{where}: aliases may expand to {MOST_VALUES:,} values at most.")
+        self._letters += sum(len(part.value) for part in (node, at) if isinstance(part, nodes.ScalarNode))
+        if self._count > MOST_VALUES or self._letters > MOST_LETTERS:
+            raise InputError(
+                f"{where}: aliases may expand to {MOST_VALUES:,} values and {MOST_LETTERS:,} characters at most."
+            )
         kind = str(node.tag).removeprefix(TAG)
         if isinstance(node, nodes.MappingNode) and kind == "map":
             return Node(self._mapping(node, depth), where)
         if isinstance(node, nodes.SequenceNode) and kind == "seq":
             return Node([self.convert(item, item, depth + 1) for item in node.value], where)
         if isinstance(node, nodes.ScalarNode) and kind in ("str", "timestamp", "value"):
-            return Node(
-                node.value if node.style else self._booleans.get(node.value.lower(), node.value), where
-            )
+            if node.style or node.value.lower() not in OLD_BOOLEANS:
+                return Node(node.value, where)
+            return Node(OLD_BOOLEANS[node.value.lower()] if self._as_wandb else Word(node.value), where)
         if kind not in ("int", "float", "bool", "null"):
             raise InputError(f"{where}: the tag {node.tag} has no meaning in a search space.")
         try:
             value = self.yaml.constructor.construct_object(node)
+            if kind == "float" and not self._as_wandb and WHOLE.fullmatch(node.value) and abs(value) < 2**53:
+                return Node(int(value), where)
             return Node(value + 0.0 if kind == "float" else value, where)  # -0.0 is 0.0
         except (ValueError, KeyError):
             raise InputError(f"{where}: {node.value} is not a valid {kind}. Put text in quotes.") from None

@@ -70,8 +70,8 @@ def _load(path: Path, scale: str | None, changes: Changes, users: tuple[Path, ..
         if key in own or key not in inherited:
             layers.override(key, node)
     layers.declared.update(inherited | {f"{need}.step": set() for need in space.sources} | layers.declared)
-    axes.check_apart(list(layers.space.axes.values()))
     _check_search(space)
+    axes.check_apart(list(layers.space.axes.values()))
     return space
 
 
@@ -79,7 +79,7 @@ def _read(path: Path) -> tuple[dict[str, Node], dict[str, Node], list[str]]:
     """A file's keys, its scales, and notes on how it was read."""
     top, notes = dict(document.read(path).entries("a search space")), list[str]()
     if wandb.is_wandb(top):
-        translation = wandb.translate(document.read(path, old_booleans=True))
+        translation = wandb.translate(document.read(path, as_wandb=True))
         top, notes = translation.top, translation.notes
     return top, top.pop("scales", Node(None, "")).entries("scales"), notes
 
@@ -135,7 +135,7 @@ def _check_search(space: SearchSpace) -> None:
                 raise inner.node.error(f"{inner.name} is sampled, so {axis.name} can't be among the repeats.")
     if count > axes.MOST_POINTS:
         raise InputError(
-            f"{space.file}: the axes make {count:,} points. A sweep may have {axes.MOST_POINTS:,}."
+            f"{space.file}: the axes make {f'{count:,}' if count < 1e18 else 'countless'} points. A sweep may have {axes.MOST_POINTS:,}."
         )
 
 

@@ -5,7 +5,15 @@ import unicodedata
 from fractions import Fraction
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import BeforeValidator, Field, NonNegativeInt, PositiveInt, field_validator, model_validator
+from pydantic import (
+    BeforeValidator,
+    Field,
+    NonNegativeInt,
+    PositiveFloat,
+    PositiveInt,
+    field_validator,
+    model_validator,
+)
 
 from sweeper.contract.config import Config, FieldError
 from sweeper.contract.inputs import File
@@ -47,6 +55,10 @@ class Resources(Config):
     )
     slots: PositiveInt | None = Field(None, description="The most stacks at once; null is all that fit.")
     stack: PositiveInt | None = Field(None, description="The most members; null leaves it to the trainable.")
+
+    timeout: PositiveFloat | None = Field(
+        None, description="Seconds without a report or a step after which a trial has hung, and fails."
+    )
 
     @field_validator("gpu", mode="before")
     @classmethod
@@ -96,6 +108,11 @@ class Sections(Config):
             raise FieldError("keep", "needs checkpoints, and a command has none. Have it write its own.")
         self.stopping  # noqa: B018
         return self
+
+    @property
+    def timeout(self) -> float | None:
+        """A trial that is silent for longer than all its time can't be stopped at a report."""
+        return self.resources.timeout or (self.stop.seconds + 10 if self.stop and self.stop.seconds else None)
 
     @property
     def stopping(self) -> Stop | None:

@@ -66,8 +66,11 @@ def translate(root: Node) -> Translation:
         made.top["search.trials"] = top.pop("run_cap", Node("endless", method.where))
     parameters = top.pop("parameters")
     groups: dict[str, dict[str, Node]] = {"config": {}, "sweep": {}}
+    listed = 0
     for section, name, node in _parameters(parameters, "", method.value == "grid"):
         groups[section][name] = node
+        if (listed := listed + (len(node.value) if isinstance(node.value, list) else 0)) > MOST_POINTS:
+            raise node.error(f"the parameters may list {MOST_POINTS:,} values in all.")
     made.top |= {section: Node(entries, parameters.where) for section, entries in groups.items()}
     _command(made, top.pop("command", Node(None, root.where)), top.pop("program", None))
     if "metric" in top:
@@ -200,8 +203,9 @@ def _listed(kind: str, fields: dict[str, Any], node: Node) -> Any:
             raise node.error(
                 f"this has more than {MOST_POINTS:,} values, the most points that a sweep may have."
             )
-        steps = (low + i * q for i in range(math.ceil(count)))  # as numpy.arange
-        return [step if isinstance(step, int) else float(f"{step:.12g}") for step in steps]
+        if isinstance(low, int) and isinstance(q, int):
+            return {"range": [low, math.ceil(fields["max"]), q]}
+        return [float(f"{low + i * q:.12g}") for i in range(math.ceil(count))]  # as numpy.arange
     if kind != "categorical":
         return None
     once = {repr(int(v) if isinstance(v, float) and v.is_integer() else v): v for v in fields["values"]}

@@ -1,8 +1,11 @@
 """Curves and checkpoint states as safetensors. Nothing is pickled, so reading a store runs no code."""
 
 import json
+import sys
 from array import array
 from collections.abc import Mapping
+from functools import cache
+from importlib import import_module
 from typing import Any
 
 import numpy as np
@@ -29,19 +32,17 @@ def decode_curves(data: bytes) -> dict[str, Curve]:
 
 
 def encode_state(state: Any) -> bytes:
-    """Tensors go under their paths, and the rest into JSON in which each container names its type."""
-    import torch
-    from safetensors.torch import save
+    """Tensors go under their paths, and the rest into JSON in which each container names its type.
 
-    tensors: dict[str, torch.Tensor] = {}
+    A trainable that does without torch never waits for its import.
+    """
+    torch, tensors = sys.modules.get("torch"), dict[str, Any]()
 
     def pack(value: Any, path: str) -> Any:
-        if isinstance(value, torch.Tensor | np.ndarray):
-            kind = "tensor" if isinstance(value, torch.Tensor) else "array"
-            tensor = value.detach() if isinstance(value, torch.Tensor) else torch.from_numpy(value.copy())
+        if isinstance(value, np.ndarray) or (torch and isinstance(value, torch.Tensor)):
             name = f"{path}#{len(tensors)}" if path in tensors else path
-            tensors[name] = tensor.to("cpu", copy=True, memory_format=torch.contiguous_format)
-            return {kind: name}
+            tensors[name] = value
+            return {"array" if isinstance(value, np.ndarray) else "tensor": name}
         if isinstance(value, Mapping):
             return {"dict": [[pack(key, path), pack(item, f"{path}/{key}")] for key, item in value.items()]}
         if isinstance(value, list | tuple):
@@ -56,21 +57,33 @@ def encode_state(state: Any) -> bytes:
             " For a model or an optimizer, save its state_dict()."
         )
 
-    structure = json.dumps(pack(state, "state")).encode()
-    return save(tensors | {STRUCTURE: torch.frombuffer(bytearray(structure), dtype=torch.uint8)})
+    tensors[STRUCTURE] = np.frombuffer(json.dumps(pack(state, "state")).encode(), np.uint8)
+    if not torch:
+        return safetensors.numpy.save({name: array.copy(order="C") for name, array in tensors.items()})
+    from safetensors.torch import save
+
+    own = (torch.from_numpy(t.copy()) if isinstance(t, np.ndarray) else t.detach() for t in tensors.values())
+    return save(
+        {
+            name: t.to("cpu", copy=True, memory_format=torch.contiguous_format)
+            for name, t in zip(tensors, own, strict=True)
+        }
+    )
 
 
 def decode_state(data: bytes) -> Any:
-    from safetensors.torch import load
+    structure = bytes(dict(safetensors.deserialize(data))[STRUCTURE]["data"])
 
-    tensors = load(data)
+    @cache
+    def loaded(library: str) -> dict[str, Any]:
+        return dict(import_module(f"safetensors.{library}").load(data))
 
     def unpack(packed: Any) -> Any:
         match packed:
             case {"tensor": name}:
-                return tensors[name]
-            case {"array": name}:
-                return tensors[name].numpy()
+                return loaded("torch")[name]
+            case {"array": name}:  # NumPy lacks some of the types that tensors beside it may have
+                return loaded("torch")[name].numpy() if b'{"tensor":' in structure else loaded("numpy")[name]
             case {"dict": pairs}:
                 return {unpack(key): unpack(item) for key, item in pairs}
             case {"list": items}:
@@ -79,4 +92,4 @@ def decode_state(data: bytes) -> Any:
                 return tuple(map(unpack, items))
         return packed
 
-    return unpack(json.loads(tensors[STRUCTURE].numpy().tobytes()))
+    return unpack(json.loads(structure))

@@ -5,8 +5,11 @@ from pathlib import Path
 from typing import Any
 
 from sweeper.contract.secrets import scrub
-from sweeper.contract.trial import Trial
+from sweeper.contract.trial import Curve, Trial
 from sweeper.store import codec
+from sweeper.store.commits import Commits, paths
+from sweeper.store.objects import DamagedError
+from sweeper.store.records import Commit
 
 CURVES, STATE, OUTPUTS = "curves.safetensors", "state.safetensors", "outputs/"
 
@@ -25,5 +28,26 @@ def files(trial: Trial) -> dict[str, bytes | Path]:
 
 
 def outputs(folder: Path) -> dict[str, Path]:
-    paths = sorted(path for path in folder.rglob("*") if path.is_file())
-    return {OUTPUTS + path.relative_to(folder).as_posix(): path for path in paths}
+    inside = sorted(path for path in folder.rglob("*") if path.is_file())
+    return {OUTPUTS + path.relative_to(folder).as_posix(): path for path in inside}
+
+
+def curves(commits: Commits, commit: Commit) -> dict[str, Curve]:
+    return codec.decode_curves(commits.read(commit, CURVES))
+
+
+def fetch_outputs(commits: Commits, commit: Commit, folder: Path) -> None:
+    folder.mkdir(parents=True, exist_ok=True)
+    for name, path in paths(commit).items():
+        if name.startswith(OUTPUTS):
+            target = (folder / name.removeprefix(OUTPUTS)).resolve()
+            if not target.is_relative_to(folder.resolve()):
+                raise DamagedError(
+                    f"A manifest in {commits.objects.location} names a file outside its trial: {name}"
+                )
+            commits.download(commit, name, path, target)
+
+
+def step_of(file: str) -> int:
+    """Of a checkpoint's or kept weights' manifest."""
+    return int(file.partition(".")[0])

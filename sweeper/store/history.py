@@ -5,17 +5,17 @@ from pathlib import Path
 
 from sweeper.contract.trial import Trial
 from sweeper.store import contents
-from sweeper.store.objects import Objects
+from sweeper.store.commits import Commits
 from sweeper.store.records import Commit, Mark, Spec
 
 
 class History:
-    def __init__(self, objects: Objects) -> None:
-        self._objects = objects
+    def __init__(self, commits: Commits) -> None:
+        self._commits, self._objects = commits, commits.objects
 
     def steps(self, spec: Spec) -> set[int]:
         stored = (
-            Mark(key, int(name.partition(".")[0]))
+            Mark(key, contents.step_of(name))
             for key, _ in spec.route
             for name in self._objects.names(f"history/{key}")
         )
@@ -34,7 +34,7 @@ class History:
 
     def keep(self, spec: Spec, step: int, trial: Trial, folder: Path | None) -> None:
         files = contents.outputs(folder) if folder else {}
-        self._objects.commit(_path(spec, step), Commit(**contents.header(trial, step)), files)
+        self._commits.commit(_path(spec, step), Commit(**contents.header(trial, step)), files)
 
 
 def _path(spec: Spec, step: int) -> str:

@@ -1,110 +1,130 @@
-"""Files that are committed together, on anything that can create an object if it is absent."""
+"""Objects by path, on anything that can create one if it is absent. It waits out a service that is failing."""
 
-import hashlib
 import os
-import re
-import uuid
-from collections.abc import Iterator, Mapping
+import time
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from datetime import timedelta
 from pathlib import Path
 from typing import Any, TypeVar
 
-from obstore.exceptions import AlreadyExistsError
+from obstore.exceptions import AlreadyExistsError, BaseError, GenericError
 from obstore.store import LocalStore, MemoryStore, ObjectStore, from_url
-from pydantic import ValidationError
+from pydantic import BaseModel, ValidationError
 
-from sweeper.contract.errors import InputError
-from sweeper.contract.inputs import checksum
-from sweeper.store.records import Commit, Record
+from sweeper.contract.errors import InputError, RunError
+from sweeper.host import signals
+from sweeper.store.records import Commit
 
-R = TypeVar("R", bound=Record)
-RETRIES: Any = {"max_retries": 8, "retry_timeout": timedelta(seconds=60)}
+R = TypeVar("R", bound=BaseModel)
+T = TypeVar("T")
+PATIENCE_SECONDS = 600
+QUICK_RETRIES: Any = {"max_retries": 2, "retry_timeout": timedelta(seconds=2)}  # no signal can end these
 
 
 class DamagedError(InputError):
     """A stored file is missing, or is not what its manifest says."""
 
+    def __init__(self, message: str, manifest: str = "") -> None:
+        super().__init__(message)
+        self.manifest = manifest  # its path
+
 
 class Objects:
     def __init__(self, location: str, create: bool) -> None:
         self.location = location
+        self.patient = False  # until it has answered once, since its address may be wrong
+        self.folder = None if "://" in location else Path(location)
         self._store: ObjectStore
-        if "://" in location:
+        if not self.folder:
             _check_credentials(location)
-            self._store = from_url(location, retry_config=RETRIES)
-        elif create or Path(location).exists():
+            self._store = from_url(location, retry_config=QUICK_RETRIES)
+        elif create or self.folder.exists():
             self._store = LocalStore(location, mkdir=True)
         else:
             self._store = MemoryStore()
 
+    def sizes(self, folder: str) -> dict[str, int]:
+        """The bytes of all that is under `folder`, by its path from there."""
+        pages = self._persist(lambda: list(self._store.list(folder, chunk_size=1000)))
+        return {item["path"][len(folder) + 1 :]: item["size"] for page in pages for item in page}
+
     def names(self, folder: str) -> list[str]:
-        """The paths of all that is under `folder`, relative to it."""
-        return [item["path"][len(folder) + 1 :] for page in self._store.list(folder) for item in page]
+        """The paths of all that is under `folder`, from there. A disk is asked directly, which is far quicker."""
+        if not self.folder:
+            return sorted(self.sizes(folder))
+        top = os.path.join(self.folder, folder, "")  # noqa: PTH118
+        walked = (f"{at[len(top) :]}/{name}".lstrip("/") for at, _, names in os.walk(top) for name in names)
+        return sorted(name for name in walked if "#" not in name and not name.startswith("."))
+
+    def read(self, path: str) -> bytes:
+        if self.folder:
+            with open(f"{self.location}/{path}", "rb", buffering=0) as file:  # noqa: PTH123
+                return file.read()
+        return self._persist(lambda: self._store.get(path).bytes().to_bytes())
+
+    def stream(self, path: str, consume: Callable[[Iterator[bytes]], T]) -> T:
+        """`consume` starts over if the connection is lost."""
+        return self._persist(lambda: consume(map(bytes, self._store.get(path).stream())))
 
     def get(self, path: str, kind: type[R]) -> R | None:
         try:
-            return kind.model_validate_json(self._store.get(path).bytes().to_bytes())
+            record = kind.model_validate_json(self.read(path))
         except FileNotFoundError:
             return None
         except ValidationError:
-            raise DamagedError(f"{self.location}/{path} is damaged. Delete it, and run again.") from None
+            raise DamagedError(f"{self.location}/{path} is damaged.", path) from None
+        if isinstance(record, Commit):
+            record.path = path
+        return record
 
-    def put(self, path: str, record: Record) -> None:
-        self._store.put(path, record.model_dump_json().encode())
+    def put(self, path: str, content: BaseModel | bytes | Path) -> None:
+        data = content.model_dump_json().encode() if isinstance(content, BaseModel) else content
+        self._persist(lambda: self._store.put(path, data))
 
-    def create(self, path: str, record: Record) -> bool:
-        """False if it exists."""
+    def create(self, path: str, content: BaseModel | bytes) -> bool:
+        """False if it exists with other content. A first try may have got through with its answer lost."""
+        data = content.model_dump_json().encode() if isinstance(content, BaseModel) else content
         try:
-            self._store.put(path, record.model_dump_json().encode(), mode="create")
+            self._persist(lambda: self._store.put(path, data, mode="create"))
         except AlreadyExistsError:
+            with suppress(FileNotFoundError):
+                return self.read(path) == data
             return False
         return True
 
     def delete(self, path: str) -> None:
         with suppress(FileNotFoundError):
-            self._store.delete(path)
+            self._persist(lambda: self._store.delete(path))
 
-    def commit(self, path: str, manifest: Commit, files: Mapping[str, bytes | Path]) -> None:
-        """Write the files under a prefix of their own, then the manifest. The first manifest wins."""
-        manifest = manifest.model_copy(update={"prefix": f"files/{uuid.uuid4().hex}", "files": {}})
-        for number, (name, content) in enumerate(files.items()):
-            digest = checksum(content) if isinstance(content, Path) else hashlib.sha256(content).hexdigest()
-            manifest.files[name] = digest
-            self._store.put(_object(manifest, number, name), content)
-        if not self.create(path, manifest):
-            self._delete_files(manifest)
+    def unfinished_writes(self, folder: str = "") -> list[Path]:
+        """On a disk, a file is written as NAME#N and then renamed. A process that is killed leaves that."""
+        return (
+            [path for path in (self.folder / folder).rglob("*#*") if path.name.rpartition("#")[2].isdigit()]
+            if self.folder
+            else []
+        )
 
-    def withdraw(self, path: str) -> None:
-        """Delete a manifest, then its files."""
-        manifest = None
-        with suppress(DamagedError):
-            manifest = self.get(path, Commit)
-        self.delete(path)
-        if manifest:
-            self._delete_files(manifest)
+    def forget_writes(self, *paths: str) -> None:
+        """Remove what a dead writer has left of these."""
+        for path in paths if self.folder else ():
+            Path(f"{self.location}/{path}#1").unlink(missing_ok=True)
 
-    def read(self, manifest: Commit, name: str) -> bytes:
-        return b"".join(self._checked(manifest, name))
-
-    def download(self, manifest: Commit, name: str, target: Path) -> None:
-        target.parent.mkdir(parents=True, exist_ok=True)
-        with target.open("wb") as file:
-            file.writelines(self._checked(manifest, name))
-
-    def _checked(self, manifest: Commit, name: str) -> Iterator[bytes]:
-        path, digest = _object(manifest, list(manifest.files).index(name), name), hashlib.sha256()
-        with suppress(FileNotFoundError):
-            for piece in self._store.get(path).stream():
-                digest.update(piece)
-                yield bytes(piece)
-            if digest.hexdigest() == manifest.files[name]:
-                return
-        raise DamagedError(f"{self.location}/{path} is missing or damaged.")
-
-    def _delete_files(self, manifest: Commit) -> None:
-        for number, name in enumerate(manifest.files):
-            self.delete(_object(manifest, number, name))
+    def _persist(self, action: Callable[[], T]) -> T:
+        began, pause = time.monotonic(), 0.2
+        while True:
+            try:
+                return action()
+            except (FileNotFoundError, AlreadyExistsError):
+                raise
+            except (BaseError, OSError) as error:
+                passing = (
+                    self.patient and not self.folder and isinstance(error, GenericError | ConnectionError)
+                )
+                if not passing or signals.asked() or time.monotonic() > began + PATIENCE_SECONDS:
+                    reason = str(error).strip().splitlines()[0]
+                    raise RunError(f"The store {self.location} has failed: {reason}") from None
+            time.sleep(pause := min(2 * pause, 2))
 
 
 def _check_credentials(location: str) -> None:
@@ -118,8 +138,3 @@ def _check_credentials(location: str) -> None:
         raise ValueError(
             f"it has no keys. {given} SWEEPER_MACHINE_ROLE=1 to use this cloud machine's own role."
         )
-
-
-def _object(manifest: Commit, number: int, name: str) -> str:
-    """Object stores refuse some characters that a user's file name may have. The manifest keeps them."""
-    return f"{manifest.prefix}-{number}-{re.sub(r'[^A-Za-z0-9._-]', '_', name)[-100:]}"

@@ -6,11 +6,13 @@ import time
 import uuid
 from collections.abc import Callable
 from contextlib import suppress
+from functools import cache
 from threading import Event, Thread
 from typing import Self
 
 import psutil
 
+from sweeper.contract.errors import RunError
 from sweeper.store.objects import DamagedError, Objects
 from sweeper.store.records import Heartbeat, Record
 
@@ -24,12 +26,29 @@ class Claim(Record):
 
 def drivers(objects: Objects) -> list[Heartbeat]:
     """Those that are alive."""
-    beats = (_heartbeat(objects, name.removesuffix(".json")) for name in objects.names("running"))
+    beats = (heartbeat(objects, name.removesuffix(".json")) for name in objects.names("running"))
     return [beat for beat in beats if beat]
 
 
 def ask_to_stop(objects: Objects, driver: str) -> None:
     objects.put(f"stops/{driver}.json", Claim(driver=driver))
+
+
+def remove_dead(objects: Objects) -> None:
+    """What dead drivers have left. Half-written files go only if no other driver could be writing them."""
+    dead = [name for name in objects.names("running") if not heartbeat(objects, name.removesuffix(".json"))]
+    if not dead:
+        return
+    for path in (f"{folder}/{name}" for folder in ("claims", "stops") for name in objects.names(folder)):
+        with suppress(DamagedError):
+            if (claim := objects.get(path, Claim)) and not heartbeat(objects, claim.driver):
+                objects.delete(path)
+    unfinished = objects.unfinished_writes()
+    if not drivers(objects):
+        for file in unfinished:
+            file.unlink(missing_ok=True)
+    for name in dead:
+        objects.delete(f"running/{name}")
 
 
 class Presence:
@@ -48,10 +67,11 @@ class Presence:
     def __exit__(self, *_: object) -> None:
         self._leaving.set()
         self._thread.join()
-        for trial in list(self._claimed):
-            self.release(trial)
-        self._objects.delete(f"running/{self.id}.json")
-        self._objects.delete(f"stops/{self.id}.json")
+        with suppress(RunError):  # a later run removes what is left
+            for trial in list(self._claimed):
+                self.release(trial)
+            self._objects.delete(f"stops/{self.id}.json")
+            self._objects.delete(f"running/{self.id}.json")
 
     def claim(self, trial: str) -> bool:
         """False while another live driver is training it. A claim only saves work: the manifest decides."""
@@ -59,7 +79,7 @@ class Presence:
         if trial not in self._claimed and not self._objects.create(path, own):
             with suppress(DamagedError):
                 other = self._objects.get(path, Claim)
-                if other is None or _heartbeat(self._objects, other.driver):
+                if other is None or heartbeat(self._objects, other.driver):
                     return False
             self._objects.put(path, own)
         self._claimed.add(trial)
@@ -67,13 +87,13 @@ class Presence:
 
     def release(self, trial: str) -> None:
         if trial in self._claimed:
-            self._claimed.remove(trial)
+            self._claimed.discard(trial)
             self._objects.delete(f"claims/{trial}.json")
 
     def _beat(self) -> None:
         where = {"host": _host(), "process": os.getpid(), "settled": self.settled}
         beat = Heartbeat(
-            driver=self.id, sweep=self._sweep, time=time.time(), trials=list(self._claimed), **where
+            driver=self.id, sweep=self._sweep, time=time.time(), trials=list(self._claimed.copy()), **where
         )
         self._objects.put(f"running/{self.id}.json", beat)
 
@@ -86,18 +106,21 @@ class Presence:
                     self._stop()
 
 
-def _heartbeat(objects: Objects, driver: str) -> Heartbeat | None:
+def heartbeat(objects: Objects, driver: str) -> Heartbeat | None:
     with suppress(DamagedError):
         beat = objects.get(f"running/{driver}.json", Heartbeat)
-        if (
-            beat
-            and time.time() - beat.time < SILENCE
-            and (beat.host != _host() or psutil.pid_exists(beat.process))
-        ):
+        if beat and time.time() - beat.time < SILENCE and (beat.host != _host() or _lives(beat.process)):
             return beat
     return None
 
 
+def _lives(process: int) -> bool:
+    with suppress(psutil.NoSuchProcess):
+        return bool(psutil.Process(process).status() != psutil.STATUS_ZOMBIE)
+    return False
+
+
+@cache
 def _host() -> str:
     """Where a process's id means the same. Containers can share a host's name, but not its first process."""
     return (

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any, Literal, NamedTuple
 from urllib.parse import urlencode
 
-from pydantic import BaseModel, ConfigDict
+from pydantic import BaseModel, ConfigDict, Field
 
 from sweeper.contract.plateau import Plateau
 from sweeper.contract.steps import Steps
@@ -50,7 +50,8 @@ class Spec(Record):
 class Commit(Record):
     """The manifest of a checkpoint or of a finished trial. Writing it is what makes its files count."""
 
-    prefix: str = ""
+    path: str = Field("", exclude=True)  # where it was read from
+    prefix: str = Field("", pattern=r"^(files/\w+)?$")
     files: dict[str, str] = {}  # SHA-256 by name
     step: int
     time: int  # milliseconds since 1970
@@ -111,6 +112,24 @@ class Sweep(Record):
         return self.report.over or self.search.repeats
 
 
+class EarlierPoint(Record):
+    params: dict[str, Any]
+    stop_key: str | None
+
+
+class Earlier(Record):
+    """The points that a sweep had before its file changed, by trial."""
+
+    points: dict[str, EarlierPoint]
+
+
+class Grouping(Record):
+    """A sweep's stacks, so that it resumes in the same ones, and rounds as it would have."""
+
+    slots: str
+    stacks: list[list[str]]
+
+
 class Searched(Record):
     """Every proposal of a search, in the batches that it was asked for."""
 
@@ -121,9 +140,10 @@ class Searched(Record):
 class Links(Record):
     """Where a sweep is in MLflow."""
 
-    base: str
-    experiment: str
-    runs: dict[str, str]  # by trial
+    base: str = ""
+    experiment: str = ""
+    runs: dict[str, str] = {}  # by trial
+    writer: str = ""  # the driver that last wrote there
 
     def run(self, trial: str) -> str | None:
         return (

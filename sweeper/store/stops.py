@@ -2,13 +2,14 @@
 
 from sweeper.contract.trial import Trial
 from sweeper.store import contents
-from sweeper.store.objects import Objects
+from sweeper.store.commits import Commits
 from sweeper.store.records import Record, Result, Spec
 
 
 class Stops:
-    def __init__(self, objects: Objects, key: str) -> None:
-        self._objects, self._folder, self._rungs = objects, f"stopped/{key}", f"rungs/{key}"
+    def __init__(self, commits: Commits, key: str) -> None:
+        self._commits, self._objects = commits, commits.objects
+        self._folder, self._rungs = f"stopped/{key}", f"rungs/{key}"
 
     def trials(self) -> set[str]:
         return {name.removesuffix(".json") for name in self._objects.names(self._folder)}
@@ -20,7 +21,7 @@ class Stops:
         result = Result(
             status="stopped", spec=spec, seconds=seconds, reason=reason, **contents.header(trial, step)
         )
-        self._objects.commit(f"{self._folder}/{spec.id}.json", result, contents.files(trial))
+        self._commits.commit(f"{self._folder}/{spec.id}.json", result, contents.files(trial))
 
     def rung(self, rung: int) -> dict[str, float]:
         """The cost of each trial that has got there. It is in the name, so that one listing reads them all."""

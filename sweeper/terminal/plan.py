@@ -48,9 +48,9 @@ def contents(plan: Plan) -> str:
 
 
 def _outdated(plan: Plan) -> list[tuple[str, int]]:
-    if plan.unknown or not plan.members or plan.sweep.name not in plan.store.sweeps():
+    if plan.unknown or not plan.members or plan.sweep.name not in plan.store.sweeps.names():
         return []
-    before = plan.store.sweep(plan.sweep.name)
+    before = plan.store.sweeps.get(plan.sweep.name)
     stopped = plan.store.stops(before.stop_key).trials() if before.stop_key else set()
     return outdated(before, plan.sweep, plan.store.finished() | stopped).most_common(MOST_REASONS)
 

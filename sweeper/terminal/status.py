@@ -13,7 +13,7 @@ MOST_LINES = 20
 def listing(store: Store) -> str:
     finished, active = store.finished(), {beat.sweep for beat in store.drivers()}
     rows = []
-    for sweep in map(store.sweep, store.sweeps()):
+    for sweep in map(store.sweeps.get, store.sweeps.names()):
         ended = len(_ended(store, sweep, finished))
         rows.append(
             (sweep.name, _state(sweep, sweep.name in active, ended), f"{ended:,} of {len(sweep.trials):,}")

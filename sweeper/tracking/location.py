@@ -18,7 +18,11 @@ def quieten() -> None:
 
 
 def tracking_uri() -> str:
-    return os.environ.get("MLFLOW_TRACKING_URI") or f"sqlite:///{Path('mlflow.db').resolve()}"
+    return os.environ.get("MLFLOW_TRACKING_URI") or sqlite_uri(Path("mlflow.db").resolve())
+
+
+def sqlite_uri(path: Path) -> str:
+    return f"sqlite:///{path}"
 
 
 def is_served() -> bool:

@@ -6,26 +6,33 @@ from pathlib import Path
 from threading import Condition, Thread
 from typing import TYPE_CHECKING
 
-from sweeper.answer.results import Results
+from sweeper.answer.results import Results, with_earlier
 from sweeper.contract.secrets import scrub
-from sweeper.store.records import Sweep
+from sweeper.host import signals
+from sweeper.planning.identity import digest
+from sweeper.store.objects import DamagedError
+from sweeper.store.presence import Presence
+from sweeper.store.records import Links, Sweep
 from sweeper.store.store import Store
 from sweeper.tracking.location import address, quieten, tracking_uri
 
 if TYPE_CHECKING:
     from sweeper.tracking.view import View
 
+BURST_SECONDS = 1  # between bursts, so that a short trial is written once
 RETRY_SECONDS = 10
 PATIENCE_SECONDS = 30  # at the end, for MLflow to take one more trial
+LEAVING_SECONDS = 1.5
 
 
 class Tracker:
-    def __init__(self, store: Store, sweep: Sweep, warn: Callable[[str], None]) -> None:
-        self._store, self._sweep, self._warn, self._uri = store, sweep, warn, tracking_uri()
+    def __init__(self, store: Store, sweep: Sweep, presence: Presence, warn: Callable[[str], None]) -> None:
+        self._store, self._sweep, self._presence, self._warn = store, sweep, presence, warn
+        self._uri, self._turn = tracking_uri(), f"mlflow-{digest(sweep.name)}"
         quieten()  # now, as what is set while Ray runs is undone with it
         self._stale = dict.fromkeys(sweep.trials)
         self._running: set[str] = set()
-        self._closing, self._shown, self._links_due = False, 0, 0.0
+        self._closing, self._given_up, self._shown = False, False, 0
         self._wake = Condition()
         self._view: View | None = None
         self._thread = Thread(target=self._work, daemon=True)
@@ -48,23 +55,28 @@ class Tracker:
             self._wake.notify()
 
     def close(self) -> None:
-        """Wait for as long as MLflow keeps taking trials."""
+        """Wait for as long as MLflow keeps taking trials. After Ctrl-C, only for a moment."""
         with self._wake:
-            self._stale |= dict.fromkeys(self._running)
+            self._stale = dict.fromkeys(self._running) | self._stale
             self._running.clear()
             self._closing = True
             self._wake.notify()
-        self.start()
-        shown = -1
-        while self._thread.is_alive() and shown < self._shown:
-            shown = self._shown
-            self._thread.join(PATIENCE_SECONDS)
+        if self._view or not signals.asked():
+            self.start()
+            shown, since = self._shown, time.monotonic()
+            while self._thread.is_alive():
+                self._thread.join(0.1)
+                if signals.asked():
+                    self._thread.join(LEAVING_SECONDS)
+                if shown < self._shown:
+                    shown, since = self._shown, time.monotonic()
+                if signals.asked() or time.monotonic() > since + PATIENCE_SECONDS:
+                    break
         if self._thread.is_alive() or self._stale:
             self._warn(
                 "MLflow is behind. Nothing is lost: run the sweep again, and it catches up from the store."
             )
-        elif self._view:
-            self._note_links(self._view)
+        self._given_up = True
 
     def attach(self, folder: Path, files: list[Path], state: str) -> None:
         """Log the report, once the thread has closed with MLflow up to date."""
@@ -75,39 +87,70 @@ class Tracker:
                 self._complain(error)
 
     def _work(self) -> None:
-        while True:
+        while not self._given_up:
             with self._wake:
                 self._wake.wait_for(lambda: self._stale or self._closing)
                 if not self._stale:
                     return
-                trial, last_try = next(iter(self._stale)), self._closing
-                del self._stale[trial]
-                running = {trial} & self._running
+                last_try, pause = self._closing, BURST_SECONDS
             try:
-                self._show(trial, running)
+                self._burst()
             except Exception as error:
-                self._view = None  # what it knew of MLflow may no longer hold
+                self._view, pause = None, RETRY_SECONDS  # what it knew of MLflow may no longer hold
                 self._complain(error)
-                with self._wake:
-                    self._stale[trial] = None
-                    if last_try:
-                        return
-                    self._wake.wait_for(lambda: self._closing, RETRY_SECONDS)
+                if last_try:
+                    return
+            with self._wake:
+                self._wake.wait_for(lambda: self._closing, pause)
 
-    def _show(self, trial: str, running: set[str]) -> None:
+    def _burst(self) -> None:
+        """Drivers of one sweep take turns, so that no two make a run for one trial."""
         from sweeper.tracking.view import View
 
-        sweep = self._sweep
-        self._view = self._view or View(self._uri, sweep)
-        if trial in sweep.trials:
-            self._view.show(trial, Results(self._store, sweep, running))
-        self._shown += 1
-        if not self._stale and time.monotonic() > self._links_due:
-            self._note_links(self._view)
+        if not self._presence.claim(self._turn):
+            self._shown += 1  # the other is making progress for both
+            time.sleep(0.2)
+            return
+        try:
+            links, name = self._store.sweeps.note(Links, self._sweep.name), self._sweep.name
+            if not (self._view and links and links.writer == self._presence.id):
+                self._store.sweeps.put(
+                    name, (links or Links()).model_copy(update={"writer": self._presence.id})
+                )
+                self._view = View(self._uri, self._sweep)
+                self._show_the_rest(self._view)
+            view = self._view
+            for _ in range(len(self._stale)):
+                self._show_next(view)
+            self._store.sweeps.put(name, view.links(self._sweep.trials, address(), self._presence.id))
+        finally:
+            self._presence.release(self._turn)
 
-    def _note_links(self, view: "View") -> None:
-        self._store.note_links(self._sweep.name, view.links(self._sweep.trials, address()))
-        self._links_due = time.monotonic() + RETRY_SECONDS
+    def _show_next(self, view: "View") -> None:
+        with self._wake:
+            del self._stale[trial := next(iter(self._stale))]
+            sweep, running = self._sweep, {trial} & self._running
+        try:
+            if trial in sweep.trials and not self._given_up:
+                view.show(trial, Results(self._store, sweep, running))
+        except DamagedError:
+            pass  # the driver has it trained again
+        except Exception:
+            with self._wake:
+                self._stale[trial] = None
+            raise
+        self._shown += 1
+
+    def _show_the_rest(self, view: "View") -> None:
+        """The trials of the sweep's earlier points: those that MLflow lacks, or was left showing as running."""
+        wanted = [id for id in self._store.sweeps.earlier(self._sweep) if view.is_behind(id)]
+        former = Results(self._store, with_earlier(self._store, self._sweep, wanted), ())
+        for trial in wanted:
+            if trial in former.sweep.trials:
+                view.show(trial, former)
+            elif trial not in self._store.running(self._sweep.name):
+                view.abandon(trial)
+            self._shown += 1
 
     def _complain(self, error: Exception) -> None:
         self._warn(scrub(f"MLflow can't be written to: {str(error).strip()[:200]}"))

@@ -1,10 +1,10 @@
 """Bringing a trial's MLflow run into line with the store. It can be cut off and repeated at any moment."""
 
 import logging
-import math
 import re
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
+from itertools import zip_longest
 from pathlib import Path
 from typing import Any
 
@@ -20,6 +20,8 @@ quieten()
 from mlflow import MlflowClient  # noqa: E402
 from mlflow.entities import Metric, Param, Run, RunTag  # noqa: E402
 
+from sweeper.tracking import database  # noqa: E402
+
 STATUS = {
     "done": "FINISHED",
     "stopped": "FINISHED",
@@ -28,9 +30,9 @@ STATUS = {
     "diverged": "FAILED",
     "failed": "FAILED",
 }
-METRICS_A_CALL, PARAMS_A_CALL, LONGEST_VALUE = 1000, 100, 6000  # MLflow's limits
+MOST_A_CALL, FEW_A_CALL, LONGEST_VALUE = 1000, 100, 6000  # MLflow's limits: on all, and on params or tags
 
-Logged = set[tuple[str, int, int, float | None]]
+Logged = dict[tuple[str, int], float | None]  # by metric and step
 
 
 @dataclass
@@ -38,6 +40,7 @@ class _Run:
     id: str
     params: dict[str, str] = field(default_factory=dict)
     state: str = ""  # a digest of what it showed when it was last whole
+    status: str = "RUNNING"
     metrics: list[str] = field(default_factory=list)
     logged: Logged | None = None  # read from MLflow when first needed
 
@@ -50,6 +53,7 @@ def answers(uri: str) -> None:
 class View:
     def __init__(self, uri: str, sweep: Sweep) -> None:
         logging.getLogger("mlflow").setLevel(logging.ERROR)
+        database.create(uri)
         self._client = client = MlflowClient(uri)
         self._sweep, self._labels = sweep, _labels(sweep)
         found = client.get_experiment_by_name(sweep.name)
@@ -63,7 +67,9 @@ class View:
                 client.delete_run(run.info.run_id)  # two drivers both made one
             elif trial:
                 state = run.data.tags.get("sweeper.state", "")
-                self._runs[trial] = _Run(run.info.run_id, run.data.params, state, list(run.data.metrics))
+                self._runs[trial] = _Run(
+                    run.info.run_id, run.data.params, state, run.info.status, list(run.data.metrics)
+                )
 
     def _search(self) -> Iterator[Run]:
         token = None
@@ -88,39 +94,64 @@ class View:
         needs = ((need, links.run(id)) for need, id in outcome.spec.needs.items())
         tags["mlflow.note.content"] = " ".join(f"Needs [{need}]({link})." for need, link in needs if link)
         state = digest([params, tags, outcome.summary, outcome.commit and outcome.commit.prefix])
-        if run and run.state == state:
+        status = STATUS[outcome.status]
+        if run and (run.state, run.status) == (state, status):
             return
-        metrics = {_identify(metric): metric for metric in _metrics(outcome)}
-        # MLflow can't change a param or remove a point, so a run that contradicts the store is replaced.
-        contradicts = run and any(params.get(key, value) != value for key, value in run.params.items())
-        if run and (contradicts or not self._logged(run) <= metrics.keys()):
+        metrics = {(metric.key, metric.step): metric for metric in _metrics(outcome)}
+        if run and self._contradicts(run, params, metrics, outcome.ended):
             self._client.delete_run(run.id)
             run = None
         if not run:
             start = min((metric.timestamp for metric in metrics.values()), default=None)
             made = self._client.create_run(self._experiment, start, {"sweeper.trial": trial}, name)
-            run = self._runs[trial] = _Run(made.info.run_id, logged=set())
+            run = self._runs[trial] = _Run(made.info.run_id, logged={})
         logged = self._logged(run)
-        new_params = [Param(key, value) for key, value in params.items() if key not in run.params]
-        new_metrics = [metric for key, metric in metrics.items() if key not in logged]
-        for at in range(0, len(new_params), PARAMS_A_CALL):
-            self._client.log_batch(run.id, params=new_params[at : at + PARAMS_A_CALL], synchronous=True)
-        for at in range(0, len(new_metrics), METRICS_A_CALL):
-            self._client.log_batch(run.id, new_metrics[at : at + METRICS_A_CALL], synchronous=True)
-        if outcome.status == "running":
-            self._client.update_run(run.id, "RUNNING")
-        else:
-            self._client.set_terminated(run.id, STATUS[outcome.status], _ended(outcome))
-        last = [
-            RunTag(key, value[:LONGEST_VALUE]) for key, value in (tags | {"sweeper.state": state}).items()
-        ]
-        self._client.log_batch(run.id, tags=last, synchronous=True)
-        run.params, run.state, run.metrics = params, state, list({key[0] for key in metrics})
-        run.logged = set(metrics) if outcome.status == "running" else None
+        new = {at: metric for at, metric in metrics.items() if at not in logged}
+        self._log(
+            run.id,
+            [Param(*pair) for pair in params.items() if pair[0] not in run.params],
+            list(new.values()),
+            tags | {"sweeper.state": state},
+        )
+        if status != run.status:
+            if outcome.status == "running":
+                self._client.update_run(run.id, status)
+            else:
+                self._client.set_terminated(run.id, status, _ended(outcome))
+        run.params, run.state, run.status = params, state, status
+        run.metrics = list({*run.metrics, *(key for key, _ in metrics)})
+        run.logged = (
+            logged | {at: _comparable(m) for at, m in new.items()} if outcome.status == "running" else None
+        )
 
-    def links(self, trials: Iterable[str], base: str = "") -> Links:
+    def is_behind(self, trial: str) -> bool:
+        return trial not in self._runs or self._runs[trial].status == "RUNNING"
+
+    def abandon(self, trial: str) -> None:
+        if run := self._runs.get(trial):
+            self._client.set_terminated(run.id, "KILLED")
+            run.status = "KILLED"
+
+    def _contradicts(
+        self, run: _Run, params: dict[str, str], metrics: dict[tuple[str, int], Metric], ended: bool
+    ) -> bool:
+        """MLflow can't change a param or remove a point. A trial that is training steps again may yet have them."""
+        return any(params.get(key, value) != value for key, value in run.params.items()) or any(
+            _comparable(metrics[at]) != value if at in metrics else ended
+            for at, value in self._logged(run).items()
+        )
+
+    def _log(self, run: str, params: list[Param], metrics: list[Metric], tags: dict[str, str]) -> None:
+        """In as few calls as the limits allow. The tags come last, as they say that the rest is there."""
+        sizes: list[tuple[int, list[Any]]] = [(FEW_A_CALL, params), (MOST_A_CALL - 2 * FEW_A_CALL, metrics)]
+        sizes += [(FEW_A_CALL, [RunTag(key, value[:LONGEST_VALUE]) for key, value in tags.items()])]
+        pieces = [[items[at : at + size] for at in range(0, len(items), size)] for size, items in sizes]
+        for own, points, labels in reversed(list(zip_longest(*map(reversed, pieces), fillvalue=()))):
+            self._client.log_batch(run, points, own, labels, synchronous=True)
+
+    def links(self, trials: Iterable[str], base: str = "", writer: str = "") -> Links:
         runs = {trial: self._runs[trial].id for trial in trials if trial in self._runs}
-        return Links(base=base, experiment=self._experiment, runs=runs)
+        return Links(base=base, experiment=self._experiment, runs=runs, writer=writer)
 
     def attach(self, folder: Path, files: Iterable[Path], state: str) -> None:
         """Only runs hold files, and each run is a trial. So the first point's takes the report."""
@@ -141,14 +172,15 @@ class View:
     def _logged(self, run: _Run) -> Logged:
         if run.logged is None:
             histories = (self._client.get_metric_history(run.id, name) for name in run.metrics)
-            run.logged = {_identify(metric) for history in histories for metric in history}
+            run.logged = {
+                (metric.key, metric.step): _comparable(metric) for history in histories for metric in history
+            }
         return run.logged
 
 
-def _identify(metric: Metric) -> tuple[str, int, int, float | None]:
+def _comparable(metric: Metric) -> float | None:
     """MLflow stores infinity as the largest float, so such values are not compared."""
-    value = metric.value if abs(metric.value) < 1e308 and not math.isnan(metric.value) else None
-    return metric.key, metric.step, metric.timestamp, value
+    return metric.value if abs(metric.value) < 1e308 else None
 
 
 def _ended(outcome: Outcome) -> int | None:

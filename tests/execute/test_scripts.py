@@ -36,7 +36,7 @@ def script(project):
 def attempt(plan):
     with plan.store.attend("s") as presence:
         Attempt(Job.of({plan.members[0]: Stretch(None, None)}, plan, None, presence.id)).run()
-    plan.store.announce(plan.sweep)
+    plan.store.sweeps.replace(plan.sweep)
     return sweeper.results("s")
 
 

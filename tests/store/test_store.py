@@ -43,21 +43,21 @@ def test_of_racing_attempts_one_wins_whole_and_the_rest_leave_nothing(store, tmp
 
 
 def test_a_checkpoint_brings_back_state_curves_and_outputs(store, tmp_path):
-    store.save(Mark("k", 3), trial_in(tmp_path / "before", 1.5), {"n": 1}, kept=False)
-    store.save(Mark("k", 12), trial_in(tmp_path / "beyond", 2.5), {"n": 2}, kept=True)
+    store.checkpoints.save(Mark("k", 3), trial_in(tmp_path / "before", 1.5), {"n": 1}, kept=False)
+    store.checkpoints.save(Mark("k", 12), trial_in(tmp_path / "beyond", 2.5), {"n": 2}, kept=True)
     after = Trial(tmp_path / "after")
-    assert store.restore(store.along(SPEC)[-1], after) == (3, {"n": 1})
+    assert store.checkpoints.restore(store.checkpoints.along(SPEC)[-1], after) == (3, {"n": 1})
     assert curves(after) == {"loss": [(3, 1.5)]}
     assert (after.outputs / "sub" / "é #1?.txt").read_text() == "1.5"
 
 
 @pytest.mark.parametrize("pattern", ["files/*state*", "files/*curves*", "checkpoints/k/*"])
 def test_a_cut_checkpoint_is_refused(store, tmp_path, pattern):
-    store.save(Mark("k", 3), trial_in(tmp_path / "before", 1), {}, kept=True)
+    store.checkpoints.save(Mark("k", 3), trial_in(tmp_path / "before", 1), {}, kept=True)
     (path,) = (tmp_path / "store").glob(pattern)
     path.write_bytes(path.read_bytes()[:-1])
     with pytest.raises(DamagedError):
-        store.restore(Mark("k", 3), Trial(tmp_path / "after"))
+        store.checkpoints.restore(Mark("k", 3), Trial(tmp_path / "after"))
 
 
 def test_a_later_format_is_refused(store, tmp_path):

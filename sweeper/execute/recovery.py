@@ -1,0 +1,88 @@
+"""What becomes of the members that a job leaves undone."""
+
+import math
+import random
+from collections import defaultdict
+
+from sweeper.execute.job import HUNG, Job, News
+from sweeper.planning.packing import PlannedStack, split
+from sweeper.planning.plan import Plan
+from sweeper.planning.schedule import Schedule
+from sweeper.planning.sharing import Member
+from sweeper.store.records import Failure
+
+LOSSES_A_DEATH = 4  # a trial may be what brings its machines down
+DOUBT_AFTER, GIVE_UP_AFTER = 3, 12  # trials that have failed, with no point done
+DIED = "Its process died twice. It may have crashed, or run out of memory."
+
+
+class Recovery:
+    """It feeds the schedule. A stack is halved until the member at fault is alone, and only that one fails."""
+
+    def __init__(self, plan: Plan, schedule: Schedule) -> None:
+        self._plan, self._schedule = plan, schedule
+        self.most: dict[str, int] = {}  # the members that a slot's memory holds, by shape
+        self._survivors: dict[object, list[Member]] = defaultdict(list)  # of halving, until they fill a stack
+        self._failures, self._works = 0, any(point.trial in plan.stored for point in plan.points)
+
+    @property
+    def waiting(self) -> bool:
+        return bool(self._schedule.ready or self._survivors)
+
+    @property
+    def hopeless(self) -> bool:
+        return not self._works and self._failures >= GIVE_UP_AFTER
+
+    def succeeded(self, trial: str) -> None:
+        self._works = self._works or trial not in self._plan.sweep.needed
+
+    def pop(self) -> PlannedStack | None:
+        """While all has failed, stacks are taken from all over the sweep, as only its first arm may be broken."""
+        while True:
+            if not self._schedule.ready and self._survivors:
+                self.requeue(self._survivors.pop(next(iter(self._survivors))))
+            doubtful = not self._works and self._failures >= DOUBT_AFTER and self._schedule.ready
+            stack = self._schedule.pop(random.randrange(self._schedule.ready) if doubtful else 0)
+            most = stack and self.most.get(stack.members[0].trial.shape)
+            if not (stack and most and len(stack.members) > most):
+                return stack
+            self.requeue(stack.members, math.ceil(len(stack.members) / most))
+
+    def requeue(self, members: list[Member], parts: int = 1, deaths: float = 0) -> None:
+        for part in split(members, parts):
+            self._schedule.push(PlannedStack(part, deaths))
+
+    def settle(
+        self, stack: PlannedStack, job: Job, news: News, node_lost: bool, silence: float
+    ) -> Failure | None:
+        """Requeue the members that are left. If one is to blame, it returns that one's failure."""
+        undone = [member for member in stack.members if member.trial.id not in news.finished]
+        hung = job.timeout and silence > job.timeout and not node_lost
+        failure = news.failure or (Failure(error=HUNG.format(job.timeout)) if hung else None)
+        deaths = (
+            0 if news.saved and stack.deaths and news.step > stack.died_at else stack.deaths
+        )  # it has got further
+        if not undone:
+            return None
+        if news.fault == "checkpoint" or (news.paused and not failure):
+            if news.paused and job.until is None:
+                self._gather(undone, news.step)
+            else:
+                self.requeue(undone)
+        elif not failure and (deaths := deaths + (1 / LOSSES_A_DEATH if node_lost else 1)) < 2:
+            self._schedule.push(PlannedStack(undone, deaths, news.step))
+        elif len(stack.members) > 1:
+            if news.fault == "memory":
+                self.most[undone[0].trial.shape] = math.ceil(len(stack.members) / 2)
+            self.requeue(undone, 2)
+        else:
+            self._failures += 1
+            return failure or Failure(error=DIED)
+        return None
+
+    def _gather(self, members: list[Member], step: int) -> None:
+        trial = members[0].trial
+        key, most = (trial.shape, trial.steps, step), self._plan.stack_size(trial)
+        if len(self._survivors[key]) + len(members) > most:
+            self.requeue(self._survivors.pop(key))
+        self._survivors[key] += members

@@ -1,0 +1,63 @@
+"""Temporary folders that don't outlast a killed process for long: the next run removes them."""
+
+import fcntl
+import os
+import shutil
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+PREFIX = "sweeper.tmp"
+
+_own: set[Path] = set()
+
+
+@contextmanager
+def folder(within: str | Path | None = None) -> Iterator[Path]:
+    """Its process holds a lock on it, which the system releases however that ends."""
+    within = within or usual()
+    while True:
+        path = Path(tempfile.mkdtemp(prefix=PREFIX, dir=within))
+        with suppress(FileNotFoundError), _opened(path) as handle:  # until it is locked, it looks abandoned
+            fcntl.flock(handle, fcntl.LOCK_EX)
+            if path.exists():
+                lock = os.dup(handle)
+                break
+    _own.add(path)
+    try:
+        yield path
+    finally:
+        shutil.rmtree(path, ignore_errors=True)
+        _own.discard(path)
+        os.close(lock)
+
+
+def usual() -> str:
+    return tempfile.gettempdir()
+
+
+def short() -> str:
+    """Where Ray's folder goes. It holds sockets, whose paths may have only 103 bytes."""
+    return os.environ.get("RAY_TMPDIR") or "/tmp"
+
+
+def remove_abandoned(*places: str) -> None:
+    for path in (path for place in places for path in Path(place).glob(f"{PREFIX}*")):
+        with suppress(OSError), _opened(path) as handle:
+            fcntl.flock(handle, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            shutil.rmtree(path, ignore_errors=True)
+
+
+def remove_own() -> None:
+    for path in list(_own):
+        shutil.rmtree(path, ignore_errors=True)
+
+
+@contextmanager
+def _opened(path: Path) -> Iterator[int]:
+    handle = os.open(path, os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW)
+    try:
+        yield handle
+    finally:
+        os.close(handle)

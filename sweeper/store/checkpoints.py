@@ -1,0 +1,58 @@
+"""A `kept` checkpoint stays, for other trials and replays to start from. A `latest` one gives way to later ones."""
+
+import math
+from collections import defaultdict
+from typing import Any
+
+from sweeper.contract.trial import LOSSES, Checkpoint, Trial
+from sweeper.store import codec, contents
+from sweeper.store.commits import Commits
+from sweeper.store.objects import DamagedError
+from sweeper.store.records import Commit, Mark, Spec, along
+
+
+class Checkpoints:
+    def __init__(self, commits: Commits) -> None:
+        self._commits, self._objects = commits, commits.objects
+
+    def steps(self) -> dict[str, list[int]]:
+        """Those that are stored under each key."""
+        steps = defaultdict(list)
+        for name in self._objects.names("checkpoints"):
+            key, _, file = name.partition("/")
+            steps[key].append(contents.step_of(file))
+        return dict(steps)
+
+    def along(self, spec: Spec) -> list[Mark]:
+        return along(spec.route, lambda key: map(contents.step_of, self._objects.names(f"checkpoints/{key}")))
+
+    def at(self, mark: Mark) -> Commit:
+        found = (self._objects.get(_path(mark, kept), Commit) for kept in (True, False))
+        if commit := next(filter(None, found), None):
+            return commit
+        raise DamagedError(f"The checkpoint at step {mark.step} is gone.")
+
+    def save(self, mark: Mark, trial: Trial, state: Any, kept: bool, elapsed: float = 0) -> None:
+        files = contents.files(trial) | {contents.STATE: codec.encode_state(state)}
+        self._commits.commit(
+            _path(mark, kept), Commit(**contents.header(trial, mark.step), elapsed=elapsed), files
+        )
+
+    def restore(self, mark: Mark, trial: Trial) -> Checkpoint:
+        """Put the trial's curves and outputs back as they were at `mark`."""
+        commit = self.at(mark)
+        state = codec.decode_state(self._commits.read(commit, contents.STATE))
+        trial.curves = contents.curves(self._commits, commit)
+        contents.fetch_outputs(self._commits, commit, trial.outputs)
+        trial.step = max((curve.steps[-1] for curve in trial.curves.values()), default=-1)
+        trial.diverged = any(
+            not math.isfinite(c.values[-1]) for name, c in trial.curves.items() if name in LOSSES
+        )
+        return Checkpoint(mark.step, state)
+
+    def drop(self, mark: Mark, kept: bool = False) -> None:
+        self._commits.withdraw(_path(mark, kept))
+
+
+def _path(mark: Mark, kept: bool) -> str:
+    return f"checkpoints/{mark.key}/{mark.step}.{'kept' if kept else 'latest'}.json"

@@ -1,0 +1,153 @@
+"""Files that count only once their manifest exists, and manifests that count together.
+
+A writer first says in a journal what it is about to write. If it dies, that is either completed or removed.
+"""
+
+import hashlib
+import re
+import uuid
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+from pydantic import BaseModel
+
+from sweeper.contract.inputs import checksum
+from sweeper.store.objects import DamagedError, Objects
+from sweeper.store.records import Commit
+
+
+class Journal(BaseModel):
+    manifests: dict[str, str] = {}  # as JSON, by path
+    withdrawn: dict[str, list[str]] = {}  # the manifests that these replace, each with its files
+
+    def commits(self) -> dict[str, Commit]:
+        return {path: Commit.model_validate_json(text) for path, text in self.manifests.items()}
+
+
+class Commits:
+    def __init__(self, objects: Objects) -> None:
+        self.objects = objects
+        self.writer = "unknown"  # a driver's id, and after a hyphen that of its job
+        self._journal: Journal | None = None
+        self._files: dict[str, bytes | Path] = {}
+
+    @contextmanager
+    def together(self) -> Iterator[Journal]:
+        """What is committed and withdrawn within it happens at its end: all of it, or none."""
+        if self._journal:
+            yield self._journal
+            return
+        journal = self._journal = Journal()
+        try:
+            yield journal
+            if journal.manifests or journal.withdrawn:
+                self.objects.put(path := f"journal/{self.writer}-{uuid.uuid4().hex}.json", journal)
+                for name, content in self._files.items():
+                    self.objects.put(name, content)
+                self._publish(journal, path)
+        finally:
+            self._journal, self._files = None, {}
+
+    def commit(self, path: str, manifest: Commit, files: Mapping[str, bytes | Path]) -> None:
+        """The files go under a prefix of their own, and the first manifest at this path wins."""
+        digests = {
+            name: checksum(content) if isinstance(content, Path) else hashlib.sha256(content).hexdigest()
+            for name, content in files.items()
+        }
+        manifest = manifest.model_copy(update={"prefix": f"files/{uuid.uuid4().hex}", "files": digests})
+        with self.together() as journal:
+            if path not in journal.manifests:
+                journal.manifests[path] = manifest.model_dump_json()
+                self._files |= dict(zip(paths(manifest).values(), files.values(), strict=True))
+
+    def withdraw(self, path: str) -> None:
+        with self.together() as journal:
+            try:
+                if manifest := self.objects.get(path, Commit):
+                    journal.withdrawn[path] = list(paths(manifest).values())
+            except DamagedError:
+                journal.withdrawn[path] = []
+
+    def recover(self, dead: Callable[[str], bool]) -> None:
+        """Settle what was begun by writers that are `dead`, which is asked with a name that starts as theirs."""
+        for file in self.objects.unfinished_writes("journal"):
+            if dead(file.name):
+                file.unlink(missing_ok=True)
+        for path in [f"journal/{name}" for name in self.objects.names("journal") if dead(name)]:
+            journal = Journal()
+            with suppress(DamagedError):
+                journal = self.objects.get(path, Journal) or journal
+            for at, commit in journal.commits().items():
+                self.objects.forget_writes(at, *paths(commit).values())
+            waiting = {at: commit for at, commit in journal.commits().items() if not self._holds(at, commit)}
+            intact = {at for at, commit in waiting.items() if self._intact(commit)}
+            # One that has lost its files to an earlier manifest holds nothing back.
+            whole = all(at in intact or self._exists(at) for at in waiting)
+            for at in waiting.keys() - (intact if whole else set()):
+                self._delete(paths(waiting[at]).values())
+                del journal.manifests[at]
+            self._publish(journal if whole else Journal(), path)
+
+    def read(self, manifest: Commit, name: str) -> bytes:
+        path = paths(manifest)[name]
+        with suppress(FileNotFoundError):
+            if hashlib.sha256(data := self.objects.read(path)).hexdigest() == manifest.files[name]:
+                return data
+        raise self._damaged(path, manifest)
+
+    def download(self, manifest: Commit, name: str, path: str, target: Path) -> None:
+        """`path` is where the store has it."""
+
+        def write(pieces: Iterator[bytes]) -> str:
+            digest = hashlib.sha256()
+            with target.open("wb") as file:
+                for piece in pieces:
+                    digest.update(piece)
+                    file.write(piece)
+            return digest.hexdigest()
+
+        target.parent.mkdir(parents=True, exist_ok=True)
+        with suppress(FileNotFoundError):
+            if self.objects.stream(path, write) == manifest.files[name]:
+                return
+        raise self._damaged(path, manifest)
+
+    def _publish(self, journal: Journal, path: str) -> None:
+        for at, text in journal.manifests.items():
+            if not self.objects.create(at, text.encode()):
+                self._delete(paths(Commit.model_validate_json(text)).values())
+        for at, files in journal.withdrawn.items():
+            self._delete([at, *files])
+        self.objects.delete(path)
+
+    def _holds(self, path: str, commit: Commit) -> bool:
+        with suppress(DamagedError):
+            return (found := self.objects.get(path, Commit)) is not None and found.prefix == commit.prefix
+        return False
+
+    def _exists(self, path: str) -> bool:
+        with suppress(FileNotFoundError):
+            return self.objects.read(path) is not None
+        return False
+
+    def _intact(self, commit: Commit) -> bool:
+        """An object is there whole, or not at all."""
+        with suppress(FileNotFoundError):
+            return all(self.objects.stream(path, lambda _: True) for path in paths(commit).values())
+        return False
+
+    def _delete(self, names: Iterable[str]) -> None:
+        for name in names:
+            self.objects.delete(name)
+
+    def _damaged(self, path: str, manifest: Commit) -> DamagedError:
+        return DamagedError(f"{self.objects.location}/{path} is missing or damaged.", manifest.path)
+
+
+def paths(manifest: Commit) -> dict[str, str]:
+    """Where each of its files is. Object stores refuse some characters that a user's file name may have."""
+    return {
+        name: f"{manifest.prefix}-{number}-{re.sub(r'[^A-Za-z0-9._-]', '_', name)[-100:]}"
+        for number, name in enumerate(manifest.files)
+    }

@@ -1,0 +1,75 @@
+"""What the store knows of each sweep, by its name."""
+
+from contextlib import suppress
+from typing import TypeVar
+
+from sweeper.contract.errors import InputError, suggest
+from sweeper.space.sections import NAME
+from sweeper.store.objects import DamagedError, Objects
+from sweeper.store.records import Earlier, EarlierPoint, Grouping, Links, Record, Submission, Sweep
+
+R = TypeVar("R", bound=Record)
+FOLDERS: dict[type[Record], str] = {
+    Sweep: "sweeps",
+    Earlier: "earlier",
+    Grouping: "groupings",
+    Links: "links",
+    Submission: "jobs",
+}
+
+
+class Sweeps:
+    def __init__(self, objects: Objects) -> None:
+        self._objects = objects
+
+    def names(self) -> list[str]:
+        return [file.removesuffix(".json") for file in self._objects.names("sweeps")]
+
+    def get(self, name: str) -> Sweep:
+        found = self._objects.get(_path(Sweep, name), Sweep) if _is_name(name) else None
+        if found is None or found.name != name:
+            raise InputError(
+                f"There is no sweep {name} in {self._objects.location}. {suggest(name, self.names())}"
+            )
+        return found
+
+    def note(self, kind: type[R], name: str) -> R | None:
+        """One of its records. One that is damaged counts as absent, since the next run writes it again."""
+        with suppress(DamagedError):
+            return self._objects.get(_path(kind, name), kind) if _is_name(name) else None
+        return None
+
+    def put(self, name: str, record: Record) -> None:
+        self._objects.put(_path(type(record), name), record)
+
+    def replace(self, sweep: Sweep) -> None:
+        """The points that it had, and now lacks, become its earlier ones."""
+        if before := self.note(Sweep, sweep.name):
+            gone = {
+                point.trial: EarlierPoint(params=point.params, stop_key=before.stops_of(point.trial))
+                for point in before.points
+                if point.trial not in sweep.trials
+            }
+            if gone:
+                self.put(sweep.name, Earlier(points=self.earlier(sweep) | gone))
+        self.put(sweep.name, sweep)
+
+    def earlier(self, sweep: Sweep) -> dict[str, EarlierPoint]:
+        found = self.note(Earlier, sweep.name)
+        return (
+            {trial: point for trial, point in found.points.items() if trial not in sweep.trials}
+            if found
+            else {}
+        )
+
+    def forget(self, name: str) -> None:
+        for kind in reversed(FOLDERS):
+            self._objects.delete(_path(kind, name))
+
+
+def _is_name(name: str) -> bool:
+    return all(map(NAME.fullmatch, name.split("@")))
+
+
+def _path(kind: type[Record], name: str) -> str:
+    return f"{FOLDERS[kind]}/{name}.json"

@@ -1,0 +1,25 @@
+"""The store's size, for `gc`."""
+
+from collections.abc import Collection
+
+from rich.filesize import decimal
+
+from sweeper.answer.wording import count, table
+from sweeper.store.garbage import Survey
+
+
+def describe(found: Survey, forgotten: Collection[str]) -> str:
+    rows = [
+        (name + " (to be forgotten)" * (name in forgotten), decimal(own.present), decimal(own.earlier))
+        for name, own in found.sweeps.items()
+    ]
+    lines = [table(("sweep", "its points", "its earlier points"), rows), ""] if rows else []
+    lines.append(f"The store holds {decimal(found.total)}. What sweeps share counts for each.")
+    if not found.garbage:
+        return "\n".join([*lines, "All of it is needed. --earlier and --forget NAME give up more."])
+    trials = count(sum(path.startswith("trials/") for path in found.garbage), "finished trial")
+    return "\n".join([*lines, f"No sweep needs {decimal(sum(found.garbage.values()))} of it, with {trials}."])
+
+
+def freed(size: int) -> str:
+    return f"Removed {decimal(size)}."
