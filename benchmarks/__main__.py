@@ -60,6 +60,19 @@ def search(seeds: int = 30, budget: int = 100, batch: int = 5) -> None:
 
 
 @app.command()
+def faults(
+    runs: int = 200,
+    first: Annotated[int, typer.Option(help="The first run's seed.")] = 0,
+    only: Annotated[list[str] | None, typer.Option(help="The faults whose names have this.")] = None,
+    jobs: Annotated[int, typer.Option(help="Runs at once.")] = 2,
+) -> None:
+    """Harm a running sweep, run it again, and check that nothing is lost or doubled."""
+    from benchmarks.faults import show
+
+    raise typer.Exit(0 if show(range(first, first + runs), only or [], jobs) else 1)
+
+
+@app.command()
 def verdicts(sweeps: Annotated[int, typer.Option(help="Simulated for each scenario.")] = 10_000) -> None:
     """How often the verdicts on claims are wrong."""
     from benchmarks.verdicts import show

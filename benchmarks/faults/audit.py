@@ -1,0 +1,67 @@
+"""What must hold once the command has been run again."""
+
+import os
+from collections import Counter
+from typing import Any
+
+from mlflow import MlflowClient
+
+from benchmarks.faults.scene import Breach, Scene
+from sweeper.store.commits import paths
+from sweeper.store.garbage import MANIFESTS
+from sweeper.store.records import Commit
+
+Curves = dict[str, dict[str, list[tuple[int, float]]]]
+
+
+def curves(scene: Scene) -> Curves:
+    """Of every trial, needs included."""
+    found = scene.results()
+    return {
+        trial: {
+            name: list(zip(c.steps, c.values, strict=True)) for name, c in found.outcome(trial).curves.items()
+        }
+        for trial in found.sweep.trials
+    }
+
+
+def audit(scene: Scene, undisturbed: Curves) -> None:
+    if (stored := curves(scene)) != undisturbed:
+        raise Breach(f"{sum(stored.get(t) != own for t, own in undisturbed.items())} trials' curves differ")
+    _mlflow(scene, stored)
+    if alive := scene.settle():
+        raise Breach(f"processes are left: {alive}")
+    if left := [str(path) for path in (scene.folder / "t").iterdir()] + _litter(scene):
+        raise Breach(f"files are left: {left[:5]}")
+
+
+def _mlflow(scene: Scene, stored: Curves) -> None:
+    client = MlflowClient(scene.env["MLFLOW_TRACKING_URI"] or f"sqlite:///{scene.folder / 'mlflow.db'}")
+    experiment: Any = client.get_experiment_by_name(scene.name)
+    runs = client.search_runs([experiment.experiment_id], run_view_type=3)  # deleted ones too
+    if Counter(run.data.tags["sweeper.trial"] for run in runs) != Counter(list(stored)):
+        raise Breach(f"MLflow has {len(runs)} runs for {len(stored)} trials")
+    for run in runs:
+        if run.info.status != "FINISHED":
+            raise Breach(f"a run in MLflow is {run.info.status}")
+        for name, points in stored[run.data.tags["sweeper.trial"]].items():
+            if sorted((m.step, m.value) for m in client.get_metric_history(run.info.run_id, name)) != points:
+                raise Breach(f"MLflow's {name} is not the store's")
+
+
+def _litter(scene: Scene) -> list[str]:
+    """In the store: half-written files, what a driver keeps while it runs, and files that no manifest has."""
+    objects = scene.store().objects
+    manifests = (
+        objects.get(f"{kind}/{name}", Commit)
+        for kind in MANIFESTS
+        for name in objects.names(kind)
+        if kind != "damaged"
+    )
+    owned = {path for manifest in manifests if manifest for path in paths(manifest).values()}
+    orphans = (
+        [] if objects.names("damaged") else [n for n in objects.names("files") if f"files/{n}" not in owned]
+    )
+    passing = [name for folder in ("journal", "claims", "running", "stops") for name in objects.names(folder)]
+    cached = [name for name in os.listdir(scene.folder / "cache") if name.startswith("tmp")]  # noqa: PTH208
+    return [*map(str, objects.unfinished_writes()), *passing, *orphans, *cached]
