@@ -165,11 +165,12 @@ def outputs(
     trial: Annotated[str, typer.Argument(help="A trial's id.")],
     folder: Annotated[Path | None, typer.Argument(help="A new or empty one. By default, the id.")] = None,
     step: Annotated[int | None, typer.Option(help="The weights that were kept at this step.")] = None,
+    sweep: Annotated[str | None, typer.Option(help="As this sweep has stopped it.")] = None,
 ) -> None:
     """Copy a trial's files out of the store."""
     from sweeper import verbs
 
-    print(verbs.outputs(trial, folder or Path(trial), step=step))
+    print(verbs.outputs(trial, folder or Path(trial), step=step, sweep=sweep))
 
 
 @app.command("gc")

@@ -59,8 +59,6 @@ def _prepare(space: SearchSpace, address: str | None) -> Plan:
     _check_submission(planned)
     check_script(planned)
     say(contents(planned))
-    if planned.members and not address:
-        say(placement(planned))
     for data in planned.downloads:
         data.fetch()
     if planned.unknown:
@@ -85,6 +83,8 @@ def _round(planned: Plan, presence: Presence, address: str | None) -> tuple[Trac
             return tracker, False
         wanted, folder = planned.space.sections.resources, undo.enter_context(scratch.folder())
         home = None if address else str(Path.home())
+        if not address:
+            say(placement(planned))
         undo.enter_context(
             cluster.existing(address, wanted.cpu) if address else cluster.private(planned.slots)
         )

@@ -84,22 +84,24 @@ def schema(trainable: str | None = None) -> dict[str, Any]:
     return space_schema(load_trainable(trainable, Path(), "schema").model if trainable else None)
 
 
-def outputs(trial: str, folder: str | Path, *, step: int | None = None) -> Path:
+def outputs(trial: str, folder: str | Path, *, step: int | None = None, sweep: str | None = None) -> Path:
     """Copy a trial's files into a new or empty folder: its outputs, or the weights that were kept at a step."""
     store, folder = Store(), Path(folder)
     if folder.exists() and (folder.is_file() or any(folder.iterdir())):
         raise InputError(f"{folder} is in use. Give a new or empty folder.")
-    store.fetch_outputs(_find(store, trial, step)[1], folder)
+    store.fetch_outputs(_find(store, trial, step, sweep)[1], folder)
     return folder
 
 
-def load(trial: str, *, step: int | None = None, trainable: str | None = None) -> Any:
+def load(
+    trial: str, *, step: int | None = None, sweep: str | None = None, trainable: str | None = None
+) -> Any:
     """A trial's model at its end, or at a kept `step`, from its trainable's `load`. A built-in one is an `nn.Module`.
 
     `trainable` is the path of a user's .py file or module.
     """
     store = Store()
-    spec, commit = _find(store, trial, step)
+    spec, commit = _find(store, trial, step, sweep)
     if not (
         trainable or spec.trainable.startswith("trainables.")
     ):  # a store must not choose what is imported
@@ -110,10 +112,18 @@ def load(trial: str, *, step: int | None = None, trainable: str | None = None) -
         return load_weights(found, spec.config, Path(folder))
 
 
-def _find(store: Store, trial: str, step: int | None) -> tuple[Spec, Commit]:
-    result = store.any_ending(trial) if trial.isalnum() else None
-    if result is None:
-        raise InputError(f"{trial} is not the whole id of a finished trial in {store.location}.")
+def _find(store: Store, trial: str, step: int | None, sweep: str | None) -> tuple[Spec, Commit]:
+    """`sweep` says whose ending is meant, of a trial that was stopped early."""
+    found = store.endings(trial) if trial.isalnum() else []
+    if found and sweep:
+        found = list(filter(None, [store.ending(trial, store.sweeps.get(sweep).stops_of(trial))]))
+    if not found:
+        raise InputError(f"{trial} is not the whole id of a finished trial in {sweep or store.location}.")
+    result, ends = found[0], sorted({ending.step for ending in found})
+    if step is None and len(ends) > 1:
+        raise InputError(f"Sweeps end {trial} at different steps: {ends}. Name the sweep, or the step.")
+    if step is None and result.status == "stopped" and len(result.files) == 1:
+        step = result.step  # it was cut from a finished trial, so only `keep:` could have its weights
     if commit := result if step is None else store.weights(result.spec, step):
         return result.spec, commit
     kept = ", ".join(map(str, sorted(store.history.steps(result.spec))[:30])) or "none"

@@ -1,6 +1,7 @@
 """A built-in trainable's id holds its version in place of its code. These fail when its results change.
 
-If a change is meant, raise that trainable's `version`, and record the new number under it.
+If a change is meant, raise that trainable's `version`, and record the new number under it. If the change is in
+the loop or the transformer, raise `sweeper.nn.Loop.revision` too, which stands for them in users' ids.
 """
 
 import math

@@ -41,7 +41,7 @@ def show(seeds: range, only: list[str], jobs: int) -> bool:
     for name in filter(lacking.get, lacking):
         print(f"Left out, for want of root or of SeaweedFS's `weed`: {name}.")
     names = [name for name in FAULTS if not lacking.get(name) and any(word in name for word in only or [""])]
-    top, lock = Path(tempfile.mkdtemp(prefix="faults", dir="/tmp")), Lock()  # short, for Ray's sockets
+    top, lock = Path(tempfile.mkdtemp(prefix="f", dir="/tmp")), Lock()  # short, for Ray's sockets
     os.environ.update(
         KEYS, AWS_ENDPOINT=f"http://{HOST}:{S3_PORT}", MLFLOW_TRACKING_URI=f"sqlite:///{top / 'served.db'}"
     )
@@ -50,7 +50,7 @@ def show(seeds: range, only: list[str], jobs: int) -> bool:
     @cache
     def undisturbed(subject: str) -> Curves:
         with ExitStack() as undo:
-            scene = Scene(top / f"{subject[0]}-reference", subject, 0, services, undo)
+            scene = Scene(top / f"ref-{subject[0]}", subject, 0, services, undo)
             scene.start()
             scene.ends(0)
             return curves(scene)

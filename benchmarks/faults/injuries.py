@@ -52,7 +52,7 @@ def interrupt(scene: Scene, number: signal.Signals, times: int = 1) -> bool:
 def full_disk(scene: Scene) -> bool:
     """The store, MLflow, the report and every temporary file are on it."""
     subprocess.run(["mount", "-t", "tmpfs", "-o", "size=256m", "disk", scene.folder], check=True)
-    scene.undo.callback(subprocess.run, ["umount", "--lazy", scene.folder])
+    scene.undo.callback(lambda: subprocess.run(["umount", "--lazy", scene.folder]))
     scene.start()
     harmed, ballast = scene.reach(), scene.folder / "ballast"
     deadline = time.monotonic() + PATIENCE_SECONDS

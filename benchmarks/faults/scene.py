@@ -69,14 +69,17 @@ class Scene:
     def start(self) -> "subprocess.Popen[bytes]":
         if not self.started:
             (self.folder / "t").mkdir()
-            space = SUBJECTS[self.subject] | {"name": self.name, "resources": {"gpu": 0, "slots": 2}}
+            space: dict[str, Any] = SUBJECTS[self.subject] | {
+                "name": self.name,
+                "resources": {"gpu": 0, "slots": 2},
+            }
             if self.subject == "numpy":
                 data = {"url": self.download.url, "sha256": DIGEST}
                 space["config"] = space["config"] | {"data": data}
             (self.folder / "s.yaml").write_text(json.dumps(space))
             (self.folder / "cache").mkdir()
             for schema in (
-                self.folder.parent.glob("*reference/cache/mlflow-*") if self.random.random() < 0.8 else ()
+                self.folder.parent.glob("ref-*/cache/mlflow-*") if self.random.random() < 0.8 else ()
             ):
                 shutil.copy(schema, self.folder / "cache")
         with self.log.open("ab") as log:

@@ -55,6 +55,14 @@ class Results:
             if rule and rule.metric and outcome.status == "done" and rule.metric not in outcome.curves:
                 advice = suggest(rule.metric, outcome.curves)
                 found.append(f"{section}.metric is {rule.metric}, which was not reported. {advice}")
+        for name in (
+            self.sweep.search.metric if outcome.status == "done" and trial not in self.sweep.needed else ()
+        ):
+            sample = Sample({}, outcome, {}, [], [], ())
+            if name not in self.sweep.report.values and not sample.measure(name):
+                found.append(
+                    f"search.metric is {name}, which was not reported. {suggest(name, outcome.metrics)}"
+                )
         return found + self.doubts(trial)
 
     @cached_property

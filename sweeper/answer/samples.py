@@ -68,7 +68,11 @@ def text(value: Any) -> str:
 def short(name: str, axes: Iterable[str]) -> str:
     """An axis by the last part of its name, unless another ends alike."""
     end = name.rpartition(".")[2]
-    return name if any(other != name and other.rpartition(".")[2] == end for other in axes) else end
+    return (
+        name
+        if end == "step" or any(other != name and other.rpartition(".")[2] == end for other in axes)
+        else end
+    )
 
 
 def label(params: dict[str, Any], axes: Iterable[str] = ()) -> str:

@@ -22,6 +22,9 @@ def to(trial: Trial) -> Iterator[None]:
 
 def report(metrics: Mapping[str, SupportsFloat], step: int | None) -> None:
     """Outside a sweep it does nothing, so a script still runs by itself."""
+    for name, value in metrics.items():
+        if not hasattr(value, "__float__"):
+            raise TypeError(f"The metric {name} is a {type(value).__name__}, and should be a number.")
     if _current:
         _current[-1].report(metrics, step)
     elif "SWEEPER_REPORTS" in os.environ:

@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any, Generic, NamedTuple, TypeVar
+from typing import Any, ClassVar, Generic, NamedTuple, TypeVar
 
 from sweeper.contract.trial import Trial
 
@@ -28,6 +28,9 @@ class Stack(ABC, Generic[C]):
     A member's results must depend neither on the other members nor on where `advance` was cut.
     The class methods are asked at planning, with a config alone.
     """
+
+    revision: ClassVar[int] = 0
+    """Of a library's base class, whose code is in no digest. It enters the ids of the trainables built on it."""
 
     def __init__(self, configs: Sequence[C], trials: Sequence[Trial]) -> None:
         self.configs, self.trials = configs, trials

@@ -21,7 +21,7 @@ from sweeper.execute.job import HUNG
 from sweeper.execute.loops import PIECE_SECONDS
 from sweeper.store.records import Failure
 
-STOP_SECONDS = 6
+STOP_SECONDS, IMPORT_SECONDS = 6, 120
 STANDBY_SECONDS = 0.05
 
 
@@ -42,8 +42,6 @@ class StackTrainable(tune.Trainable):
         self._hung = False
         if self._attempt:
             self._thread = threading.Thread(target=self._attempt.run, daemon=True)
-            self._watch(self._attempt.job.timeout and self._attempt.job.timeout + 120)  # for imports too
-            self._thread.start()
         else:
             with suppress(Exception):  # a job will meet it again, and report it
                 pickle.loads(new_config["standby"]).module  # noqa: B018
@@ -56,8 +54,9 @@ class StackTrainable(tune.Trainable):
             time.sleep(STANDBY_SECONDS)
             return {"standby": True}
         limit = attempt.job.timeout
-        if attempt.training:
-            self._watch(limit and limit + 5)
+        if not self._thread.ident:  # only now is the job surely this actor's: Tune may give a new one's away
+            self._thread.start()
+        self._watch(limit and limit + (5 if attempt.training else IMPORT_SECONDS))
         self._thread.join(PIECE_SECONDS)
         if done := not self._thread.is_alive():
             self._watch(None)
@@ -76,7 +75,7 @@ class StackTrainable(tune.Trainable):
         }  # as bytes, which Tune does not flatten
 
     def cleanup(self) -> None:
-        if self._attempt:
+        if self._attempt and self._thread.ident:
             self._attempt.stopping.set()
             self._thread.join(STOP_SECONDS)
         if threading.current_thread() is threading.main_thread():

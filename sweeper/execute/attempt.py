@@ -21,6 +21,7 @@ from sweeper.execute.loops import FunctionLoop, StackLoop
 from sweeper.execute.recording import Leave, RecordedTrial
 from sweeper.host import scratch
 from sweeper.planning.identity import digest
+from sweeper.planning.snapshot import overlooked
 from sweeper.planning.trainable import describe_error, load_weights
 from sweeper.store.objects import DamagedError
 from sweeper.store.records import Commit, Failure
@@ -102,7 +103,19 @@ class Attempt:
             FunctionLoop(*parts).run(partial(process.run, trainable.script, configs[0], written))
         else:
             with reporting.to(self._trials[0]):
-                FunctionLoop(*parts).run(partial(trainable.module.train, configs[0]))
+                FunctionLoop(*parts).run(partial(self._call, configs[0]))
+
+    def _call(self, config: Any, trial: RecordedTrial) -> object:
+        trainable = self.job.trainable
+        try:
+            return trainable.module.train(config, trial)
+        finally:
+            if trainable.snapshot and not trainable.versioned_file:
+                for path in overlooked(trainable.snapshot.root, len(sys.modules)):
+                    if not any(map(path.is_relative_to, trial.inputs.values())):
+                        trial.warnings.append(
+                            f"An edit to {path.name} would go unnoticed. List it under `inputs:`."
+                        )
 
     def _trial(self, task: Task) -> RecordedTrial:
         spec, job = task.spec, self.job
@@ -136,8 +149,8 @@ class Attempt:
                 raise DamagedError(f"Its need {name} ({id}) has no weights at step {lost[0]:,}.")
             history[name] = {step: self._fetch(commit) for step, commit in kept.items() if commit}
             needs[name] = history[name][taken] if isinstance(taken, int) else self._fetch(result)
-            if need.steps and not isinstance(taken, int):
-                history[name][need.steps] = needs[name]
+            if not isinstance(taken, int):
+                history[name].setdefault(need.steps or result.step, needs[name])
             drifted = (
                 text for commit in kept.values() if commit for text in commit.warnings if "Replayed" in text
             )

@@ -40,6 +40,7 @@ PRIVATE = {
     "RAY_AUTH_TOKEN": secrets.token_hex(32),  # Ray reads it once a process
     "RAY_worker_niceness": "0",  # beside other work, nice workers are many times slower
 }
+LONGEST_FOLDER = 23
 ACCELERATOR = "accelerator_type:"
 AUTOSCALER_SECONDS = 20  # it looks at what is wanted every 5
 
@@ -47,6 +48,8 @@ AUTOSCALER_SECONDS = 20  # it looks at what is wanted every 5
 @contextmanager
 def private(slots: Slots) -> Iterator[None]:
     """On loopback, with a token, contacting nothing and leaving nothing."""
+    if len(os.fsencode(scratch.short())) > LONGEST_FOLDER:
+        raise InputError(f"RAY_TMPDIR may have {LONGEST_FOLDER} bytes, as Ray puts sockets far below it.")
     gpus = {"CUDA_VISIBLE_DEVICES": ",".join(slots.devices)}  # Ray gives each worker one of these
     with (
         scratch.folder(scratch.short()) as folder,

@@ -60,6 +60,10 @@ def run(script: Script, config: dict[str, Any], written: Mapping[str, Path], tri
                     _relay(reports, trial)
                     trial.reported()
         finally:
+            if unread := [json.loads(line).get("step") for line in reports if line.endswith(b"\n")]:
+                trial.info["trained_to"] = str(
+                    unread[-1] or trial.step + len(unread)
+                )  # before the stop reached it
             with files["log"].open(errors="replace") as raw, (trial.outputs / OUTPUT).open("w") as kept:
                 kept.writelines(scrub("".join(lines)) for lines in iter(lambda: raw.readlines(2**20), []))
     if status:

@@ -23,6 +23,7 @@ C = TypeVar("C", bound=Config)
 class Loop(Stack[C]):
     """Steps, logs, evaluates and resumes K models. A subclass has the models, and makes their `optimizer`."""
 
+    revision = 1
     optimizer: Optimizer
 
     @abstractmethod

@@ -26,7 +26,7 @@ def _reasons(old: Spec, new: Spec, before: Sweep, now: Sweep) -> Iterator[str]:
         yield f"the trainable was {old.trainable}"
         return
     if old.code != new.code:
-        edited = _differing(before.code, now.code)
+        edited = _differing(before.code.get(old.code, {}), now.code.get(new.code, {}))
         if "version" in old.code + new.code:
             yield f"{new.trainable} was at {old.code if 'version' in old.code else 'no version'}"
         else:

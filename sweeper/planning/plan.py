@@ -19,8 +19,9 @@ from sweeper.planning.trials import PlannedTrial, Resolver
 from sweeper.search.proposals import Proposal, Proposals
 from sweeper.space import resolved
 from sweeper.space.axes import Settings
+from sweeper.space.document import Node
 from sweeper.space.load import SearchSpace
-from sweeper.space.validation import nested
+from sweeper.space.validation import field_names, nested
 from sweeper.store.records import Grouping, Spec, Sweep, SweepPoint
 from sweeper.store.store import Store
 
@@ -32,9 +33,9 @@ class Plan:
         self.specs: dict[str, Spec] = self.resolver.specs
         self.script, self.stop, self.ended = self.resolver.main.script, space.sections.stopping, ""
         self._sources = {need: Plan(source, store) for need, source in space.sources.items()}
-        self._starts = sources.inherit(
-            space, {need: (p.points, p.specs) for need, p in self._sources.items()}
-        )
+        self._fields = set(field_names(model, "")) if (model := self.resolver.main.model) else set()
+        found = {need: (source.points, source.specs) for need, source in self._sources.items()}
+        self._starts = sources.inherit(space, found, self._fields)
         search = space.sections.search
         study = [self.resolver.main.code, space.sections.inputs, nested(space.space.fixed)]
         self.stop_key = digest([space.name, study, self.stop, space.sections.plateau]) if self.stop else None
@@ -43,20 +44,42 @@ class Plan:
         self.search = Proposals(space.space, search, store.searched(self.search_key))
         self.proposals: list[list[SweepPoint]] = []  # each a point with its repeats
         self._add(self.search.first())
-        if not self.points:
-            raise space.blame(
-                "needs", "shares no point with this file's own axes. Do their seeds differ?", quiet=True
-            )
+        self._check()
         self.origins = self._origins()
         report.check_axes(space, self.specs.values())
         self.functions, snapshots = report.functions(space)
         for trainable in {trial.trainable for trial in self.trials.values()}:
-            snapshots += trainable.script.snapshots if trainable.script else [trainable.snapshot]
+            snapshots += trainable.snapshots
         self.snapshots = [snapshot for snapshot in snapshots if snapshot]
+
+    def _check(self) -> None:
+        """Refuse, or note, what the file asks for to no effect."""
+        own, keep = (
+            [self.trials[id] for id in {point.trial for point in self.points}],
+            self.space.sections.keep,
+        )
+        for need in self._sources.keys() - {name for trial in own for name in trial.needs}:
+            rule = f"is not a need that {self.resolver.main.name} asks for at any point."
+            rule += " A donor is `donor`, and needs a transfer.depth."
+            raise self.space.blame(f"needs.{need}", rule, quiet=True)
+        if keep and keep.at and all(trial.steps and trial.steps < keep.at[-1] for trial in own):
+            self.space.notes.append(f"keep.at has step {keep.at[-1]:,}, and no trial is that long.")
+        for name, path in self.resolver.unhashed.items():
+            self.space.notes.append(
+                f"{name} names {path}, whose content is not in the id. If it is read, list it under `inputs:`."
+            )
 
     def _add(self, proposals: Iterable[Proposal]) -> None:
         for group in proposals:
             joined = [(p.settings, s) for p in group for s in self._starts.joined(Start(p.params, {}))]
+            if self._sources and (
+                lone := [p for p in group if not any(own is p.settings for own, _ in joined)]
+            ):
+                raise self.space.blame(
+                    "needs",
+                    f"has no point that goes with {lone[0].params}. Add it there, or under `set`.",
+                    quiet=True,
+                )
             self.proposals.append(
                 [SweepPoint(params=s.params, trial=self._resolve(own, s).id) for own, s in joined]
             )
@@ -65,6 +88,9 @@ class Plan:
     def _resolve(self, settings: Settings, start: Start) -> PlannedTrial:
         for need, taken in start.needs.items():
             self.resolver.adopt(self._sources[need].resolver, taken.spec.id)
+        if start.needs:
+            seeds = (name for name in start.params if name in self._fields and name not in settings)
+            settings = settings | {name: Node(start.params[name], str(self.space.file)) for name in seeds}
         trial, keep = self.resolver.point(settings, start.needs), self.space.sections.keep
         if keep and keep.log and trial.steps is None:
             raise self.space.blame(
@@ -212,9 +238,12 @@ class Plan:
     @cached_property
     def _provenance(self) -> dict[str, Any]:
         code = {
-            snapshot.sources[name].path.name if "." not in name else name: found
-            for snapshot in self.snapshots
-            for name, found in snapshot.digests().items()
+            trainable.code: {
+                snapshot.sources[name].path.name if "." not in name else name: found
+                for snapshot in trainable.snapshots
+                for name, found in snapshot.digests().items()
+            }
+            for trainable in {trial.trainable for trial in self.trials.values()}
         }
         return {"resolved": resolved.as_yaml(self.space), "commit": resolved.commit(self.space), "code": code}
 

@@ -13,6 +13,7 @@ from sweeper.space.command import with_variables
 from sweeper.space.load import SearchSpace
 
 PYTHON = re.compile(r"python[\d.]*")
+DEFAULTS = "config-defaults.yaml"  # wandb.init reads it
 PROGRAMS = (".py", ".sh", ".R", ".jl", ".js")
 SETTINGS = (".yaml", ".yml", ".toml", ".ini", ".cfg", ".gin", ".jsonnet")
 
@@ -31,7 +32,18 @@ class Script:
 
 
 def find(space: SearchSpace) -> Script:
-    script = Script(with_variables(space.sections.command or ()), space.file.parent.resolve())
+    """It runs in the search space's folder. A W&B agent runs in the current one, so that is tried first."""
+    folders = [Path.cwd()] * space.from_wandb + [space.file.parent.resolve()]
+    for folder in folders:
+        if not (script := _within(folder, space)).missing and (script.snapshots or script.files):
+            break
+    return script
+
+
+def _within(folder: Path, space: SearchSpace) -> Script:
+    script = Script(with_variables(space.sections.command or ()), folder)
+    if (folder / DEFAULTS).is_file():
+        script.files[DEFAULTS] = File.model_validate(folder / DEFAULTS)
     program = script.command[0]
     if not (
         program in ("python", "python3")

@@ -5,14 +5,18 @@ import hashlib
 import importlib.abc
 import importlib.util
 import linecache
+import os
 import sys
 import sysconfig
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from functools import cache
 from importlib.machinery import ModuleSpec
 from pathlib import Path
 from types import ModuleType
 from typing import Any
+
+LIBRARY = ("sweeper", "trainables")  # what ids know by version
 
 
 @dataclass(frozen=True)
@@ -32,7 +36,11 @@ class Snapshot(importlib.abc.MetaPathFinder, importlib.abc.Loader):
         waiting = _with_parents(module)
         for name in waiting:  # it grows, each package before what is in it
             top, parent = name.partition(".")[0], name.rpartition(".")[0]
-            if name in self.sources or top == "sweeper" or (parent and parent not in self.sources):
+            if (
+                name in self.sources
+                or (top in LIBRARY and not module.startswith(f"{top}."))
+                or (parent and parent not in self.sources)
+            ):
                 continue
             own = top == module.partition(".")[0]  # if it is installed, its neighbours are not the user's
             places = [root] if own else [place for place in roots if not _is_library(place)]
@@ -80,6 +88,21 @@ class Snapshot(importlib.abc.MetaPathFinder, importlib.abc.Loader):
     def exec_module(self, module: ModuleType) -> None:
         source = self.sources[module.__name__]
         exec(compile(source.text, source.path, "exec", dont_inherit=True), vars(module))
+
+
+@cache
+def overlooked(root: Path, _imported: int) -> list[Path]:
+    """The user's modules below `root` that this process has imported, and that no snapshot has."""
+    modules = (
+        module
+        for name, module in sys.modules.copy().items()
+        if name.partition(".")[0] not in (*LIBRARY, "__main__")
+    )
+    specs = (vars(module).get("__spec__") for module in modules if type(module) is ModuleType)
+    files = (spec.origin for spec in specs if spec and not isinstance(spec.loader, Snapshot) and spec.origin)
+    return [
+        Path(file) for file in files if file.startswith(f"{root}{os.sep}") and not _is_library(Path(file))
+    ]
 
 
 def _user_folders() -> list[Path]:

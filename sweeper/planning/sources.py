@@ -1,6 +1,6 @@
 """The `needs:` section: another search space's points, joined to this one's."""
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Container, Iterable, Iterator, Mapping, Sequence
 from itertools import islice
 from typing import Any, NamedTuple
 
@@ -38,11 +38,26 @@ class Starts:
 
 
 def inherit(
-    space: SearchSpace, sources: Mapping[str, tuple[Sequence[SweepPoint], dict[str, Spec]]]
+    space: SearchSpace,
+    sources: Mapping[str, tuple[Sequence[SweepPoint], dict[str, Spec]]],
+    fields: Container[str],
 ) -> Starts:
+    """`fields` are those of this sweep's own trainable."""
     found, search = Starts([Start({}, {})]), space.sections.search
     for need, (points, specs) in sources.items():
-        earlier = found
+        earlier, free = found, set(search.repeats) - space.space.fixed.keys()
+        # A column named train.lr would be read as this trial's own rate. A seed becomes its own too.
+        apart = {
+            name
+            for name in space.sources[need].declared
+            if name in fields and name not in {*space.space.axes, *free}
+        }
+        points = [
+            SweepPoint(
+                params={f"{need}.{k}" if k in apart else k: v for k, v in p.params.items()}, trial=p.trial
+            )
+            for p in points
+        ]
         found = Starts(
             both for start in _starts(space, need, points, specs) for both in earlier.joined(start)
         )

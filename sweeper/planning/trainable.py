@@ -5,7 +5,7 @@ import importlib.util
 import inspect
 import sys
 import traceback
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from types import ModuleType
 from typing import TYPE_CHECKING, Any
@@ -60,6 +60,10 @@ class Trainable:
     def model(self) -> type[BaseModel] | None:
         return getattr(self.module, "Config", None)
 
+    @property
+    def snapshots(self) -> list[Snapshot]:
+        return self.script.snapshots if self.script else list(filter(None, [self.snapshot]))
+
     def ask(self, question: str, config: Any, default: Any) -> Any:
         """The answer of one of the module's optional functions."""
         function = getattr(self.module, question, None)
@@ -90,7 +94,8 @@ def load(reference: str, folder: Path, where: str) -> Trainable:
     trainable = Trainable(name, code, snapshot)
     if fault := _fault(trainable):
         raise InputError(f"{where}: {reference} {fault}")
-    return trainable
+    revision = trainable.stack.revision if snapshot and trainable.stack else 0
+    return replace(trainable, code=f"{code} on {revision}") if revision else trainable
 
 
 def _fault(trainable: Trainable) -> str | None:

@@ -1,10 +1,12 @@
 """From points to trials: each config validated, its needs found, and its id worked out."""
 
+import os
 import pickle
 import sys
 from collections.abc import Hashable, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from pathlib import Path
 from typing import Any, NamedTuple
 
 from pydantic import BaseModel
@@ -105,6 +107,7 @@ class Resolver:
     store: Store
     trials: dict[str, PlannedTrial] = field(default_factory=dict)
     specs: dict[str, Spec] = field(default_factory=dict)  # also of stored trials that a need gives by id
+    unhashed: dict[str, str] = field(default_factory=dict)  # files that fields name, by field
     _trainables: dict[str, Trainable] = field(default_factory=dict)
     _known: dict[Hashable, PlannedTrial] = field(default_factory=dict)
 
@@ -164,15 +167,17 @@ class Resolver:
                 raise FieldError(name, f"YAML reads as text. Write {meant}, or put it in quotes.")
         pickled = pickle.dumps(config)
         wanted: dict[str, Need] = trainable.ask("needs", config, {})
-        found = {
-            n: given.get(n) or self._need(n, need, settings, depth + 1) for n, need in wanted.items()
-        } | dict(given)
+        found = {n: given.get(n) or self._need(n, need, settings, depth + 1) for n, need in wanted.items()}
+        if given and not (
+            trainable.stack and hasattr(trainable.module, "needs")
+        ):  # which then has all the say
+            found |= given
         for name, need in wanted.items():
             if need.check:
                 need.check(found[name].spec.config)
         needs = {name: need.spec.id for name, need in found.items()}
         taken = {name: steps for name, need in found.items() if (steps := self._keep(name, need)) is not None}
-        files, hashing = self._files(trainable), Hashing()
+        files, hashing = self._files(trainable) | ({} if model or depth else self._named(settings)), Hashing()
         id = identity.trial_id(
             trainable.name, trainable.code, config, needs, hashing, taken=taken, inputs=files
         )
@@ -190,6 +195,19 @@ class Resolver:
         return (trainable.script.files if trainable.script else {}) | (
             self.space.sections.inputs if own else {}
         )
+
+    def _named(self, settings: Settings) -> dict[str, File]:
+        """Files that a config without types names. One of settings is surely read. Any other may be an output."""
+        found, folder = {}, self.main.script.folder if self.main.script else Path()
+        for name, node in settings.items():
+            if isinstance(text := node.value, str) and "." in text and os.path.isfile(path := folder / text):  # noqa: PTH113
+                if path.suffix in script.SETTINGS:
+                    found[text] = File.model_validate(path)
+                elif not any(
+                    path.resolve().is_relative_to(file.path) for file in self.space.sections.inputs.values()
+                ):
+                    self.unhashed[name] = text
+        return found
 
     def _need(self, name: str, need: Need, settings: Settings, depth: int) -> Taken:
         trainable = self._trainable(need.trainable)

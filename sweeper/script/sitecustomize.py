@@ -14,6 +14,7 @@ from typing import Any
 
 from sweeper_script import hashed, send
 
+_prefixes: dict[str, str] = {}  # by MLflow run
 _get_code, _exec_module = SourceFileLoader.get_code, SourceFileLoader.exec_module
 
 
@@ -38,32 +39,46 @@ def get_code(self: SourceFileLoader, name: str) -> CodeType | None:
 def exec_module(self: SourceFileLoader, module: ModuleType) -> None:
     _exec_module(self, module)
     if module.__name__ == "mlflow.tracking.client":
-        for listener in (log_metric, log_batch, log_artifact, log_artifacts):
+        for listener in (create_run, log_metric, log_batch, log_artifact, log_artifacts):
             _overhear(module.MlflowClient, listener)
 
 
 def _overhear(client: type, listener: Callable[[dict[str, Any]], None]) -> None:
-    """The call goes on as ever, and `listener` gets its arguments by name."""
+    """The call goes on as ever, and `listener` gets its arguments by name, and what it `returned`."""
     method = getattr(client, listener.__name__)
     signature = inspect.signature(method)
 
     @wraps(method)
     def overheard(*arguments: Any, **options: Any) -> Any:
-        listener(signature.bind(*arguments, **options).arguments)
-        return method(*arguments, **options)
+        returned = method(*arguments, **options)
+        listener(signature.bind(*arguments, **options).arguments | {"returned": returned})
+        return returned
 
     setattr(client, listener.__name__, overheard)
 
 
+def create_run(given: dict[str, Any]) -> None:
+    """The first run is the trial. The metrics of others, such as folds, go under `run-2/` and so on."""
+    _prefixes[given["returned"].info.run_id] = f"run-{len(_prefixes) + 1}/" if _prefixes else ""
+
+
 def log_metric(given: dict[str, Any]) -> None:
     send(
-        {given["key"]: float(given["value"])}, int(given.get("step") or 0) or None
+        {_prefixes.get(given["run_id"], "") + given["key"]: float(given["value"])},
+        int(given.get("step") or 0) or None,
     )  # 0 is MLflow's "no step"
 
 
 def log_batch(given: dict[str, Any]) -> None:
     for step in sorted({metric.step for metric in given.get("metrics", ())}):
-        send({m.key: float(m.value) for m in given["metrics"] if m.step == step}, int(step) or None)
+        send(
+            {
+                _prefixes.get(given["run_id"], "") + m.key: float(m.value)
+                for m in given["metrics"]
+                if m.step == step
+            },
+            int(step) or None,
+        )
 
 
 def log_artifact(given: dict[str, Any]) -> None:

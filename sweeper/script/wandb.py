@@ -6,12 +6,15 @@ import os
 import shutil
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
+from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import Any
 
 from sweeper_script import send
 
 __version__ = "0.22.0"  # scripts compare it
+DEFAULTS = "config-defaults.yaml"
+SUMMARIES = {"min": min, "max": max}
 NEEDS_THE_SERVICE = ("Api", "agent", "sweep", "restore", "use_artifact", "use_model")
 
 
@@ -78,6 +81,7 @@ class Run(Inert):
             Config(json.loads(Path(os.environ["SWEEPER_CONFIG"]).read_bytes())),
             Summary(),
         )
+        self._defined, self._extremes = list[tuple[str, str]](), dict[str, float]()
         self.id = self.name = self.sweep_id = os.environ["SWEEPER_TRIAL"]
         self.dir, self.step, self.resumed, self.tags = os.environ["SWEEPER_OUTPUTS"], 0, False, ()
 
@@ -89,8 +93,20 @@ class Run(Inert):
             return
         self.step = self.step if step is None else int(step)
         dict.update(self.summary, data)
-        send(dict(_numbers(data)), self.step)
+        metrics = dict(_numbers(data))
+        for name, kind in [
+            (name, kind) for name in metrics for pattern, kind in self._defined if fnmatchcase(name, pattern)
+        ]:
+            so_far = self._extremes.get(f"{name}.{kind}", metrics[name])
+            metrics[f"{name}.{kind}"] = self._extremes[f"{name}.{kind}"] = SUMMARIES[kind](
+                so_far, metrics[name]
+            )
+        send(metrics, self.step)
         self.step += step is None if commit is None else bool(commit)
+
+    def define_metric(self, name: str, *_: Any, summary: str | None = None, **__: Any) -> None:
+        """A summary is a metric of its own, such as `loss.min`, by which a sweep file names it."""
+        self._defined += [(name, kind) for kind in (summary or "").split(",") if kind in SUMMARIES]
 
     def save(self, glob_str: Any = "", *_: Any, **__: Any) -> None:
         for path in glob.glob(os.fspath(glob_str)):  # noqa: PTH207 (a pattern may be absolute)
@@ -131,12 +147,19 @@ def _numbers(data: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, f
                 yield f"{prefix}{name}", float(value.item() if hasattr(value, "item") else value)
 
 
+def _read(path: str) -> dict[str, Any]:
+    """W&B's own form has each value under `value`."""
+    from yaml import safe_load
+
+    entries = (safe_load(Path(path).read_bytes()) or {}).items()
+    return {name: own["value"] if isinstance(own, dict) and "value" in own else own for name, own in entries}
+
+
 def init(*_: Any, config: Any = None, **__: Any) -> Run:
     global run
-    if isinstance(config, str):
-        raise NotImplementedError("wandb.init can't read its config from a file here. Give it a dict.")
     run = _run
-    run.config.update(config or {})
+    for given in (DEFAULTS if Path(DEFAULTS).is_file() else {}, config or {}):
+        run.config.update(_read(given) if isinstance(given, str) else given)
     return run
 
 
@@ -150,4 +173,5 @@ def __getattr__(name: str) -> Any:
 
 _run = Run()
 run: Run | None = None
-config, summary, log, save, log_artifact = _run.config, _run.summary, _run.log, _run.save, _run.log_artifact
+config, summary, log, define_metric = _run.config, _run.summary, _run.log, _run.define_metric
+save, log_artifact = _run.save, _run.log_artifact

@@ -12,6 +12,12 @@ from sweeper.space.document import DOT, Node
 from sweeper.space.sections import Sections
 
 KEYS = ("config", "sweep", *Sections.model_fields)
+FOREIGN = {  # how other tools write an axis
+    **dict.fromkeys(("values", "choice", "choices"), "a plain list"),
+    **dict.fromkeys(("min", "max", "distribution", "linspace"), "{uniform: [low, high]}, or a list"),
+    **dict.fromkeys(("loguniform", "log-uniform", "logspace"), "{log_uniform: [low, high]}, or geometric"),
+    "randint": "{int: [low, high]}",
+}
 # Null is a value there, and removes nothing.
 SELECTING = re.compile(r"report\.\w+\.[^.]+\.(where|lower|higher|alike|than|to)\.|needs\.[^.]+\.set\.")
 
@@ -90,6 +96,8 @@ class Layers:
         last = name.rpartition(".")[2]
         if "." in name and not axes.is_axis(node) and (meant := get_close_matches(last, axes.FORMS, 1, 0.8)):
             raise node.error(f"{name} is no axis. Did you mean {{{meant[0]}: ...}}, with nothing beside it?")
+        if "." in name and last in FOREIGN and (last not in ("min", "max") or not axes.is_axis(node)):
+            raise node.error(f"{name} is no axis. Write {name.rpartition('.')[0]} as {FOREIGN[last]}.")
         if node.value is not None:
             self.space.axes[name] = axes.parse_axis(name, node)
             self._declare(self.space.axes[name])

@@ -29,6 +29,7 @@ class SearchSpace:
     declared: dict[str, set[str]]  # every axis that any layer or source had, with its arms' names
     sources: dict[str, "SearchSpace"]  # of its `needs:`
     notes: list[str]  # to be said once
+    from_wandb: bool
 
     @property
     def files(self) -> list[Path]:
@@ -46,7 +47,7 @@ def load(file: str | Path, scale: str | None = None, overrides: Overrides = ()) 
 
 def _load(path: Path, scale: str | None, changes: Changes, users: tuple[Path, ...]) -> SearchSpace:
     """`users` are the files that this one is being loaded for."""
-    top, scales, notes = _read(path)
+    top, scales, translation = _read(path)
     layers = Layers(sections={"name": Node(path.stem, str(path))})
     layers.add(top)
     if scale is not None:
@@ -61,7 +62,17 @@ def _load(path: Path, scale: str | None, changes: Changes, users: tuple[Path, ..
         layers.override(key, node)
     sections = validate(Sections, nested(layers.sections), layers.sections, path)
     name = sections.name if scale is None else f"{sections.name}@{scale}"
-    space = SearchSpace(path, name, sections, layers.space, layers.sections, layers.declared, {}, notes)
+    space = SearchSpace(
+        path,
+        name,
+        sections,
+        layers.space,
+        layers.sections,
+        layers.declared,
+        {},
+        translation.notes if translation else [],
+        bool(translation),
+    )
     for need in sections.needs:
         space.sources[need] = _source(space, need, scale, of_fields, (*users, path.resolve()))
     inherited = {axis: arms for source in space.sources.values() for axis, arms in source.declared.items()}
@@ -69,19 +80,24 @@ def _load(path: Path, scale: str | None, changes: Changes, users: tuple[Path, ..
     for key, node in of_fields:
         if key in own or key not in inherited:
             layers.override(key, node)
-    layers.declared.update(inherited | {f"{need}.step": set() for need in space.sources} | layers.declared)
+    renamed = {
+        f"{need}.{axis}": arms for need, s in space.sources.items() for axis, arms in s.declared.items()
+    }
+    layers.declared.update(
+        inherited | renamed | {f"{need}.step": set() for need in space.sources} | layers.declared
+    )
     _check_search(space)
     axes.check_apart(list(layers.space.axes.values()))
     return space
 
 
-def _read(path: Path) -> tuple[dict[str, Node], dict[str, Node], list[str]]:
-    """A file's keys, its scales, and notes on how it was read."""
-    top, notes = dict(document.read(path).entries("a search space")), list[str]()
+def _read(path: Path) -> tuple[dict[str, Node], dict[str, Node], wandb.Translation | None]:
+    """A file's keys and its scales."""
+    top, translation = dict(document.read(path).entries("a search space")), None
     if wandb.is_wandb(top):
         translation = wandb.translate(document.read(path, as_wandb=True))
-        top, notes = translation.top, translation.notes
-    return top, top.pop("scales", Node(None, "")).entries("scales"), notes
+        top = translation.top
+    return top, top.pop("scales", Node(None, "")).entries("scales"), translation
 
 
 def _source(
@@ -134,9 +150,8 @@ def _check_search(space: SearchSpace) -> None:
             ):
                 raise inner.node.error(f"{inner.name} is sampled, so {axis.name} can't be among the repeats.")
     if count > axes.MOST_POINTS:
-        raise InputError(
-            f"{space.file}: the axes make {f'{count:,}' if count < 1e18 else 'countless'} points. A sweep may have {axes.MOST_POINTS:,}."
-        )
+        many = f"{count:,}" if count < 1e18 else "countless"
+        raise InputError(f"{space.file}: the axes make {many} points. A sweep may have {axes.MOST_POINTS:,}.")
 
 
 def shipped() -> dict[str, Path]:

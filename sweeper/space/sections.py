@@ -106,6 +106,8 @@ class Sections(Config):
             raise FieldError("trainable", "is missing. Give a module or a .py file, or else a `command`.")
         if self.command and self.keep:
             raise FieldError("keep", "needs checkpoints, and a command has none. Have it write its own.")
+        if self.report.over and "repeats" not in self.search.model_fields_set:
+            vars(self)["search"] = self.search.model_copy(update={"repeats": self.report.over})
         self.stopping  # noqa: B018
         return self
 

@@ -68,7 +68,7 @@ def _nearest(field: str, settings: Settings) -> str | None:
 
 def _explain(problem: ErrorDetails, model: type[BaseModel], settings: Settings, file: Path) -> InputError:
     field = ".".join(str(part) for part in problem["loc"] if part != "[key]")
-    known = list(_fields(model, field))
+    known = list(field_names(model, field))
     cause, given = problem.get("ctx", {}).get("error"), problem["input"]
     if problem["type"] == "extra_forbidden":
         name = _nearest(field, settings)
@@ -101,17 +101,17 @@ def _mend(field: str, known: list[str]) -> str:
     return suggest(field, (name for name in known if name.rpartition(".")[0] == group))
 
 
-def _fields(model: type[BaseModel], near: str, prefix: str = "") -> Iterator[str]:
+def field_names(model: type[BaseModel], near: str, prefix: str = "") -> Iterator[str]:
     """Every dotted field. In a mapping of configs, those under the key that `near` has."""
     for name, info in model.model_fields.items():
-        path = prefix + name
+        path = prefix + (info.alias or name)
         yield path
         if get_origin(info.annotation) is dict and near.startswith(f"{path}."):
             path += "." + near.removeprefix(f"{path}.").partition(".")[0]
             yield path
         for kind in (info.annotation, *get_args(info.annotation)):
             if isinstance(kind, type) and issubclass(kind, BaseModel) and prefix.count(".") < 8:
-                yield from _fields(kind, near, f"{path}.")
+                yield from field_names(kind, near, f"{path}.")
 
 
 def _follow(value: Any, field: str) -> Any:

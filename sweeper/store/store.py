@@ -71,14 +71,14 @@ class Store:
         """How it ended for a sweep whose stopped trials are under this key."""
         return (self.stops(stop_key).result(trial) if stop_key else None) or self.result(trial)
 
-    def any_ending(self, trial: str) -> Result | None:
-        """Its result, or else how some sweep has stopped it."""
+    def endings(self, trial: str) -> list[Result]:
+        """Its result if it has one, then each way in which a sweep has stopped it."""
         keys = (
             name.partition("/")[0]
             for name in self.objects.names("stopped")
             if name.endswith(f"/{trial}.json")
         )
-        return self.result(trial) or self.ending(trial, next(keys, None))
+        return list(filter(None, (self.ending(trial, key) for key in (None, *keys))))
 
     def progress(self, trial: str) -> Commit | None:
         """The curves so far, of a trial that takes no checkpoints."""
@@ -114,8 +114,10 @@ class Store:
 
     def weights(self, spec: Spec, step: int) -> Commit | None:
         """What holds a trial's outputs as they were at a step, if that was kept."""
-        found = self.result(spec.id) if step == spec.steps else self.history.at(spec, step)
-        return found if found and found.files else None
+        if step != spec.steps and (kept := self.history.at(spec, step)) and kept.files:
+            return kept
+        result = self.result(spec.id)
+        return result if result and step == (spec.steps or result.step) else None
 
     def set_aside(self, damage: DamagedError) -> bool:
         """Move a damaged manifest out of the way, so that its trial trains again. Its files stay until `gc`."""

@@ -109,6 +109,8 @@ def test_mlflows_calls_are_heard_and_its_runs_stay_out_of_the_users_folder(proje
             for value in (5, 4, 3):
                 mlflow.log_metric("loss", value)
                 mlflow.log_metrics({"accuracy": value / 10}, step=10 * (6 - value))
+            with mlflow.start_run(nested=True):
+                mlflow.log_metric("loss", 99)
         """,
     )
     project.train(project.write("s.yaml", "command: [python, train.py]"))
@@ -120,6 +122,7 @@ def test_mlflows_calls_are_heard_and_its_runs_stay_out_of_the_users_folder(proje
         ["loss", 0, 5],
         ["loss", 1, 4],
         ["loss", 2, 3],
+        ["run-2/loss", 0, 99],
     ]
     assert not (project.folder / "mlflow.db").exists()
 
@@ -149,6 +152,18 @@ def test_a_wandb_script_runs_unchanged_under_hyperband_and_leaves_no_process(pro
     assert list(frame.status) == ["done", "done", "stopped"]
     assert list(frame.loss) == [1.25, 0.25, 3.5] and set(frame["train.own"]) == {2}
     assert not survivors(map(int, (project.folder / "children").read_text().split()))
+
+
+def test_a_wandb_file_runs_from_the_current_folder_with_its_settings_files_in_the_id(project):
+    script = "import wandb\nc = wandb.init().config\nwandb.define_metric('y', summary='min')\n"
+    project.write(
+        "t.py", script + "for y in (1, 2):\n    wandb.log({'y': y * c.a + int(open(c.file).read())})"
+    )
+    text = "program: t.py\nmethod: grid\nparameters: {file: {value: b.yaml}}"
+    for a, b in ((1, 10), (2, 10), (2, 20)):
+        project.write("config-defaults.yaml", f"a: {{value: {a}}}"), project.write("b.yaml", str(b))
+        project.train(project.write("configs/s.yaml", text))
+        assert sweeper.results("s")[["y", "y.min"]].to_numpy().tolist() == [[2 * a + b, a + b]]
 
 
 def survivors(processes):
