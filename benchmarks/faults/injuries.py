@@ -22,8 +22,8 @@ def kill_worker(scene: Scene) -> bool:
     scene.start()
     workers = []
     if scene.reach(*DURING):
-        with suppress(psutil.Error):
-            workers = [process for process in scene.processes() if process.name().startswith("ray::Stack")]
+        with suppress(psutil.Error, IndexError):
+            workers = [process for process in scene.processes() if "Trainable" in process.cmdline()[0]]
             for worker in scene.random.sample(
                 workers, scene.random.randint(min(1, len(workers)), len(workers))
             ):

@@ -28,7 +28,7 @@ SUBJECTS: dict[str, dict[str, Any]] = {
         "config": {"shared": 20},
         "sweep": {"donor": [False, True], "rate": [0.01, 0.3], "seed": [0, 1, 2]},
         "keep": {"every": 40},
-        "stop": {"metric": "loss", "patience": 40},
+        "stop": {"metric": "loss", "patience": 30, "improvement": 0.02},
     },
     "transformer": {
         "trainable": "trainables.regression",

@@ -6,6 +6,8 @@ from functools import cached_property
 
 from sweeper.answer.values import Measure, crossing
 from sweeper.contract.trial import Curve
+from sweeper.search.stopping import Watch, cut
+from sweeper.space.search import Stop
 from sweeper.store.objects import DamagedError
 from sweeper.store.records import Commit, Failure, Result, Spec
 from sweeper.store.store import Store
@@ -20,7 +22,14 @@ class Outcome:
     failure: Failure | None = None
 
     @classmethod
-    def read(cls, store: Store, spec: Spec, running: bool = False, stop_key: str | None = None) -> "Outcome":
+    def read(
+        cls,
+        store: Store,
+        spec: Spec,
+        running: bool = False,
+        stop_key: str | None = None,
+        stop: Stop | None = None,
+    ) -> "Outcome":
         if result := store.ending(spec.id, stop_key):
             return cls(spec, result.status, result, store.curves(result))
         failure = store.failure(spec.id)
@@ -29,6 +38,14 @@ class Outcome:
         with suppress(DamagedError):  # a worker may have just replaced it
             if commit := store.checkpoints.at(marks[-1]) if marks else store.progress(spec.id):
                 outcome.curves, outcome.commit = store.curves(commit), commit
+        # A checkpoint may lie between the step that stops it and the check that finds that out.
+        if (
+            stop
+            and stop_key
+            and outcome.commit
+            and (halt := Watch(stop, spec).halt(outcome.curves, outcome.commit.step))
+        ):
+            outcome.curves = cut(outcome.curves, halt.step)
         return outcome
 
     @property

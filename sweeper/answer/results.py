@@ -29,7 +29,11 @@ class Results:
     def outcome(self, trial: str) -> Outcome:
         if trial not in self._outcomes:
             self._outcomes[trial] = Outcome.read(
-                self.store, self.sweep.trials[trial], trial in self._running, self.sweep.stops_of(trial)
+                self.store,
+                self.sweep.trials[trial],
+                trial in self._running,
+                self.sweep.stops_of(trial),
+                self.sweep.stop,
             )
         return self._outcomes[trial]
 

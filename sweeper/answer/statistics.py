@@ -8,11 +8,11 @@ import math
 from collections.abc import Sequence
 from functools import cache
 from itertools import accumulate, combinations
+from statistics import NormalDist
 from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy import stats
 
 from sweeper.answer.samples import Sample
 from sweeper.answer.values import Measure
@@ -38,6 +38,8 @@ def median(measures: Sequence[Measure], diverged: int = 0) -> Measure:
     values, censored = np.array(measures, dtype=float).T
     if not diverged and not censored.any():
         return Measure(float(np.median(values)))
+    from scipy import stats  # half a second, which most reports can do without
+
     longest = values.max()
     data = stats.CensoredData.right_censored(
         [*values, *[longest] * diverged], [*censored, *[True] * diverged]
@@ -76,8 +78,8 @@ def shift(groups: Sequence[Intervals]) -> Effect | None:
 
 def level(group: Intervals) -> Effect | None:
     """The median, with the interval that inverts the sign test."""
-    tail = stats.binom.cdf(np.arange(len(group)), len(group), 0.5)
-    return _effect(group[:, 0], group[:, 1], int((tail <= ALPHA).sum()))
+    tails = accumulate(math.comb(len(group), k) for k in range(len(group)))
+    return _effect(group[:, 0], group[:, 1], sum(tail / 2 ** len(group) <= ALPHA for tail in tails))
 
 
 @cache
@@ -87,7 +89,7 @@ def rank(sizes: tuple[int, ...]) -> int:
     pairs = (total**2 - sum(n**2 for n in sizes)) // 2
     if pairs > EXACT_PAIRS:
         variance = (total**2 * (2 * total + 3) - sum(n**2 * (2 * n + 3) for n in sizes)) / 72
-        return int(pairs / 2 + 0.5 + stats.norm.ppf(ALPHA) * math.sqrt(variance))
+        return int(pairs / 2 + 0.5 + NormalDist().inv_cdf(ALPHA) * math.sqrt(variance))
     # Orders by their number of inversions: the coefficients of a q-multinomial, built one element at a time.
     ways, placed = [1] + [0] * pairs, sizes[0]
     for size in sizes[1:]:

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Self
 
 from pydantic import BaseModel, ConfigDict, SerializationInfo, SerializerFunctionWrapHandler, WrapSerializer
 
@@ -28,6 +28,10 @@ class Config(BaseModel):
             if info.exclude:
                 raise TypeError(f"{cls.__name__}.{name} has `exclude`, so its values would all be one trial.")
 
+    def __deepcopy__(self, memo: Any = None) -> Self:
+        """pydantic copies a default for each config that takes it, and an immutable one needs no copy."""
+        return self.__copy__()
+
     @classmethod
     def nest(cls, values: Mapping[str, Any], onto: Mapping[str, Any] | None = None) -> dict[str, Any]:
         """Lay `values`, whose keys may be dotted, over a nested mapping."""
@@ -35,7 +39,7 @@ class Config(BaseModel):
         for key, value in values.items():
             head, dot, rest = key.partition(".")
             inner = {rest: value} if dot else value
-            if isinstance(inner, dict) and all(isinstance(name, str) for name in inner):
+            if dot or (isinstance(inner, dict) and all(isinstance(name, str) for name in inner)):
                 below = merged.get(head)
                 inner = cls.nest(inner, below if isinstance(below, dict) else None)
             merged[head] = inner

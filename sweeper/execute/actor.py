@@ -8,6 +8,7 @@ import sys
 import threading
 import time
 import traceback
+from collections import deque
 from contextlib import suppress
 from dataclasses import replace
 from typing import Any
@@ -17,12 +18,58 @@ from ray import tune
 
 from sweeper.contract.secrets import Scrubbed, scrub
 from sweeper.execute.attempt import Attempt
-from sweeper.execute.job import HUNG
+from sweeper.execute.job import HUNG, SHIFT_SECONDS, Job, News
 from sweeper.execute.loops import PIECE_SECONDS
 from sweeper.store.records import Failure
 
 STOP_SECONDS, IMPORT_SECONDS = 6, 120
 STANDBY_SECONDS = 0.05
+
+
+class Shift:
+    """The jobs of one Tune trial, in a thread. Once its time is up, those that it has not begun go back."""
+
+    def __init__(self, jobs: list[Job]) -> None:
+        self.attempts = deque(map(Attempt, jobs))  # until the driver has heard their end
+        self.timeout, self.current = jobs[0].timeout, self.attempts[0]
+        self.thread = threading.Thread(target=self._work, args=[list(self.attempts)], daemon=True)
+        self._stopping = False
+
+    def _work(self, attempts: list[Attempt]) -> None:
+        began = time.monotonic()
+        for attempt in attempts:
+            self.current = attempt
+            if self._stopping or time.monotonic() > began + 2 * SHIFT_SECONDS:
+                attempt.news.fault = "unbegun"
+            else:
+                attempt.run()
+            attempt.news.over = True
+
+    def stop(self) -> None:
+        self._stopping = True
+        self.current.stopping.set()
+
+    def news(self) -> dict[str, News]:
+        """By job: of those that have ended since it was last asked, and of the one at work."""
+        found = {}
+        while self.attempts:
+            attempt = self.attempts[0]
+            news = found[attempt.job.id] = replace(attempt.news)
+            news.saved, news.finished, news.warnings = (
+                dict(news.saved),
+                list(news.finished),
+                attempt.warnings(),
+            )
+            if not news.over:
+                if self.timeout and attempt.silence() > self.timeout:
+                    where = "".join(traceback.format_stack(sys._current_frames().get(self.thread.ident or 0)))
+                    news.failure, news.fault = (
+                        Failure(error=HUNG.format(self.timeout), traceback=scrub(where)),
+                        "hung",
+                    )
+                break
+            self.attempts.popleft()
+        return found
 
 
 class StackTrainable(tune.Trainable):
@@ -38,11 +85,9 @@ class StackTrainable(tune.Trainable):
     def reset_config(self, new_config: dict[str, Any]) -> bool:
         if new_config["home"]:
             os.environ["HOME"] = new_config["home"]  # a private Ray's own processes have another
-        self._attempt = Attempt(pickle.loads(new_config["job"])) if "job" in new_config else None
+        self._shift = Shift(pickle.loads(new_config["jobs"])) if "jobs" in new_config else None
         self._hung = False
-        if self._attempt:
-            self._thread = threading.Thread(target=self._attempt.run, daemon=True)
-        else:
+        if not self._shift:
             with suppress(Exception):  # a job will meet it again, and report it
                 pickle.loads(new_config["standby"]).module  # noqa: B018
         return True
@@ -50,23 +95,22 @@ class StackTrainable(tune.Trainable):
     def step(self) -> dict[str, Any]:
         if self._hung:  # the driver has heard why, and nothing else ends a thread
             os._exit(1)
-        if not (attempt := self._attempt):
+        if not (shift := self._shift):
             time.sleep(STANDBY_SECONDS)
             return {"standby": True}
-        limit = attempt.job.timeout
-        if not self._thread.ident:  # only now is the job surely this actor's: Tune may give a new one's away
-            self._thread.start()
-        self._watch(limit and limit + (5 if attempt.training else IMPORT_SECONDS))
-        self._thread.join(PIECE_SECONDS)
-        if done := not self._thread.is_alive():
-            self._watch(None)
-        news = attempt.news
-        news = replace(
-            news, saved=dict(news.saved), finished=list(news.finished), warnings=attempt.warnings()
-        )
-        if limit and not done and attempt.silence() > limit:
-            where = "".join(traceback.format_stack(sys._current_frames().get(self._thread.ident or 0)))
-            self._hung, news.failure = True, Failure(error=HUNG.format(limit), traceback=scrub(where))
+        if shift.timeout:  # for a hang that holds the interpreter's lock, so that this is stuck too
+            faulthandler.dump_traceback_later(
+                shift.timeout + (5 if shift.current.training else IMPORT_SECONDS), exit=True, file=2
+            )
+        if (
+            not shift.thread.ident
+        ):  # only now are the jobs surely this actor's: Tune may give a new one's away
+            shift.thread.start()
+        shift.thread.join(PIECE_SECONDS)
+        news, done = shift.news(), not shift.attempts
+        self._hung = any(own.fault == "hung" for own in news.values())
+        if done:
+            faulthandler.cancel_dump_traceback_later()
         node = ray.get_runtime_context().get_node_id()
         return {
             "news": pickle.dumps(news),
@@ -75,17 +119,10 @@ class StackTrainable(tune.Trainable):
         }  # as bytes, which Tune does not flatten
 
     def cleanup(self) -> None:
-        if self._attempt and self._thread.ident:
-            self._attempt.stopping.set()
-            self._thread.join(STOP_SECONDS)
+        if self._shift and self._shift.thread.ident:
+            self._shift.stop()
+            self._shift.thread.join(STOP_SECONDS)
         if threading.current_thread() is threading.main_thread():
             signal.signal(
                 signal.SIGTERM, signal.SIG_DFL
             )  # Ray's handler prints a traceback if it fires at exit
-
-    def _watch(self, seconds: float | None) -> None:
-        """For a hang that holds the interpreter's lock, so that `step` is stuck too."""
-        if seconds:
-            faulthandler.dump_traceback_later(seconds, exit=True, file=2)
-        else:
-            faulthandler.cancel_dump_traceback_later()

@@ -50,6 +50,7 @@ class Attempt:
         self._trials: list[RecordedTrial] = []
 
     def run(self) -> None:
+        began = time.monotonic()
         try:
             self.news.fault = "store"
             self._store = open_shared(self.job.store, self.job.driver, patient=True)
@@ -72,7 +73,7 @@ class Attempt:
             self.news.fault = "memory" if lacking else self.news.fault
             self.news.failure = Failure(error=scrub(words), traceback=scrub(traceback.format_exc()))
         finally:
-            self.news.warnings = self.warnings()
+            self.news.warnings, self.news.seconds = self.warnings(), time.monotonic() - began
             self._trials = []
             device.release()
             sys.stdout.flush()

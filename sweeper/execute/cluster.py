@@ -11,8 +11,10 @@ import threading
 import time
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, redirect_stdout
+from importlib import import_module
 from importlib.metadata import PackageNotFoundError, version
 from pathlib import Path
+from threading import Thread
 from typing import Any
 from unittest.mock import patch
 
@@ -38,6 +40,8 @@ PRIVATE = {
     "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # on Linux too, this is what keeps Ray on loopback
     "RAY_AUTH_MODE": "token",
     "RAY_AUTH_TOKEN": secrets.token_hex(32),  # Ray reads it once a process
+    "RAY_enable_worker_prestart": "0",  # Tune's actors never use those
+    "RAY_prestart_worker_first_driver": "0",
     "RAY_worker_niceness": "0",  # beside other work, nice workers are many times slower
 }
 LONGEST_FOLDER = 23
@@ -58,7 +62,13 @@ def private(slots: Slots) -> Iterator[None]:
     ):
         # Without this file in its home, a head asks the clouds' metadata addresses where it is running.
         Path(folder, "ray_bootstrap_config.yaml").write_text("{}")
-        with patch.dict(os.environ, {"HOME": str(folder), "PYTHONUSERBASE": site.getuserbase()}):
+        node = ray._private.node.Node
+        Thread(target=import_module, args=["sweeper.execute.tune"], daemon=True).start()  # while Ray starts
+        with (
+            patch.dict(os.environ, {"HOME": str(folder), "PYTHONUSERBASE": site.getuserbase()}),
+            patch.object(node, "start_api_server"),  # without a dashboard it only reports usage
+            patch.object(node, "start_monitor"),  # the autoscaler's
+        ):
             ray.init(
                 address="local",
                 num_cpus=slots.count * slots.cpu,

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Protocol
 
 from sweeper.contract.errors import RunError
-from sweeper.execute.job import Job, News
+from sweeper.execute.job import SHIFT_SECONDS, Job, News
 from sweeper.execute.recovery import Recovery
 from sweeper.execute.steering import Steering
 from sweeper.planning import history
@@ -24,6 +24,7 @@ from sweeper.store.records import Failure
 
 SOON_SECONDS = 45
 RECHECK_SECONDS = 2
+MOST_JOBS = 1000
 
 
 class Progress(Protocol):
@@ -73,7 +74,7 @@ class Dispatcher:
         self._running: dict[str, _Running] = {}
         self._usable: dict[str, bool] = {}
         self._elsewhere: list[PlannedStack] = []  # members that other drivers are training
-        self._rechecked = 0.0
+        self._rechecked, self._pace = 0.0, 0.0  # the seconds that jobs have lately taken
         self.trainable = plan.resolver.main
 
     @property
@@ -92,18 +93,28 @@ class Dispatcher:
         near = any(running.ends_soon() for running in self._running.values())
         return self._schedule.blocked + self._steering.left if near else 0
 
-    def start(self, name: str) -> Job | None:
-        """The next job, which is then known by `name`. None while all that are left must wait."""
-        while stack := self._next():
+    def shift(self) -> list[Job]:
+        """The next jobs for one worker: several, if they are short. None while all that are left must wait.
+
+        A Tune trial costs more than a short job does, and Tune gives up on a new actor whenever an old one is free.
+        """
+        search, jobs = self._plan.space.sections.search, list[Job]()
+        alone = search.target is not None or search.seconds or not self._pace
+        share = max(1, self._schedule.ready // self._plan.slots.count)
+        while len(jobs) < (1 if alone else min(share, MOST_JOBS, SHIFT_SECONDS / self._pace)) and (
+            stack := self._next()
+        ):
+            if stack.deaths and jobs:  # it goes alone, so that another death is surely its own
+                self._schedule.push(stack)
+                break
             if ready := self._ready_members(stack):
                 regroups = bool(self._plan.stop and self._plan.stop.halving and self._recovery.waiting)
-                job = Job.of(ready, self._plan, self._scratch, self._presence.id, regroups)
-                self._running[name] = _Running(replace(stack, members=list(ready)), job, News(job.start))
+                jobs.append(job := Job.of(ready, self._plan, self._scratch, self._presence.id, regroups))
+                self._running[job.id] = _Running(replace(stack, members=list(ready)), job, News(job.start))
                 for member in ready:
                     self._steering.begun(member.trial.id)
-                    self._tell(member, "running")
-                return job
-        return None
+                alone = alone or bool(stack.deaths)
+        return jobs
 
     def _next(self) -> PlannedStack | None:
         if time.monotonic() > self._rechecked + RECHECK_SECONDS and self._elsewhere:
@@ -118,8 +129,10 @@ class Dispatcher:
         return None if self.gave_up else self._recovery.pop()
 
     def hear(self, name: str, news: News) -> None:
-        running = self._running[name]
-        before, running.news, running.heard = running.news, news, time.monotonic()
+        if not (running := self._running.get(name)):
+            return
+        before, first = running.news, not (running.heard or news.over)
+        running.news, running.heard = news, time.monotonic()
         self._progress.stepped(max(0, news.steps - before.steps))
         for message in news.warnings:
             self._progress.warned(message)
@@ -128,13 +141,17 @@ class Dispatcher:
             id = member.trial.id
             if id in finished:
                 self._end(member, "finished")
-            elif news.saved.get(id) != before.saved.get(id):
+            elif first or news.saved.get(id) != before.saved.get(id):
                 self._tell(member, "running")
-                for mark in news.saved[id]:
+                for mark in news.saved.get(id, ()):
                     self._schedule.reached(mark)
+        if news.over:
+            self.end(name)
 
     def end(self, name: str, node_lost: bool = False) -> None:
-        running = self._running.pop(name)
+        """Its news has said so, or its worker is gone."""
+        if not (running := self._running.pop(name, None)):
+            return
         stack, job, news = running.stack, running.job, running.news
         undone = [member for member in stack.members if member.trial.id not in news.finished]
         if news.failure and news.fault == "store":
@@ -144,7 +161,9 @@ class Dispatcher:
                 self._store.note_speed(key, news.speed)
             if news.speed.most_members:
                 self._recovery.most[stack.members[0].trial.shape] = news.speed.most_members
-        if undone:
+        if not undone:
+            self._pace = max(news.seconds, (self._pace + news.seconds) / 2)
+        elif news.fault != "unbegun":
             self._store.commits.recover(lambda writer: writer.startswith(job.writer))
         if news.fault == "memory" and len(stack.members) > 1:
             self._progress.warned(f"A stack of {len(stack.members)} ran out of memory, and goes on as two.")

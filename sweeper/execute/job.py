@@ -17,6 +17,7 @@ from sweeper.planning.trainable import Trainable
 from sweeper.space.search import Stop
 from sweeper.store.records import Failure, Mark, Spec, Speed
 
+SHIFT_SECONDS = 3  # of short jobs go to a worker at once: about what a new one takes to start
 HUNG = "It hung: it reported nothing for {:g} s, which is its time limit."
 
 
@@ -96,5 +97,9 @@ class News:
     paused: bool = False  # it ended as planned, and its other members go on in another
     warnings: list[str] = field(default_factory=list)
     failure: Failure | None = None
-    fault: Literal["checkpoint", "memory", "store", "need"] | None = None  # what the driver can act on
+    fault: Literal["checkpoint", "memory", "store", "need", "hung", "unbegun"] | None = (
+        None  # what the driver can act on
+    )
     speed: Speed | None = None
+    seconds: float = 0
+    over: bool = False

@@ -64,7 +64,9 @@ class Recovery:
         )  # it has got further
         if not undone:
             return None
-        if news.fault == "checkpoint" or (news.paused and not failure):
+        if news.fault == "unbegun":
+            self._schedule.push(stack)
+        elif news.fault == "checkpoint" or (news.paused and not failure):
             if news.paused and job.until is None:
                 self._gather(undone, news.step)
             else:

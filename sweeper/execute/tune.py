@@ -30,7 +30,8 @@ class StackSearcher(Searcher, tune.Stopper):
     def __init__(self, dispatcher: Dispatcher, slots: Slots, limit: int | None, home: str | None) -> None:
         super().__init__(metric="training_iteration", mode="max")  # Tune wants one
         self._dispatcher, self._slots, self._limit, self._home = dispatcher, slots, limit, home
-        self._jobs: dict[str, str | None] = {}  # the node that each is on
+        self._jobs: dict[str, list[str]] = {}  # by Tune trial
+        self._nodes: dict[str, str] = {}
         self._standby: set[str] = set()
         self._present, self._counted = 0, 0.0
         self.error: Exception | None = None
@@ -45,9 +46,9 @@ class StackSearcher(Searcher, tune.Stopper):
         busy = len(self._jobs) + len(self._standby)
         if busy >= (self._limit or max(self._slots.count, self._present)):
             return None
-        if job := self._dispatcher.start(trial_id):
-            self._jobs[trial_id] = None
-            return {"job": pickle.dumps(job)}
+        if jobs := self._dispatcher.shift():
+            self._jobs[trial_id] = [job.id for job in jobs]
+            return {"jobs": pickle.dumps(jobs)}
         if busy < min(self._present, self._dispatcher.soon_wanted()):
             self._standby.add(trial_id)
             return {"standby": pickle.dumps(self._dispatcher.trainable)}
@@ -72,8 +73,9 @@ class StackSearcher(Searcher, tune.Stopper):
     def on_trial_result(self, trial_id: str, result: dict[str, Any]) -> None:
         if "news" in result and trial_id in self._jobs:
             with self._guarded():
-                self._jobs[trial_id] = result["node"]
-                self._dispatcher.hear(trial_id, pickle.loads(result["news"]))
+                self._nodes[trial_id] = result["node"]
+                for job, news in pickle.loads(result["news"]).items():
+                    self._dispatcher.hear(job, news)
 
     def on_trial_complete(
         self, trial_id: str, result: dict[str, Any] | None = None, error: bool = False
@@ -81,12 +83,11 @@ class StackSearcher(Searcher, tune.Stopper):
         self._standby.discard(trial_id)
         if trial_id in self._jobs:
             self.on_trial_result(trial_id, result or {})
-            node = self._jobs.pop(trial_id)
+            jobs, node = self._jobs.pop(trial_id), self._nodes.pop(trial_id, None)
             with self._guarded():
-                if not self.stop_all():
-                    self._dispatcher.end(
-                        trial_id, node_lost=bool(error and node and node not in cluster.nodes())
-                    )
+                lost = bool(error and node and node not in cluster.nodes())
+                for job in jobs if not self.stop_all() else ():
+                    self._dispatcher.end(job, lost)
 
     @contextmanager
     def _guarded(self) -> Iterator[None]:

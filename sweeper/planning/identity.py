@@ -3,6 +3,7 @@
 import hashlib
 import json
 from collections.abc import Mapping
+from functools import partial
 from typing import Any
 
 from pydantic import BaseModel
@@ -27,11 +28,13 @@ def trial_id(
 
 
 def _canonical(value: Any, context: Hashing) -> str:
-    def plain(item: Any) -> Any:
-        if isinstance(item, BaseModel):
-            return item.model_dump(context=context)
-        if isinstance(item, set | frozenset):
-            return sorted(_canonical(member, context) for member in item)
-        return to_jsonable_python(item)
+    plain = partial(_plain, context=context)
+    return json.dumps(value, sort_keys=True, separators=(",", ":"), default=plain, check_circular=False)
 
-    return json.dumps(value, sort_keys=True, separators=(",", ":"), default=plain)
+
+def _plain(item: Any, context: Hashing) -> Any:
+    if isinstance(item, BaseModel):
+        return item.__pydantic_serializer__.to_python(item, context=context)
+    if isinstance(item, set | frozenset):
+        return sorted(_canonical(member, context) for member in item)
+    return to_jsonable_python(item)

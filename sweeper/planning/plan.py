@@ -1,6 +1,6 @@
 """All that is decided before training starts. A search adds to it as it proposes points."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from functools import cached_property
 from itertools import islice
 from pathlib import Path
@@ -30,7 +30,7 @@ class Plan:
     def __init__(self, space: SearchSpace, store: Store) -> None:
         self.space, self.store, self.resolver = space, store, Resolver(space, store)
         self.trials: dict[str, PlannedTrial] = self.resolver.trials  # each after its needs
-        self.specs: dict[str, Spec] = self.resolver.specs
+        self.specs: Mapping[str, Spec] = self.resolver.specs
         self.script, self.stop, self.ended = self.resolver.main.script, space.sections.stopping, ""
         self._sources = {need: Plan(source, store) for need, source in space.sources.items()}
         self._fields = set(field_names(model, "")) if (model := self.resolver.main.model) else set()
@@ -71,7 +71,9 @@ class Plan:
 
     def _add(self, proposals: Iterable[Proposal]) -> None:
         for group in proposals:
-            joined = [(p.settings, s) for p in group for s in self._starts.joined(Start(p.params, {}))]
+            joined = [(point.settings, Start(point.params, {})) for point in group]
+            if self._sources:
+                joined = [(own, both) for own, start in joined for both in self._starts.joined(start)]
             if self._sources and (
                 lone := [p for p in group if not any(own is p.settings for own, _ in joined)]
             ):
@@ -159,7 +161,7 @@ class Plan:
         """Those that have finished, or that this sweep has stopped."""
         stopped = self.store.stops(self.stop_key).trials() if self.stop_key else set()
         needed = {id for trial in self.trials.values() for id in trial.needs.values()} if stopped else set()
-        return (self.store.finished() | (stopped - needed)) & self.specs.keys()
+        return {id for id in self.store.finished() | (stopped - needed) if id in self.specs}
 
     @cached_property
     def slots(self) -> slots.Slots:
@@ -250,15 +252,15 @@ class Plan:
     @cached_property
     def sweep(self) -> Sweep:
         sections, wanted = self.space.sections, {point.trial for point in self.points}
-        for id in reversed(self.specs):
-            if id in wanted and id in self.trials:
+        for id in reversed(self.trials):
+            if id in wanted:
                 wanted.update(self.trials[id].needs.values())
         return Sweep(
             name=self.space.name,
             description=sections.description.strip(),
             headline=list(getattr(self.resolver.main.module, "headline", ())),
             points=self.points,
-            trials={id: spec for id, spec in self.specs.items() if id in wanted},
+            trials={id: self.specs[id] for id in self.specs if id in wanted},
             report=sections.report,
             search=sections.search,
             stop=self.stop,

@@ -39,7 +39,7 @@ class Starts:
 
 def inherit(
     space: SearchSpace,
-    sources: Mapping[str, tuple[Sequence[SweepPoint], dict[str, Spec]]],
+    sources: Mapping[str, tuple[Sequence[SweepPoint], Mapping[str, Spec]]],
     fields: Container[str],
 ) -> Starts:
     """`fields` are those of this sweep's own trainable."""
@@ -75,7 +75,7 @@ def inherit(
 
 
 def _starts(
-    space: SearchSpace, need: str, points: Sequence[SweepPoint], specs: dict[str, Spec]
+    space: SearchSpace, need: str, points: Sequence[SweepPoint], specs: Mapping[str, Spec]
 ) -> Iterator[Start]:
     step, kept = space.sections.needs[need].step, space.sources[need].sections.keep
     for point in points:

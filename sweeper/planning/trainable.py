@@ -6,6 +6,7 @@ import inspect
 import sys
 import traceback
 from dataclasses import dataclass, replace
+from functools import lru_cache
 from pathlib import Path
 from types import ModuleType
 from typing import TYPE_CHECKING, Any
@@ -23,6 +24,8 @@ from sweeper.store.contents import STATE
 if TYPE_CHECKING:
     from sweeper.nn.source import Source
 
+NO_MODULE = ModuleType("command")
+
 
 @dataclass(frozen=True, eq=False)
 class Trainable:
@@ -35,26 +38,24 @@ class Trainable:
 
     @property
     def module(self) -> ModuleType:
-        return ModuleType(self.name) if self.script else _import(self.name, self.snapshot)
+        """Imported again only if another snapshot has taken its name meanwhile."""
+        if self.script:
+            return NO_MODULE
+        known: ModuleType = vars(self).get("_module", NO_MODULE)
+        if sys.modules.get(self.name) is not known:
+            known = vars(self)["_module"] = _import(self.name, self.snapshot)
+        return known
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if name != "_module"}
 
     @property
     def source(self) -> "Source | None":
-        """Its functions, if it is a plain `nn.Module` with a loss. Only then is torch imported."""
-        names = {name for name, value in vars(self.module).items() if callable(value)}
-        if names & {"train", "Stack"} or not names & {"model", "batch", "loss"}:
-            return None
-        from sweeper.nn.source import source_of
-
-        return source_of(self.module)
+        return _parts(self.module)[0]
 
     @property
     def stack(self) -> type[Stack[Any]] | None:
-        if self.source:
-            from sweeper.nn.module import stack_of
-
-            return stack_of(self.source)
-        found = getattr(self.module, "Stack", None)
-        return found if isinstance(found, type) and issubclass(found, Stack) and found is not Stack else None
+        return _parts(self.module)[1]
 
     @property
     def model(self) -> type[BaseModel] | None:
@@ -73,6 +74,21 @@ class Trainable:
     def versioned_file(self) -> Path | None:
         """Its file, if only its name and a version tell it from other files."""
         return self.snapshot.file if self.snapshot and self.code.startswith("version") else None
+
+
+@lru_cache
+def _parts(module: ModuleType) -> tuple["Source | None", type[Stack[Any]] | None]:
+    """Its functions, if it is a plain `nn.Module` with a loss, and its `Stack`. Only the first imports torch."""
+    names = {name for name, value in vars(module).items() if callable(value)}
+    if names & {"model", "batch", "loss"} and not names & {"train", "Stack"}:
+        from sweeper.nn.module import stack_of
+        from sweeper.nn.source import source_of
+
+        return source_of(module), stack_of(source_of(module))
+    found = getattr(module, "Stack", None)
+    return None, found if isinstance(found, type) and issubclass(
+        found, Stack
+    ) and found is not Stack else None
 
 
 def load(reference: str, folder: Path, where: str) -> Trainable:

@@ -3,7 +3,7 @@
 import os
 import pickle
 import sys
-from collections.abc import Hashable, Mapping
+from collections.abc import Hashable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
@@ -27,7 +27,8 @@ from sweeper.space.validation import blame, nested, validate
 from sweeper.store.records import Mark, Spec
 from sweeper.store.store import Store
 
-MOST_DEPTH = 32
+HERE = Path()
+MOST_DEPTH, FIRST_TRIALS = 32, 1000
 
 
 class Taken(NamedTuple):
@@ -42,13 +43,17 @@ class PlannedTrial:
     id: str
     trainable: Trainable
     config: Any
-    pickled_config: bytes  # taken while its class is the one that is imported
+    pickled: bytes | None  # a user's class may later be imported anew, and then no longer pickles
     needs: dict[str, str]
     taken: dict[str, int | Steps]
     files: dict[str, File]  # the search space's `inputs:`
     inputs: list[Input]  # those, and all in its config
     plateau: Plateau | None  # the search space's, which replaces the trainable's
     keep: set[Steps] = field(default_factory=set)  # what this sweep wants of its history
+
+    @property
+    def pickled_config(self) -> bytes:
+        return self.pickled or pickle.dumps(self.config)
 
     @cached_property
     def steps(self) -> int | None:
@@ -60,7 +65,7 @@ class PlannedTrial:
         """Trials can share a stack only if this is the same."""
         stack = self.trainable.stack
         # Of a function nothing is known, so only its other seeds are taken to cost the same.
-        common = stack.shape(self.config) if stack else self.spec.config | {"seed": None}
+        common = stack.shape(self.config) if stack else dict(self.config) | {"seed": None}
         return identity.digest([self.trainable.name, self.trainable.code, common])
 
     @cached_property
@@ -100,16 +105,40 @@ class PlannedTrial:
 
 
 @dataclass
+class _Specs(Mapping[str, Spec]):
+    """Each is worked out when it is first read, which a large plan mostly never does."""
+
+    trials: dict[str, PlannedTrial]
+    given: dict[str, Spec]
+
+    def __getitem__(self, id: str) -> Spec:
+        return self.trials[id].spec if id in self.trials else self.given[id]
+
+    def __contains__(self, id: object) -> bool:
+        return id in self.trials or id in self.given
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self.given | self.trials)
+
+    def __len__(self) -> int:
+        return len(self.given | self.trials)
+
+
+@dataclass
 class Resolver:
     """Collects the distinct trials, each after its needs."""
 
     space: SearchSpace
     store: Store
     trials: dict[str, PlannedTrial] = field(default_factory=dict)
-    specs: dict[str, Spec] = field(default_factory=dict)  # also of stored trials that a need gives by id
+    given: dict[str, Spec] = field(default_factory=dict)  # stored trials that a need gives by id
     unhashed: dict[str, str] = field(default_factory=dict)  # files that fields name, by field
     _trainables: dict[str, Trainable] = field(default_factory=dict)
     _known: dict[Hashable, PlannedTrial] = field(default_factory=dict)
+
+    @cached_property
+    def specs(self) -> Mapping[str, Spec]:
+        return _Specs(self.trials, self.given)
 
     @cached_property
     def main(self) -> Trainable:
@@ -128,7 +157,7 @@ class Resolver:
 
     def probe(self, settings: Settings, given: Mapping[str, Taken]) -> None:
         """Raise as `point` would, and collect nothing."""
-        replace(self, trials={}, specs={}, _known={}).point(
+        replace(self, trials={}, given={}, _known={}).point(
             settings, {n: Taken(t.spec) for n, t in given.items()}
         )
 
@@ -141,7 +170,8 @@ class Resolver:
                     self._keep(name, Taken(self.specs[need], trial.taken.get(name)))
                 self.trials[id] = trial
                 trial.keep = set()
-            self.specs[id] = source.specs[id]
+            else:
+                self.given[id] = source.given[id]
 
     def _trainable(self, reference: str) -> Trainable:
         """With no reference, the search space's command."""
@@ -165,7 +195,7 @@ class Resolver:
             if isinstance(node.value, Word):
                 meant = str(OLD_BOOLEANS[node.value.lower()]).lower()
                 raise FieldError(name, f"YAML reads as text. Write {meant}, or put it in quotes.")
-        pickled = pickle.dumps(config)
+        pickled = pickle.dumps(config) if model and trainable.snapshot else None
         wanted: dict[str, Need] = trainable.ask("needs", config, {})
         found = {n: given.get(n) or self._need(n, need, settings, depth + 1) for n, need in wanted.items()}
         if given and not (
@@ -186,7 +216,10 @@ class Resolver:
             self.trials[id] = PlannedTrial(
                 id, trainable, config, pickled, needs, taken, files, hashing.inputs, plateau
             )
-            self.specs[id] = self.trials[id].spec
+            if (
+                len(self.trials) < FIRST_TRIALS
+            ):  # so that a mistake in what it asks of the trainable is blamed here
+                self.trials[id].spec  # noqa: B018
         return self.trials[id]
 
     def _files(self, trainable: Trainable) -> dict[str, File]:
@@ -198,7 +231,7 @@ class Resolver:
 
     def _named(self, settings: Settings) -> dict[str, File]:
         """Files that a config without types names. One of settings is surely read. Any other may be an output."""
-        found, folder = {}, self.main.script.folder if self.main.script else Path()
+        found, folder = {}, self.main.script.folder if self.main.script else HERE
         for name, node in settings.items():
             if isinstance(text := node.value, str) and "." in text and os.path.isfile(path := folder / text):  # noqa: PTH113
                 if path.suffix in script.SETTINGS:
@@ -218,7 +251,7 @@ class Resolver:
                 self._known[key] = self._resolve(trainable, values, settings, depth, {})
             return Taken(self._known[key].spec, need.step)
         if need.trial not in self.specs:
-            self.specs[need.trial] = self._stored(name, need.trial, trainable)
+            self.given[need.trial] = self._stored(name, need.trial, trainable)
         return Taken(self.specs[need.trial], need.step)
 
     def _keep(self, name: str, need: Taken) -> int | Steps | None:

@@ -3,6 +3,7 @@
 from dataclasses import asdict
 from typing import Any
 
+from pydantic_core import to_jsonable_python
 from rich.filesize import decimal
 
 from sweeper.answer.wording import count, duration, printable, table
@@ -10,6 +11,7 @@ from sweeper.planning.changes import outdated
 from sweeper.planning.estimate import Estimate
 from sweeper.planning.plan import Plan
 from sweeper.planning.savings import kept_weights
+from sweeper.planning.trials import PlannedTrial
 
 MOST_REASONS = 5
 SAVINGS = {
@@ -29,7 +31,7 @@ def contents(plan: Plan) -> str:
     if len(plan.specs) > own:
         trials += f", and {len(plan.specs) - own:,} more that they need"
     lines = [
-        f"{plan.sweep.name}: {plan.sweep.description}".removesuffix(": "),
+        f"{plan.space.name}: {plan.space.sections.description.strip()}".removesuffix(": "),
         f"{count(len(plan.points), 'point')}: {trials}. {len(plan.stored):,} stored.",
     ]
     search = plan.space.sections.search
@@ -48,9 +50,9 @@ def contents(plan: Plan) -> str:
 
 
 def _outdated(plan: Plan) -> list[tuple[str, int]]:
-    if plan.unknown or not plan.members or plan.sweep.name not in plan.store.sweeps.names():
+    if plan.unknown or not plan.members or plan.space.name not in plan.store.sweeps.names():
         return []
-    before = plan.store.sweeps.get(plan.sweep.name)
+    before = plan.store.sweeps.get(plan.space.name)
     stopped = plan.store.stops(before.stop_key).trials() if before.stop_key else set()
     return outdated(before, plan.sweep, plan.store.finished() | stopped).most_common(MOST_REASONS)
 
@@ -90,15 +92,15 @@ def as_data(plan: Plan, estimate: Estimate | None) -> dict[str, Any]:
     trials = [
         {
             "id": known[id],
-            "trainable": spec.trainable,
-            "config": spec.config,
-            "needs": [known.get(need, need) for need in spec.needs.values()],
+            "trainable": own.trainable.name if isinstance(own, PlannedTrial) else own.trainable,
+            "config": to_jsonable_python(own.config, by_alias=False),
+            "needs": [known.get(need, need) for need in own.needs.values()],
             "stored": id in plan.stored,
         }
-        for id, spec in plan.specs.items()
+        for id, own in (plan.resolver.given | plan.trials).items()
     ]
     return {
-        "name": plan.sweep.name,
+        "name": plan.space.name,
         "points": [{"params": point.params, "trial": known[point.trial]} for point in plan.points],
         "trials": trials,
         "stacks": [[known[member.trial.id] for member in stack.members] for stack in plan.stacks],

@@ -101,17 +101,19 @@ class View:
         if run and self._contradicts(run, params, metrics, outcome.ended):
             self._client.delete_run(run.id)
             run = None
+        tags = {key: value[:LONGEST_VALUE] for key, value in tags.items()} | {"sweeper.state": state}
         if not run:
             start = min((metric.timestamp for metric in metrics.values()), default=None)
-            made = self._client.create_run(self._experiment, start, {"sweeper.trial": trial}, name)
-            run = self._runs[trial] = _Run(made.info.run_id, logged={})
+            made = self._client.create_run(self._experiment, start, tags | {"sweeper.trial": trial}, name)
+            run, tags = _Run(made.info.run_id, logged={}), {}  # until its status is set, no state counts
+            self._runs[trial] = run
         logged = self._logged(run)
         new = {at: metric for at, metric in metrics.items() if at not in logged}
         self._log(
             run.id,
             [Param(*pair) for pair in params.items() if pair[0] not in run.params],
             list(new.values()),
-            tags | {"sweeper.state": state},
+            tags,
         )
         if status != run.status:
             if outcome.status == "running":
@@ -144,7 +146,7 @@ class View:
     def _log(self, run: str, params: list[Param], metrics: list[Metric], tags: dict[str, str]) -> None:
         """In as few calls as the limits allow. The tags come last, as they say that the rest is there."""
         sizes: list[tuple[int, list[Any]]] = [(FEW_A_CALL, params), (MOST_A_CALL - 2 * FEW_A_CALL, metrics)]
-        sizes += [(FEW_A_CALL, [RunTag(key, value[:LONGEST_VALUE]) for key, value in tags.items()])]
+        sizes += [(FEW_A_CALL, [RunTag(*pair) for pair in tags.items()])]
         pieces = [[items[at : at + size] for at in range(0, len(items), size)] for size, items in sizes]
         for own, points, labels in reversed(list(zip_longest(*map(reversed, pieces), fillvalue=()))):
             self._client.log_batch(run, points, own, labels, synchronous=True)

@@ -82,9 +82,14 @@ class Transfer(sweeper.Config):
 
     def taken(self, layers: int) -> list[str]:
         """The donor's parts to copy. Its final norm and head are never among them."""
+        if not (self.depth or self.components):
+            return []
         parts = components(layers)
         ends = parts[: self.depth] if self.order == "input" else parts[len(parts) - self.depth :]
         return [part for part in parts if part in (self.components or ends)]
+
+
+NO_TRANSFER = Transfer()
 
 
 def components(layers: int) -> list[str]:
@@ -102,6 +107,8 @@ class Config(nn.Config):
         """Settings that take the same components are one trial, however they were written."""
         if "model" not in info.data:
             return transfer
+        if not (transfer.depth or transfer.components):
+            return NO_TRANSFER
         layers = info.data["model"].layers
         parts = components(layers)
         if transfer.depth > len(parts):
@@ -112,8 +119,6 @@ class Config(nn.Config):
             rule = f"names {unknown[0]}. The components are embeddings and blocks.0 to {parts[-1]}."
             raise FieldError("components", rule)
         taken = transfer.taken(layers)
-        if not taken:
-            return Transfer()
         ways: list[dict[str, Any]] = [
             {"order": "input", "depth": len(taken)},
             {"order": "output", "depth": len(taken)},

@@ -141,7 +141,7 @@ class Training(Loop[C]):
     def kind(cls, config: C) -> tuple[int, ...]:
         """The backward pass stops at the lowest component that any member trains."""
         frozen = _frozen(config)
-        return tuple(int(part in frozen) for part in components(config.model.layers))
+        return tuple(int(part in frozen) for part in components(config.model.layers)) if frozen else ()
 
 
 def _frozen(config: Config) -> set[str]:
