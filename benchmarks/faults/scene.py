@@ -107,7 +107,7 @@ class Scene:
                 seen.update(name.partition("#")[0] for name in os.listdir(journal))  # noqa: PTH208
             if (words in self.log.read_bytes()) if moment == "end" else len(seen) >= commits:
                 break
-            time.sleep(0.02 if moment == "end" else 0.0005)
+            time.sleep(0.02 if moment == "end" else 0.001)
         with suppress(subprocess.TimeoutExpired):
             process.wait({"start": 6, "training": 1, "commit": 0, "end": 1.5}[moment] * self.random.random())
         self.in_commit = journal.exists() and any(journal.iterdir())

@@ -56,6 +56,7 @@ def private(slots: Slots) -> Iterator[None]:
         raise InputError(f"RAY_TMPDIR may have {LONGEST_FOLDER} bytes, as Ray puts sockets far below it.")
     gpus = {"CUDA_VISIBLE_DEVICES": ",".join(slots.devices)}  # Ray gives each worker one of these
     with (
+        scratch.janitor(),
         scratch.folder(scratch.short()) as folder,
         _session(PRIVATE | WORKERS | device.environment(slots.cpu) | gpus) as ray,
         patch.object(ray._private.ray_constants, "ENABLE_RAY_CLUSTER", False),  # if ray was imported before

@@ -1,1 +1,1 @@
-"""This process and this machine: signals, and temporary folders. It needs no library."""
+"""This process and this machine: signals, and temporary folders."""

@@ -1,12 +1,15 @@
-"""Temporary folders that don't outlast a killed process for long: the next run removes them."""
+"""Temporary folders that don't outlast a killed process: its janitor removes them, or else the next run."""
 
 import fcntl
 import os
 import shutil
+import subprocess
+import sys
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
+from typing import Any
 
 PREFIX = "sweeper.tmp"
 
@@ -46,12 +49,37 @@ def remove_abandoned(*places: str) -> None:
     for path in (path for place in places for path in Path(place).glob(f"{PREFIX}*")):
         with suppress(OSError), _opened(path) as handle:
             fcntl.flock(handle, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            _end_writers(path)
             shutil.rmtree(path, ignore_errors=True)
+
+
+@contextmanager
+def janitor() -> Iterator[None]:
+    """A process that sleeps until this one dies, and then clears up after it."""
+    chore = f"import sys; sys.stdin.read(); import {__name__} as own; own.remove_abandoned(*sys.argv[1:])"
+    quiet: Any = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL, "process_group": 0}
+    with subprocess.Popen(
+        [sys.executable, "-Pc", chore, short(), usual()], stdin=subprocess.PIPE, **quiet
+    ) as process:
+        try:
+            yield
+        finally:
+            process.kill()
 
 
 def remove_own() -> None:
     for path in list(_own):
         shutil.rmtree(path, ignore_errors=True)
+
+
+def _end_writers(folder: Path) -> None:
+    """Ray's agents can outlast a driver that is killed as they start. Their output goes to its folder."""
+    import psutil
+
+    for process in psutil.process_iter():
+        with suppress(psutil.Error, OSError):
+            if Path(f"/proc/{process.pid}/fd/2").readlink().is_relative_to(folder.resolve()):
+                process.kill()
 
 
 @contextmanager

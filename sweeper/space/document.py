@@ -76,7 +76,7 @@ def parse(text: str | bytes, source: str, numbered: bool = True, as_wandb: bool 
         return Node(None, source) if root is None else reader.convert(root, root, 0)
     except MarkedYAMLError as error:
         where = reader.where(error.problem_mark or error.context_mark)
-        tab = " YAML is indented with spaces, not tabs." if "'\\t'" in str(error.problem) else ""
+        tab = " Use spaces, not tabs." if "'\\t'" in str(error.problem) else ""
         context = f" ({error.context} on line {error.context_mark.line + 1})" if error.context_mark else ""
         raise InputError(f"{where}: this is not valid YAML: {error.problem}{context}.{tab}") from None
     except YAMLError as error:

@@ -22,7 +22,8 @@ def tracking_uri() -> str:
 
 
 def sqlite_uri(path: Path) -> str:
-    return f"sqlite:///{path}"
+    """SQLAlchemy's versions disagree on escapes, so a path that would need one is given from the current folder."""
+    return f"sqlite:///{os.path.relpath(path) if set('?%') & set(str(path)) else path}"
 
 
 def is_served() -> bool:

@@ -1,0 +1,111 @@
+"""Faults, on the real command. `python -m benchmarks faults` has the whole harness."""
+
+import os
+import shutil
+import subprocess
+import sys
+import textwrap
+
+import pytest
+
+import sweeper
+from tests.support import ROOT, counted_steps, counter_space
+
+needs_root = pytest.mark.skipif(os.geteuid() != 0 or not shutil.which("ip"), reason="needs root and iproute2")
+
+
+@pytest.mark.parametrize("fault", ["kill -9", "Ctrl-C"])
+def test_a_few_seeded_faults_lose_and_double_nothing(fault):
+    command = [sys.executable, "-m", "benchmarks", "faults", "--runs", "2", "--only", fault]
+    done = subprocess.run(command, cwd=ROOT, capture_output=True, text=True, timeout=900)
+    assert (done.returncode, done.stderr.count(": kept")) == (0, 2), done.stdout + done.stderr
+
+
+def test_a_member_that_hangs_fails_alone_with_its_place(project):
+    space = counter_space(project, "sweep: {fault: ['', hang]}\nresources: {timeout: 1, slots: 1}")
+    source = project.folder / "counter.py"
+    hang = "time.sleep(self.configs[0].pause + 999 * any(c.fault == 'hang' for c in self.configs))"
+    source.write_text(source.read_text().replace("time.sleep(self.configs[0].pause)", hang))
+    project.sweeper("run", space, status=1)
+    assert [row["status"] for row in project.rows("counting")] == ["done", "failed"]
+    assert "It hung: it reported nothing for 1 s" in sweeper.status("counting")
+    assert "counter.py" in (project.folder / "reports" / "counting" / "index.html").read_text()
+
+
+def test_a_sweep_in_which_everything_fails_stops_early_but_not_for_one_broken_arm(project):
+    space = counter_space(project, "sweep: {fault: [raise, ''], seed: {range: 40}}\nresources: {stack: 1}")
+    assert "Every trial so far has failed" in project.train(space, "fault=raise").warnings[0]
+    assert sweeper.results("counting").status.value_counts().to_dict() == {"pending": 28, "failed": 12}
+    project.train(
+        space, "sweep={fault: null}", "fault={arms: {bad: {fault: raise}, good: {rate: [1, 2, 3, 4, 5, 6]}}}"
+    )
+    assert sweeper.results("counting").status.value_counts().to_dict() == {"done": 240, "failed": 40}
+
+
+def test_a_damaged_result_or_need_is_trained_again(project):
+    space = counter_space(project, "config: {parent: 3}")
+    need, point = project.train(space).plan.trials
+    store = project.plan(space).store
+    for trial, part in ((point, "curves.safetensors"), (need, "total")):
+        (file,) = (project.folder / "sweeps").glob(f"{store.result(trial).prefix}*{part}")
+        file.write_bytes(b"cut")
+    for checkpoint in project.folder.glob("sweeps/checkpoints/*/*"):
+        checkpoint.unlink()
+    assert "is trained again" in project.sweeper("run", space).stderr
+    assert list(sweeper.results("counting").loss) == [40] and len(counted_steps(project)) == 40
+
+
+def test_a_deleted_mlflow_database_is_rebuilt_with_the_earlier_points_too(project):
+    space = counter_space(project)
+    for rate in (1, 2):
+        project.train(space, f"rate=[{rate}]")
+    assert [list(sweeper.results("counting", earlier=earlier).loss) for earlier in (False, True)] == [
+        [20],
+        [10],
+    ]
+    for _ in range(2):
+        project.sweeper("report", "counting")
+        runs = subprocess.run([sys.executable, "-c", RUNS], capture_output=True, text=True, check=True).stdout
+        assert runs.split() == ["10.0", "20.0"]
+        (project.folder / "mlflow.db").unlink()
+
+
+RUNS = """
+import sqlite3
+print(*sorted(row[0] for row in sqlite3.connect("mlflow.db").execute("SELECT value FROM latest_metrics")))
+"""
+WATCHER = """
+import socket, subprocess, sys, time
+import psutil
+
+def tries():
+    '''The kernel counts what had no route, and datagrams, such as a name's lookup.'''
+    lines = [line.split() for line in open("/proc/net/snmp")]
+    counts = {names[0] + name: n for names, ns in zip(lines[::2], lines[1::2]) for name, n in zip(names, ns)}
+    counts |= dict(line.split() for line in open("/proc/net/snmp6"))
+    watched = ("Ip:OutNoRoutes", "Udp:OutDatagrams", "Ip6OutNoRoutes", "Udp6OutDatagrams")
+    return sum(int(counts[name]) for name in watched)
+
+addresses = set()
+with subprocess.Popen([sys.executable, "-m", "sweeper", "run", "counting.yaml"], stdout=sys.stderr) as run:
+    while run.poll() is None:
+        addresses |= {end.ip for own in psutil.net_connections() for end in (own.laddr, own.raddr) if end}
+        time.sleep(0.02)
+print(run.returncode, tries(), *sorted(addresses))
+socket.socket(type=socket.SOCK_DGRAM).sendto(b"", ("127.0.0.1", 9))
+print(tries())
+"""
+
+
+@needs_root
+def test_a_default_run_opens_no_socket_beyond_loopback_and_tries_no_other_address(project):
+    """In a network namespace with no route out, a new home, and none of the variables that quieten Ray or MLflow."""
+    counter_space(project, "config: {steps: 100, pause: 0.01}")
+    env = {"HOME": str(project.folder), **{name: os.environ.get(name, "") for name in ("PATH", "PYTHONPATH")}}
+    inside = ["unshare", "--net", "sh", "-c", 'ip link set lo up && exec "$@"', "sh", sys.executable, "-c"]
+    done = subprocess.run(
+        [*inside, textwrap.dedent(WATCHER)], env=env, capture_output=True, text=True, timeout=600
+    )
+    (status, tries, *addresses), (control,) = (line.split() for line in done.stdout.splitlines())
+    assert (status, tries, control) == ("0", "0", "1"), done.stderr
+    assert addresses and set(addresses) <= {"127.0.0.1", "::1", "::ffff:127.0.0.1"}
