@@ -280,10 +280,8 @@ def main() -> None:
         status = int(leaving.code or 0)
     except InputError as error:
         status, message = 2, str(error)
-    except RunError as error:
-        message = (
-            f"{error}\nNothing is lost: once that is mended, the same command goes on from the checkpoints."
-        )
+    except (RunError, OSError) as error:
+        message = f"{error}\nNothing is lost: once that is mended, run the same command again."
     except BaseException:
         if not signals.asked():
             traceback.print_exc()

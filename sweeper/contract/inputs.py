@@ -94,8 +94,9 @@ class File(Input):
         try:
             pooch.retrieve(self.url, f"sha256:{self.sha256}", self.path.name, self.path.parent)
         except (OSError, ValueError) as error:
+            reason = "what came has another sha256" if "SHA256" in str(error) else str(error)[:200]
             raise InputError(
-                f"{self.url} can't be downloaded ({type(error).__name__}: {str(error)[:200]}).\n"
+                f"{self.url} can't be downloaded: {reason}.\n"
                 f"Fetch it another way, then give its path in the search space, or save it as {self.path}."
             ) from None
 

@@ -52,7 +52,7 @@ def answers(uri: str) -> None:
 
 class View:
     def __init__(self, uri: str, sweep: Sweep) -> None:
-        logging.getLogger("mlflow").setLevel(logging.ERROR)
+        logging.getLogger("mlflow").setLevel(logging.CRITICAL)
         database.create(uri)
         self._client = client = MlflowClient(uri)
         self._sweep, self._labels = sweep, _labels(sweep)
