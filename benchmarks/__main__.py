@@ -1,18 +1,46 @@
 """python -m benchmarks"""
 
 import os
+import subprocess
 import sys
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
-app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
+app = typer.Typer(add_completion=False, pretty_exceptions_enable=False)
 
 
-@app.callback()
-def main() -> None:
-    """Time sweeper beside stock tools."""
+@app.callback(invoke_without_command=True)
+def main(context: typer.Context) -> None:
+    """Time sweeper beside stock tools. With no command, every row that needs no GPU: about 20 minutes."""
+    for row in () if context.invoked_subcommand else ("waits", "trivial", "step", "entropy", "module"):
+        print(f"\n## {row}\n", flush=True)
+        subprocess.run([sys.executable, "-m", "benchmarks", row], check=True)
+
+
+@app.command()
+def waits() -> None:
+    """Help, errors, plans, results and the other commands, small and large."""
+    from benchmarks.waits import show
+
+    show()
+
+
+@app.command()
+def trivial(trials: int = 1000) -> None:
+    """Trivial trials of 100 reports each, whole command, beside Ray Tune with its MLflow callback."""
+    from benchmarks.trivial import show
+
+    show(trials)
+
+
+@app.command()
+def entropy(overrides: Annotated[list[str] | None, typer.Option("--set")] = None) -> None:
+    """The laptop's entropy sweep, whole command, beside a script for stock Ray Tune."""
+    from benchmarks.entropy import show
+
+    show(overrides or [])
 
 
 @app.command()

@@ -6,19 +6,17 @@ stores weights and draws a report.
 
 import json
 import os
-import subprocess
 import sys
 import tempfile
-import time
 from pathlib import Path
 from statistics import median
 from typing import Any
 
 import numpy as np
 
+from benchmarks.timing import ROOT, sweeper, timed
 from sweeper.answer.wording import table
 
-ROOT = Path(__file__).parent.parent
 BATCH, EVALUATIONS = 32, 20
 MOST_GAP = 0.05  # between the two final losses of the median trial, as training amplifies rounding
 
@@ -33,9 +31,9 @@ def show(steps: int, rates: int, seeds: int, layers: int, width: int, cores: int
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
         (folder / "mlp.yaml").write_text(json.dumps(space | {"resources": {"gpu": 0}}))
-        ours = _python(folder, "sweeper", "run", "mlp.yaml")[0]
-        theirs = _python(folder, "benchmarks.tuned", "mlp.yaml", "stock.json")[0]
-        rows = json.loads(_python(folder, "sweeper", "results", "mlp", "--format", "json")[1])
+        ours = sweeper(folder, "run", "mlp.yaml").seconds
+        theirs = timed(folder, "-m", "benchmarks.tuned", "mlp.yaml", "stock.json").seconds
+        rows = json.loads(sweeper(folder, "results", "mlp", "--format", "json").output)
         stock = _losses(json.loads((folder / "stock.json").read_text()))
     stacked = _losses(rows)
     gap = median(abs(stacked[point] / stock[point] - 1) for point in stock)
@@ -48,18 +46,6 @@ def show(steps: int, rates: int, seeds: int, layers: int, width: int, cores: int
     )
     if not gap <= MOST_GAP:
         sys.exit("That is too far apart for the two to count as the same training.")
-
-
-def _python(folder: Path, *arguments: str) -> tuple[float, str]:
-    """A module's seconds and its output."""
-    own = {"PYTHONPATH": str(ROOT), "SWEEPER_STORE": "sweeps", "MLFLOW_TRACKING_URI": ""}
-    began = time.perf_counter()
-    done = subprocess.run(
-        [sys.executable, "-m", *arguments], cwd=folder, env=os.environ | own, capture_output=True, text=True
-    )
-    if done.returncode:
-        sys.exit(done.stdout + done.stderr)
-    return time.perf_counter() - began, done.stdout
 
 
 def _losses(rows: list[dict[str, Any]]) -> dict[tuple[float, int], float]:

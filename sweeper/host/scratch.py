@@ -73,12 +73,13 @@ def remove_own() -> None:
 
 
 def _end_writers(folder: Path) -> None:
-    """Ray's agents can outlast a driver that is killed as they start. Their output goes to its folder."""
+    """Ray's agents outlast a killed driver by a minute. They are known by the logs that they write there."""
     import psutil
 
     for process in psutil.process_iter():
-        with suppress(psutil.Error, OSError):
-            if Path(f"/proc/{process.pid}/fd/2").readlink().is_relative_to(folder.resolve()):
+        with suppress(psutil.Error):
+            written = (file.path for file in process.open_files() if getattr(file, "mode", "r") != "r")
+            if any(Path(path).is_relative_to(folder.resolve()) for path in written):
                 process.kill()
 
 
