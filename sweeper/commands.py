@@ -1,21 +1,19 @@
 """The command line. Each command imports what it uses, so that `--help` is instant."""
 
-import gc
 import json
 import os
 import re
 import shlex
 import sys
-import traceback
 from contextlib import suppress
 from enum import StrEnum
+from glob import escape, glob
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from sweeper.contract.errors import InputError, RunError
-from sweeper.host import signals
+from sweeper.contract.errors import InputError
 
 if TYPE_CHECKING:
     from sweeper.conduct import Answer
@@ -23,13 +21,28 @@ if TYPE_CHECKING:
 app = typer.Typer(
     help="Sweeps of many small models: one YAML file in, curves in MLflow and an answer out.",
     no_args_is_help=True,
-    add_completion=False,
     pretty_exceptions_enable=False,
 )
 
 DASHBOARD = "RAY_API_SERVER_ADDRESS"
-File = Annotated[str, typer.Argument(help="A search space: a path, or the name of a shipped one.")]
-Name = Annotated[str, typer.Argument(help="The sweep's name: NAME, or NAME@SCALE.")]
+
+
+def _files(incomplete: str) -> list[str]:
+    from sweeper.space.load import shipped
+
+    return [*glob(f"{escape(incomplete)}*.y*ml"), *glob(f"{escape(incomplete)}*/"), *shipped()]  # noqa: PTH207
+
+
+def _names() -> list[str]:
+    from sweeper.store.store import Store
+
+    return Store().sweeps.names()
+
+
+File = Annotated[
+    str, typer.Argument(help="A search space: a path, or the name of a shipped one.", autocompletion=_files)
+]
+Name = Annotated[str, typer.Argument(help="The sweep's name: NAME, or NAME@SCALE.", autocompletion=_names)]
 Scale = Annotated[str | None, typer.Option(help="One of the file's scales, such as paper.")]
 Set = Annotated[
     list[str] | None,
@@ -41,6 +54,20 @@ class Format(StrEnum):
     TABLE = "table"
     CSV = "csv"
     JSON = "json"
+
+
+def _version(asked: bool) -> None:
+    if asked:
+        from importlib.metadata import version
+
+        print(version("sweeper"))
+        raise typer.Exit
+
+
+@app.callback()
+def options(
+    _: Annotated[bool, typer.Option("--version", callback=_version, help="Print the version.")] = False,
+) -> None: ...
 
 
 @app.command()
@@ -56,7 +83,7 @@ def run(
     from sweeper import conduct
 
     _print(answer := conduct.run(file, scale, overrides or (), address))
-    if not all(answer.results.outcome(id).ended for id in answer.results.sweep.trials):
+    if not answer.results.ended:
         raise typer.Exit(1)
 
 
@@ -104,7 +131,9 @@ def report(name: Name) -> None:
 
 @app.command()
 def ui(
-    name: Annotated[str | None, typer.Argument(help="The sweep whose runs to compare.")] = None,
+    name: Annotated[
+        str | None, typer.Argument(help="The sweep whose runs to compare.", autocompletion=_names)
+    ] = None,
     port: Annotated[int, typer.Option(min=1, max=65535)] = 5000,
     browser: Annotated[bool, typer.Option(help="Open the page, as well as print its address.")] = True,
 ) -> None:
@@ -149,7 +178,8 @@ def status(name: Name) -> None:
 
 @app.command()
 def logs(
-    name: Name, follow: Annotated[bool, typer.Option("--follow", help="Until it ends.")] = False
+    name: Name,
+    follow: Annotated[bool, typer.Option("--follow", help="Until it ends, with its exit status.")] = False,
 ) -> None:
     """Print the output of a submitted sweep, or else of a sweep's scripts."""
     from sweeper import conduct
@@ -158,6 +188,8 @@ def logs(
 
     for text in conduct.logs(name, follow):
         print(printable(scrub(re.sub(r"\x1b\[[\d;]*m", "", text))), end="", flush=True)
+    if follow and not conduct.results(name).ended:
+        raise typer.Exit(1)
 
 
 @app.command()
@@ -265,38 +297,3 @@ def _print(answer: "Answer") -> None:
     print(f"Every trial:  sweeper results {name}")
     plain = "" if os.environ.get("MLFLOW_TRACKING_URI") else "  (or a plain mlflow ui)"
     print(f"The curves:   sweeper ui {name}{plain}")
-
-
-def main() -> None:
-    # Importing torch, Ray and MLflow makes millions of lasting objects. Searching them for garbage as they are
-    # made, and tearing them down at exit, would add seconds.
-    gc.set_threshold(200_000)
-    signals.own()
-    sys.stdout.reconfigure(encoding="utf-8")  # type: ignore[union-attr]
-    status, message = 1, ""
-    try:
-        app(prog_name="sweeper")
-    except SystemExit as leaving:
-        status = int(leaving.code or 0)
-    except InputError as error:
-        status, message = 2, str(error)
-    except (RunError, OSError) as error:
-        message = f"{error}\nNothing is lost: once that is mended, run the same command again."
-    except BaseException:
-        if not signals.asked():
-            traceback.print_exc()
-    if signals.asked() and status:  # whatever error it has turned into on its way here
-        status, message = (
-            signals.INTERRUPTED,
-            "Interrupted." + " The same command goes on from the checkpoints." * ("run" in sys.argv),
-        )
-    with suppress(OSError, KeyboardInterrupt):
-        if message:
-            from sweeper.terminal.progress import say
-
-            say(message)
-    try:
-        sys.stdout.flush()
-    except OSError:  # a full disk, or a pipe that has closed
-        status = status or 1
-    signals.leave(status)

@@ -28,13 +28,18 @@ MOST_ROUNDS = 3
 
 def drive(space: SearchSpace, address: str | None) -> tuple[Results, Tracker]:
     """Train what is missing. What turns out to be damaged, or to have been removed meanwhile, is trained again."""
-    for _ in range(MOST_ROUNDS):
-        planned = _prepare(space, address)
-        with signals.deferred(), planned.store.attend(space.name, signals.ask) as presence:
-            tracker, gave_up = _round(planned, presence, address)
-        found = Results(planned.store, planned.sweep, running=())
-        if _is_whole(found) or gave_up:
-            break
+    rounds = 0
+    while True:
+        try:
+            planned = _prepare(space, address)
+            with signals.deferred(), planned.store.attend(space.name, signals.ask) as presence:
+                tracker, gave_up = _round(planned, presence, address)
+            found, rounds = Results(planned.store, planned.sweep, running=()), rounds + 1
+            if _is_whole(found) or gave_up or rounds == MOST_ROUNDS:
+                break
+        except DamagedError as damage:
+            if damage.manifest == "format.json" or not Store().set_aside(damage):
+                raise
         say("Part of the store was damaged or is gone, and is trained again.")
     for name, errors in functions.compute(planned.functions, found).items():
         trial, error = next(iter(errors.items()))

@@ -55,6 +55,18 @@ def test_a_damaged_result_or_need_is_trained_again(project):
     assert list(sweeper.results("counting").loss) == [40] and len(counted_steps(project)) == 40
 
 
+def test_damaged_records_are_made_again(project):
+    space = counter_space(project, "keep: [5]")
+    project.train(space)
+    for record in [*project.folder.glob("sweeps/trials/*"), *project.folder.glob("sweeps/sweeps/*")]:
+        record.write_bytes(record.read_bytes()[:50])
+    assert (
+        "is damaged. `sweeper run` makes it again" in project.sweeper("results", "counting", status=2).stderr
+    )
+    project.sweeper("run", space)
+    assert list(sweeper.results("counting").loss) == [10]
+
+
 def test_a_deleted_mlflow_database_is_rebuilt_with_the_earlier_points_too(project):
     space = counter_space(project)
     for rate in (1, 2):

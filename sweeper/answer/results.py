@@ -37,6 +37,11 @@ class Results:
             )
         return self._outcomes[trial]
 
+    @property
+    def ended(self) -> bool:
+        """Whether nothing has failed, or is left to do."""
+        return all(self.outcome(trial).ended for trial in self.sweep.trials)
+
     def doubts(self, trial: str) -> list[str]:
         """A need that never left its plateau had nothing to pass on."""
         needs = self.sweep.trials[trial].needs.items()

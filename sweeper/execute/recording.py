@@ -52,10 +52,12 @@ class RecordedTrial(Trial):
         try:
             self.earlier = self.earlier or self.store.checkpoints.at(self.latest).elapsed
             return self.store.checkpoints.restore(self.latest, self)
-        except DamagedError as error:
+        except DamagedError:
             self.store.checkpoints.drop(self.latest, kept=True)
             self.store.checkpoints.drop(self.latest)
-            self.warnings.append(f"{error} Training goes on from an earlier step.")
+            self.warnings.append(
+                f"A checkpoint at step {self.latest.step:,} is damaged, so training goes on from an earlier one."
+            )
             self.news.fault = "checkpoint"
             raise Leave from None
 

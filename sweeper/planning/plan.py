@@ -1,15 +1,13 @@
 """All that is decided before training starts. A search adds to it as it proposes points."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from functools import cached_property
 from itertools import islice
-from pathlib import Path
 from typing import Any
 
 from sweeper.contract.errors import InputError
 from sweeper.contract.inputs import File, Input
-from sweeper.contract.steps import MOST_KEPT
-from sweeper.planning import history, report, slots, sources
+from sweeper.planning import checks, history, report, slots, sources
 from sweeper.planning.identity import digest
 from sweeper.planning.packing import PlannedStack, pack, repack, size
 from sweeper.planning.savings import Savings, steps_left
@@ -18,9 +16,9 @@ from sweeper.planning.sources import Start
 from sweeper.planning.trials import PlannedTrial, Resolver
 from sweeper.search.proposals import Proposal, Proposals
 from sweeper.space import resolved
-from sweeper.space.axes import Settings
 from sweeper.space.document import Node
 from sweeper.space.load import SearchSpace
+from sweeper.space.points import Point
 from sweeper.space.validation import field_names, nested
 from sweeper.store.records import Grouping, Spec, Sweep, SweepPoint
 from sweeper.store.store import Store
@@ -40,76 +38,44 @@ class Plan:
         study = [self.resolver.main.code, space.sections.inputs, nested(space.space.fixed)]
         self.stop_key = digest([space.name, study, self.stop, space.sections.plateau]) if self.stop else None
         settings = search.model_dump(include={"method", "seed", "metric", "goal"})
-        self.search_key = digest([study, settings, resolved.searched_axes(space)])
+        self.search_key = digest(
+            [study, settings, repr(resolved.searched_axes(space))]
+        )  # in order, as draws are places
         self.search = Proposals(space.space, search, store.searched(self.search_key))
         self.proposals: list[list[SweepPoint]] = []  # each a point with its repeats
         self._add(self.search.first())
-        self._check()
-        self.origins = self._origins()
+        own = [self.trials[id] for id in {point.trial for point in self.points}]
+        checks.check_needs(space, own)
         report.check_axes(space, self.specs.values())
+        self.notes = [*space.notes, *checks.notes(self.resolver, own)]
+        self._trainables = list({trial.trainable for trial in self.trials.values()})
+        self.origins = checks.origins(space, self._trainables, store)
         self.functions, snapshots = report.functions(space)
-        for trainable in {trial.trainable for trial in self.trials.values()}:
-            snapshots += trainable.snapshots
-        self.snapshots = [snapshot for snapshot in snapshots if snapshot]
-
-    def _check(self) -> None:
-        """Refuse, or note, what the file asks for to no effect."""
-        own, keep = (
-            [self.trials[id] for id in {point.trial for point in self.points}],
-            self.space.sections.keep,
-        )
-        for need in self._sources.keys() - {name for trial in own for name in trial.needs}:
-            rule = f"is not a need that {self.resolver.main.name} asks for at any point."
-            rule += " A donor is `donor`, and needs a transfer.depth."
-            raise self.space.blame(f"needs.{need}", rule, quiet=True)
-        if keep and keep.at and all(trial.steps and trial.steps < keep.at[-1] for trial in own):
-            self.space.notes.append(f"keep.at has step {keep.at[-1]:,}, and no trial is that long.")
-        for name, path in self.resolver.unhashed.items():
-            self.space.notes.append(
-                f"{name} names {path}, whose content is not in the id. If it is read, list it under `inputs:`."
-            )
+        self.snapshots = [*filter(None, snapshots), *(own for t in self._trainables for own in t.snapshots)]
 
     def _add(self, proposals: Iterable[Proposal]) -> None:
         for group in proposals:
-            joined = [(point.settings, Start(point.params, {})) for point in group]
-            if self._sources:
-                joined = [(own, both) for own, start in joined for both in self._starts.joined(start)]
-            if self._sources and (
-                lone := [p for p in group if not any(own is p.settings for own, _ in joined)]
-            ):
-                raise self.space.blame(
-                    "needs",
-                    f"has no point that goes with {lone[0].params}. Add it there, or under `set`.",
-                    quiet=True,
-                )
-            self.proposals.append(
-                [SweepPoint(params=s.params, trial=self._resolve(own, s).id) for own, s in joined]
-            )
-        self.changed()
+            self.proposals.append([own for point in group for own in self._points(point)])
+        self._changed()
 
-    def _resolve(self, settings: Settings, start: Start) -> PlannedTrial:
-        for need, taken in start.needs.items():
-            self.resolver.adopt(self._sources[need].resolver, taken.spec.id)
-        if start.needs:
-            seeds = (name for name in start.params if name in self._fields and name not in settings)
-            settings = settings | {name: Node(start.params[name], str(self.space.file)) for name in seeds}
-        trial, keep = self.resolver.point(settings, start.needs), self.space.sections.keep
-        if keep and keep.log and trial.steps is None:
-            raise self.space.blame(
-                "keep.log", "needs the run's length, and a function's is not known. Use every or at."
+    def _points(self, point: Point) -> Iterator[SweepPoint]:
+        """Itself, or with `needs:` one for each of their points that goes with it."""
+        start = Start(point.params, {})
+        if not (starts := list(self._starts.joined(start)) if self._sources else [start]):
+            rule = f"has no point that goes with {point.params}. Add it there, or under `set`."
+            raise self.space.blame("needs", rule, quiet=True)
+        for params, needs in starts:
+            for need, taken in needs.items():
+                self.resolver.adopt(self._sources[need].resolver, taken.spec.id)
+            seeds = (
+                (name for name in params if name in self._fields and name not in point.settings)
+                if needs
+                else ()
             )
-        if keep and keep.every and (trial.steps or 0) // keep.every > MOST_KEPT:
-            raise self.space.blame(
-                "keep.every", f"keeps over {MOST_KEPT:,} steps of a trial, the most there may be."
-            )
-        if self.stop and self.stop.flops and not (trial.steps and "flops" in trial.spec.facts):
-            raise self.space.blame(
-                "stop.flops", "needs a stacked trainable whose `describe` gives its flops."
-            )
-        if self.stop and self.stop.after_plateau is not None and not trial.spec.plateau:
-            raise self.space.blame("stop.after_plateau", "needs a `plateau:` section.")
-        trial.keep |= {keep} if keep else set()
-        return trial
+            settings = point.settings | {name: Node(params[name], str(self.space.file)) for name in seeds}
+            checks.check_trial(self.space, trial := self.resolver.point(settings, needs))
+            trial.keep.update(filter(None, [self.space.sections.keep]))
+            yield SweepPoint(params=params, trial=trial.id)
 
     def refusal(self, proposal: Proposal) -> InputError | None:
         """Why a proposal can't be trained, if so."""
@@ -133,24 +99,11 @@ class Plan:
         """End the search, with only the proposals that have one of these trials."""
         self.proposals = [group for group in self.proposals if any(point.trial in kept for point in group)]
         self.ended, self.search.exhausted = reason, True
-        self.changed()
+        self._changed()
 
-    def changed(self) -> None:
+    def _changed(self) -> None:
         for name in ("points", "stored", "sweep", "savings"):
             vars(self).pop(name, None)
-
-    def _origins(self) -> dict[str, Path]:
-        """Refuse a `train.py` at version 1 if the store has the trials of another such file."""
-        trainables = {trial.trainable for trial in self.trials.values()}
-        origins = {digest([t.name, t.code]): t.versioned_file for t in trainables if t.versioned_file}
-        for key, file in origins.items():
-            other = self.store.origin(key)
-            if other and other.is_file() and other.read_bytes() != file.read_bytes():
-                raise self.space.written.get("trainable", self.space.written["name"]).error(
-                    f"{file} has the name and the version of {other}, whose trials are in this store."
-                    ' Give it a version of its own, such as "my-study 1".'
-                )
-        return origins
 
     @cached_property
     def points(self) -> list[SweepPoint]:
@@ -245,7 +198,7 @@ class Plan:
                 for snapshot in trainable.snapshots
                 for name, found in snapshot.digests().items()
             }
-            for trainable in {trial.trainable for trial in self.trials.values()}
+            for trainable in self._trainables
         }
         return {"resolved": resolved.as_yaml(self.space), "commit": resolved.commit(self.space), "code": code}
 

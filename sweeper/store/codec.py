@@ -23,12 +23,12 @@ def encode_curves(curves: Mapping[str, Curve]) -> bytes:
 
 
 def decode_curves(data: bytes) -> dict[str, Curve]:
-    arrays = safetensors.numpy.load(data)
-    curves: dict[str, Curve] = {}
-    for key in sorted(arrays):
-        name, _, part = key.rpartition(":")
-        setattr(curves.setdefault(name, Curve()), part, array(COLUMNS[part], arrays[key].tobytes()))
-    return curves
+    columns = {key: view["data"] for key, view in safetensors.deserialize(data)}
+    names = sorted({key.rpartition(":")[0] for key in columns})
+    return {
+        n: Curve(**{part: array(code, columns[f"{n}:{part}"]) for part, code in COLUMNS.items()})
+        for n in names
+    }
 
 
 def encode_state(state: Any) -> bytes:

@@ -26,7 +26,7 @@ class DamagedError(InputError):
     """A stored file is missing, or is not what its manifest says."""
 
     def __init__(self, message: str, manifest: str = "") -> None:
-        super().__init__(message)
+        super().__init__(message + " `sweeper run` makes it again." * (manifest not in ("", "format.json")))
         self.manifest = manifest  # its path
 
 

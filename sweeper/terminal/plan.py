@@ -12,6 +12,7 @@ from sweeper.planning.estimate import Estimate
 from sweeper.planning.plan import Plan
 from sweeper.planning.savings import kept_weights
 from sweeper.planning.trials import PlannedTrial
+from sweeper.store.records import Sweep
 
 MOST_REASONS = 5
 SAVINGS = {
@@ -39,7 +40,7 @@ def contents(plan: Plan) -> str:
         lines.append("The search has no cap, so it goes on until Ctrl-C. --set search.trials=N bounds it.")
     elif plan.search.left:
         lines.append(f"The search will propose {plan.search.left:,} more as the scores come in.")
-    lines += plan.space.notes
+    lines += plan.notes
     lines += [f"The command {plan.script.missing}"] if plan.script and plan.script.missing else []
     lines += [
         f"No longer of use here: {count(number, 'stored trial')}, as {reason}."
@@ -50,9 +51,8 @@ def contents(plan: Plan) -> str:
 
 
 def _outdated(plan: Plan) -> list[tuple[str, int]]:
-    if plan.unknown or not plan.members or plan.space.name not in plan.store.sweeps.names():
+    if plan.unknown or not plan.members or not (before := plan.store.sweeps.note(Sweep, plan.space.name)):
         return []
-    before = plan.store.sweeps.get(plan.space.name)
     stopped = plan.store.stops(before.stop_key).trials() if before.stop_key else set()
     return outdated(before, plan.sweep, plan.store.finished() | stopped).most_common(MOST_REASONS)
 

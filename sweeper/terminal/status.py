@@ -12,12 +12,12 @@ MOST_LINES = 20
 
 def listing(store: Store) -> str:
     finished, active = store.finished(), {beat.sweep for beat in store.drivers()}
-    rows = []
+    rows, failed = [], store.failed()
     for sweep in map(store.sweeps.get, store.sweeps.names()):
         ended = len(_ended(store, sweep, finished))
-        rows.append(
-            (sweep.name, _state(sweep, sweep.name in active, ended), f"{ended:,} of {len(sweep.trials):,}")
-        )
+        faults = len(failed & sweep.trials.keys() - finished)
+        counts = f"{ended:,} of {len(sweep.trials):,}" + f", and {faults:,} failed" * bool(faults)
+        rows.append((sweep.name, _state(sweep, sweep.name in active, ended), counts))
     return table(("sweep", "state", "trials finished"), rows) if rows else f"{store.location} holds no sweep."
 
 

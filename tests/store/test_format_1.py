@@ -31,4 +31,5 @@ def test_its_ids_still_match_and_its_checkpoints_and_search_go_on(old):
     assert old.train("old.yaml", "how=slow", "steps=12").steps == 2
     before = list(sweeper.results("searched").rate)
     old.train("searched.yaml", "search.trials=3")
+    assert len(list(old.folder.glob("sweeps/searches/*"))) == 1
     assert list(sweeper.results("searched").rate[:2]) == before

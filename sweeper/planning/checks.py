@@ -1,0 +1,54 @@
+"""What a search space asks of its trials that they can't give, or that would have no effect."""
+
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+from sweeper.contract.steps import MOST_KEPT
+from sweeper.planning.identity import digest
+from sweeper.planning.trainable import Trainable
+from sweeper.planning.trials import PlannedTrial, Resolver
+from sweeper.space.load import SearchSpace
+from sweeper.store.store import Store
+
+
+def check_trial(space: SearchSpace, trial: PlannedTrial) -> None:
+    keep, stop = space.sections.keep, space.sections.stop
+    if keep and keep.log and trial.steps is None:
+        raise space.blame(
+            "keep.log", "needs the run's length, and a function's is not known. Use every or at."
+        )
+    if keep and keep.every and (trial.steps or 0) // keep.every > MOST_KEPT:
+        raise space.blame("keep.every", f"keeps over {MOST_KEPT:,} steps of a trial, the most there may be.")
+    if stop and stop.flops and not (trial.steps and "flops" in trial.spec.facts):
+        raise space.blame("stop.flops", "needs a stacked trainable whose `describe` gives its flops.")
+    if stop and stop.after_plateau is not None and not trial.spec.plateau:
+        raise space.blame("stop.after_plateau", "needs a `plateau:` section.")
+
+
+def check_needs(space: SearchSpace, trials: Sequence[PlannedTrial]) -> None:
+    for need in space.sources.keys() - {name for trial in trials for name in trial.needs}:
+        rule = f"is not a need that {trials[0].trainable.name} asks for at any point."
+        raise space.blame(
+            f"needs.{need}", f"{rule} A donor is `donor`, and needs a transfer.depth.", quiet=True
+        )
+
+
+def notes(resolver: Resolver, trials: Sequence[PlannedTrial]) -> Iterator[str]:
+    keep = resolver.space.sections.keep
+    if keep and keep.at and all(trial.steps and trial.steps < keep.at[-1] for trial in trials):
+        yield f"keep.at has step {keep.at[-1]:,}, and no trial is that long."
+    for name, path in resolver.unhashed.items():
+        yield f"{name} names {path}, whose content is not in the id. If it is read, list it under `inputs:`."
+
+
+def origins(space: SearchSpace, trainables: Sequence[Trainable], store: Store) -> dict[str, Path]:
+    """The files that declare a version. A `train.py` at version 1 is refused if the store has another's trials."""
+    found = {digest([t.name, t.code]): t.versioned_file for t in trainables if t.versioned_file}
+    for key, file in found.items():
+        other = store.origin(key)
+        if other and other.is_file() and other.read_bytes() != file.read_bytes():
+            raise space.written.get("trainable", space.written["name"]).error(
+                f"{file} has the name and the version of {other}, whose trials are in this store."
+                ' Give it a version of its own, such as "my-study 1".'
+            )
+    return found
