@@ -12,6 +12,7 @@ import sweeper
 from sweeper.nn import Loop, Optimizer
 from trainables.streams import Stream
 from trainables.transformer import kernels, transfer
+from trainables.transformer.blocks import Options
 from trainables.transformer.config import Config, components
 from trainables.transformer.model import Transformer
 from trainables.transformer.parameters import Interface, Layout
@@ -19,9 +20,10 @@ from trainables.transformer.parameters import Interface, Layout
 C = TypeVar("C", bound=Config)
 Hidden = Callable[[Tensor, slice], Tensor]  # the last residual stream, with this step's dropout
 
-# The size of a stack's residual stream: of one block on a CPU, and of all blocks on a GPU.
-CPU_ACTIVATIONS = 200_000
-GPU_ACTIVATIONS = 16 * 100 * 100 * 128 * 10
+CPU_ACTIVATIONS = 200_000  # numbers in a stack's residual stream
+GPU_BYTES = 4 * 10**9  # what a 5 GB MIG instance has beside CUDA's own context
+ROWS = 12  # a member's copies of its parameters: the optimizer's, the folded ones, and their gradients
+PASSING = 6  # blocks' worth of activations that the backward pass and an evaluation hold for a moment
 
 
 class Training(Loop[C]):
@@ -45,12 +47,11 @@ class Training(Loop[C]):
     def __init__(self, configs: Sequence[C], trials: Sequence[sweeper.Trial]) -> None:
         super().__init__(configs, trials)
         config = self.config
-        low = torch.bfloat16 if config.train.precision == "bf16" else self.dtype
         self.generations = [transfer.generation_after(trial.needs.get("donor")) for trial in trials]
         self.layout = Layout(config.model, self.interface(config))
         members = zip(*map(self._start, range(len(configs))), strict=True)
         flat, trains, decays = (torch.stack(rows).to(self.device) for rows in members)
-        self.model = Transformer(self.layout, flat, low, set.intersection(*map(_frozen, configs)))
+        self.model = Transformer(self.layout, flat, _low(config), set.intersection(*map(_frozen, configs)))
         self.optimizer = Optimizer(flat, trains, decays, [c.train for c in configs])
         kernels.install(self.model, self.optimizer, config.train.batch, trials)
         self._grads = self.layout.views(self.optimizer.grad)
@@ -132,16 +133,39 @@ class Training(Loop[C]):
 
     @classmethod
     def size(cls, config: C, device: str) -> int:
-        """A GPU is saturated by 16 of the papers' models. A core is fastest while they stay in its cache."""
-        activations = config.train.batch * cls.interface(config).length * config.model.width
-        budget = CPU_ACTIVATIONS if device == "cpu" else GPU_ACTIVATIONS // config.model.layers
-        return max(1, min(64, budget // activations))
+        """A core is fastest while a stack stays in its cache.
+
+        A stack that fills the smallest MIG instance also saturates an H100, so one size serves every GPU.
+        """
+        layout = Layout(config.model, cls.interface(config))
+        tokens = config.train.batch * layout.interface.length
+        if device == "cpu":
+            fits = CPU_ACTIVATIONS // (tokens * config.model.width)
+        else:
+            activations = tokens * (config.model.layers + PASSING) * cls.kept(config)
+            fits = GPU_BYTES // (activations + ROWS * layout.size * cls.weights_dtype(config).itemsize)
+        return max(1, min(64, fits))
+
+    @classmethod
+    def kept(cls, config: C) -> int:
+        """The bytes that a block on a GPU keeps of each token, for the backward pass."""
+        model, length, high = config.model, cls.interface(config).length, cls.weights_dtype(config)
+        options = Options(model.heads, model.activation, model.dropout, _low(config))
+        low, dropout = options.dtype.itemsize, model.dropout > 0
+        if options.dtype == torch.bfloat16 and kernels.covers((1, 1, length, model.width), options):
+            return 6 * model.width * low
+        stream = 2 * high.itemsize + 14 * low + 2 * dropout  # a mask has a byte for each number
+        return model.width * stream + model.heads * length * (low + (low + 1) * dropout)
 
     @classmethod
     def kind(cls, config: C) -> tuple[int, ...]:
         """The backward pass stops at the lowest component that any member trains."""
         frozen = _frozen(config)
         return tuple(int(part in frozen) for part in components(config.model.layers)) if frozen else ()
+
+
+def _low(config: Config) -> torch.dtype:
+    return torch.bfloat16 if config.train.precision == "bf16" else Loop.weights_dtype(config)
 
 
 def _frozen(config: Config) -> set[str]:

@@ -1,6 +1,14 @@
-"""Compile each launch of a training step for a GPU that need not be here, and print its shared memory."""
+"""Compile each launch of a training step for a GPU that need not be here.
 
+    python -m tests.trainables.transformer.compile_kernels GPU LENGTH,WIDTH,HEADS,ACTIVATION,DROPOUT[,frozen]...
+
+It prints each kernel's bytes of shared memory, a thread's registers, and the bytes that a thread spills.
+"""
+
+import re
+import subprocess
 import sys
+import tempfile
 
 import torch
 import triton
@@ -8,10 +16,10 @@ from triton.backends.compiler import GPUTarget
 from triton.compiler import ASTSource
 
 from trainables.transformer.blocks import Options, Weights
-from trainables.transformer.kernels import adamw, fused
+from trainables.transformer.kernels import adamw, fused, tiles
 
 POINTERS = {torch.float32: "*fp32", torch.bfloat16: "*bf16", torch.int32: "*i32"}
-TARGET = GPUTarget("cuda", int(sys.argv[1]), 32)
+CAPABILITY, CHIP = {"1g.5gb": (80, tiles.Chip(163 * 1024, 14)), "H100": (90, tiles.H100)}[sys.argv[1]]
 
 
 def compile_in_place_of_running(kernel, *arguments, grid, warmup, **options):
@@ -25,19 +33,24 @@ def compile_in_place_of_running(kernel, *arguments, grid, warmup, **options):
             signature[parameter.name] = POINTERS[value.dtype] if torch.is_tensor(value) else "i32"
             if not parameter.do_not_specialize:
                 aligned[index,] = [["tt.divisibility", 16]]
-    compiled = triton.compile(ASTSource(kernel, signature, constants, aligned), TARGET, given)
-    assert compiled.asm["cubin"]
-    print(kernel.__name__, compiled.metadata.shared)
+    source = ASTSource(kernel, signature, constants, aligned)
+    compiled = triton.compile(source, GPUTarget("cuda", CAPABILITY, 32), given)
+    with tempfile.NamedTemporaryFile(buffering=0) as file:
+        file.write(compiled.asm["cubin"])
+        usage = subprocess.check_output(
+            [triton.knobs.nvidia.cuobjdump.path, "-res-usage", file.name], text=True
+        )
+    print(kernel.__name__, compiled.metadata.shared, *re.search(r"REG:(\d+) STACK:(\d+)", usage).groups())
 
 
-triton.JITFunction.run = compile_in_place_of_running
+triton.JITFunction.run, tiles.chip = compile_in_place_of_running, lambda device: CHIP
 adamw.update(*torch.zeros(6, 2, 16), torch.zeros(5, 2, 1))
-for length, width, options, trains in [
-    (99, 128, Options(8, "relu", 0.1, torch.bfloat16), True),
-    (79, 128, Options(4, "gelu", 0, torch.bfloat16), False),
-    (79, 32, Options(2, "gelu_tanh", 0, torch.bfloat16), True),
-]:
+for case in sys.argv[2:]:
+    length, width, heads, activation, dropout, *frozen = case.split(",")
+    width, options = int(width), Options(int(heads), activation, float(dropout), torch.bfloat16)
     shapes = [(width, 3 * width), (width, width), (width, 4 * width), (4 * width, width)]
-    weights = [torch.zeros(1, 1, *s, requires_grad=trains) for shape in shapes for s in (shape, shape[1:])]
-    x = torch.zeros(1, 2, length, width, requires_grad=True)
+    weights = [
+        torch.zeros(1, 1, *s, requires_grad=not frozen) for shape in shapes for s in (shape, shape[1:])
+    ]
+    x = torch.zeros(1, 2, int(length), width, requires_grad=True)
     fused.blocks(x, Weights(*weights), torch.zeros(1, 1, dtype=torch.int32), options).sum().backward()

@@ -19,9 +19,18 @@ def trained(folder, base, device="cuda"):
 
 @pytest.mark.parametrize(
     ("length", "width", "heads", "activation", "dropout"),
-    [(99, 128, 8, "relu", 0.1), (79, 128, 4, "gelu", 0), (79, 64, 4, "gelu", 0), (79, 32, 2, "gelu_tanh", 0)],
+    [
+        (99, 128, 8, "relu", 0.1),
+        (79, 128, 4, "gelu", 0),
+        (79, 64, 4, "gelu", 0),
+        (79, 32, 2, "gelu_tanh", 0),
+        (79, 16, 2, "gelu_tanh", 0),
+        (31, 48, 4, "gelu", 0.1),
+        (200, 96, 4, "gelu", 0),
+        (256, 256, 4, "gelu", 0.1),
+    ],
 )
-def test_the_kernels_pass_their_check_at_the_papers_shapes(length, width, heads, activation, dropout):
+def test_the_kernels_pass_their_check_on_the_device(length, width, heads, activation, dropout):
     from trainables.transformer.kernels import check
 
     assert check.blocks("cuda", length, width, Options(heads, activation, dropout, torch.bfloat16)) is None

@@ -14,7 +14,7 @@ from trainables.transformer.blocks import Options, Weights
 
 pytest.importorskip("triton", reason="Triton is built for Linux only")
 
-from trainables.transformer.kernels import adamw, check, dense, fused
+from trainables.transformer.kernels import adamw, check, dense, fused, tiles
 
 interpreted = pytest.mark.skipif(
     torch.cuda.is_available(), reason="test_gpu.py runs the kernels on the device"
@@ -25,10 +25,13 @@ interpreted = pytest.mark.skipif(
 @pytest.mark.parametrize(
     ("members", "sequences", "length", "width", "options"),
     [
-        (2, 1, 99, 128, Options(8, "relu", 0.1, torch.float32)),
-        (2, 2, 79, 64, Options(2, "gelu", 0, torch.float32)),
-        (1, 1, 128, 32, Options(2, "gelu_tanh", 0.2, torch.float32)),
-        (3, 5, 17, 16, Options(1, "gelu", 0.5, torch.float32)),
+        (1, 1, 99, 128, Options(8, "relu", 0.1, torch.float32)),
+        (2, 2, 35, 48, Options(4, "gelu", 0.1, torch.float32)),
+        (1, 1, 70, 96, Options(4, "gelu", 0, torch.float32)),
+        (1, 1, 20, 256, Options(4, "gelu_tanh", 0.1, torch.float32)),
+        (1, 1, 17, 136, Options(2, "gelu", 0.1, torch.float32)),
+        (1, 1, 256, 24, Options(1, "gelu_tanh", 0.2, torch.float32)),
+        (2, 2, 17, 16, Options(2, "gelu", 0.5, torch.float32)),
     ],
 )
 def test_the_blocks_kernels_match_their_twin_forward_and_backward(members, sequences, length, width, options):
@@ -101,20 +104,26 @@ def test_a_failed_check_is_said_and_leaves_the_plain_path(tmp_path, monkeypatch)
 
 @pytest.mark.parametrize(
     ("length", "width", "heads", "batch"),
-    [(99, 48, 3, 8), (99, 32, 4, 8), (129, 64, 2, 8), (128, 128, 8, 2**14)],
+    [(99, 368, 4, 8), (99, 36, 4, 8), (99, 256, 1, 8), (257, 64, 2, 8), (128, 128, 8, 2**14)],
 )
 def test_other_shapes_are_left_to_the_plain_path(length, width, heads, batch):
     assert not kernels.covers((1, batch, length, width), Options(heads, "relu", 0, torch.bfloat16))
 
 
-@pytest.mark.parametrize("capability", [80, 90])
-def test_every_kernel_compiles_and_fits_in_shared_memory(capability, tmp_path):
+@pytest.mark.parametrize(
+    ("gpu", "kilobytes", "shapes"),
+    [
+        ("1g.5gb", 163, ["256,256,4,gelu_tanh,0"]),
+        ("H100", 227, ["99,128,8,relu,0.1", "31,24,2,gelu,0,frozen"]),
+    ],
+)
+def test_every_kernel_compiles_and_fits_in_shared_memory(gpu, kilobytes, shapes, tmp_path):
     env = {name: value for name, value in os.environ.items() if name != "TRITON_INTERPRET"}
-    command = [sys.executable, "-m", "tests.trainables.transformer.compile_kernels", str(capability)]
+    command = [sys.executable, "-m", "tests.trainables.transformer.compile_kernels", gpu, *shapes]
     done = subprocess.run(
         command, env=env | {"TRITON_CACHE_DIR": str(tmp_path)}, cwd=ROOT, capture_output=True, text=True
     )
     assert done.returncode == 0, done.stderr
-    shared = [line.split() for line in done.stdout.splitlines()]
-    assert {name for name, _ in shared} == {*fused.TILES, "adamw"}
-    assert max(int(size) for _, size in shared) <= {80: 163, 90: 227}[capability] * 1024
+    usage = [line.split() for line in done.stdout.splitlines()]
+    assert {name for name, *_ in usage} == {*tiles.Tiles._fields, "adamw"}
+    assert max(int(shared) for _, shared, *_ in usage) <= kilobytes * 1024

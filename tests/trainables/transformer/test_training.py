@@ -143,3 +143,28 @@ def test_onednns_linear_layer_is_bmms(monkeypatch, inputs, outputs):
         strict=True,
     ):
         assert (got - want).norm() < 1e-6 * want.norm()
+
+
+@pytest.mark.parametrize("dropout", [0, 0.1])
+def test_a_gpus_stack_is_sized_by_what_autograd_keeps(dropout, tmp_path):
+    def saved(layers):
+        settings = {"model": {"layers": layers, "width": 32, "dropout": dropout, "activation": "gelu"}}
+        stack, found = make_stack(regression, [settings | {"train.batch": 32}], tmp_path, TINY_REGRESSION), {}
+
+        def note(tensor):
+            found[tensor.untyped_storage().data_ptr()] = tensor.untyped_storage()
+
+        with torch.autograd.graph.saved_tensors_hooks(note, lambda _: None):
+            seeds = torch.zeros(1, layers, dtype=torch.int32)
+            stack.model.hidden(stack.batch(torch.tensor(0))[0], slice(None), seeds=seeds)
+        weights = 2 * stack.model.flat.nbytes  # and their folded copies
+        return stack.config, sum(storage.nbytes() for storage in found.values()) - weights
+
+    (config, two), (_, one) = saved(2), saved(1)
+    assert regression.Stack.kept(config) == pytest.approx((two - one) / (32 * 15), rel=0.1)
+
+
+def test_a_stack_of_the_papers_models_fits_the_smallest_mig_instance():
+    members = regression.Stack.size(regression.Config(train={"precision": "bf16"}), "cuda")
+    assert members >= 8  # fewer leave an H100 partly idle
+    assert members * 288 * 2**20 < 4e9  # as measured on one

@@ -13,14 +13,15 @@ from sweeper.nn import Optimizer
 from trainables.transformer.blocks import Options
 from trainables.transformer.model import Transformer
 
-WIDTHS, LEAST_HEAD, MOST_TOKENS = (16, 32, 64, 128), 16, 128
+WIDTHS = range(8, 257, 8)  # rows start on 16 bytes, and a tile of whole rows fits in registers
+LENGTHS, MOST_HEAD = range(16, 257), 128
 
 
 def covers(shape: Sequence[int], options: Options) -> bool:
     """Whether the blocks' kernels are written for a stream of this shape. Their offsets have 32 bits."""
     members, batch, length, width = shape
     small = members * batch * length * max(4 * width, options.heads * length) < 2**31
-    return width in WIDTHS and width // options.heads >= LEAST_HEAD and 16 <= length <= MOST_TOKENS and small
+    return width in WIDTHS and width // options.heads <= MOST_HEAD and length in LENGTHS and small
 
 
 def install(model: Transformer, optimizer: Optimizer, batch: int, trials: Sequence[sweeper.Trial]) -> None:

@@ -1,12 +1,13 @@
-"""Causal attention, with dropout, for sequences of up to 128 tokens.
+"""Causal attention, with dropout.
 
 B sequences a member, T tokens, D width, H heads, P dropout. QKV is (sequences, T, 3 D).
+A tile has HEAD columns, of which D / H are real.
 """
 
 import triton
 import triton.language as tl
 
-from trainables.transformer.kernels.pieces import dropout
+from trainables.transformer.kernels.pieces import dropout, span
 
 LOG2_E = tl.constexpr(1.44269504)
 
@@ -22,29 +23,31 @@ def attend(
     D: tl.constexpr,
     H: tl.constexpr,
     P: tl.constexpr,
+    HEAD: tl.constexpr,
     ROWS: tl.constexpr,
 ) -> None:
     """A program takes some queries of one head, and goes through their keys with a running softmax."""
     head, start = tl.program_id(0), tl.program_id(1) * ROWS
-    sequence, e = head // H, (head % H) * (D // H) + tl.arange(0, D // H)
+    e, real = span(0, D // H, HEAD)
+    sequence, e = head // H, (head % H) * (D // H) + e
     seed = tl.load(Seed + sequence // B)
     base = QKV + sequence * T * 3 * D + e
     i = start + tl.arange(0, ROWS)
-    q = tl.load(base + i[:, None] * 3 * D, i[:, None] < T, 0.0)
+    q = tl.load(base + i[:, None] * 3 * D, (i[:, None] < T) & real, 0.0)
     top = tl.full([ROWS], -1e30, tl.float32)
     total = tl.zeros([ROWS], tl.float32)
-    out = tl.zeros([ROWS, D // H], tl.float32)
+    out = tl.zeros([ROWS, HEAD], tl.float32)
     for at in range(0, start + ROWS, 32):
         j = at + tl.arange(0, 32)
-        key = tl.load(base + j[:, None] * 3 * D + D, j[:, None] < T, 0.0)
-        value = tl.load(base + j[:, None] * 3 * D + 2 * D, j[:, None] < T, 0.0)
+        key = tl.load(base + j[:, None] * 3 * D + D, (j[:, None] < T) & real, 0.0)
+        value = tl.load(base + j[:, None] * 3 * D + 2 * D, (j[:, None] < T) & real, 0.0)
         s = tl.where(j[None, :] <= i[:, None], tl.dot(q, tl.trans(key)) * (LOG2_E / (D // H) ** 0.5), -1e30)
         new = tl.maximum(top, tl.max(s, 1))
         p, fade = tl.exp2(s - new[:, None]), tl.exp2(top - new)
         total, top = total * fade + tl.sum(p, 1), new
         p = dropout(p, seed, 0, (head % (B * H) * T + i[:, None]) * T + j[None, :], P)
         out = tl.dot(p.to(q.dtype), value, out * fade[:, None])
-    tl.store(Out + (sequence * T + i[:, None]) * D + e, out / total[:, None], i[:, None] < T)
+    tl.store(Out + (sequence * T + i[:, None]) * D + e, out / total[:, None], (i[:, None] < T) & real)
     tl.store(LogSum + head * T + i, top + tl.log2(total), i < T)
 
 
@@ -87,33 +90,43 @@ def attend_back(
     D: tl.constexpr,
     H: tl.constexpr,
     P: tl.constexpr,
+    FIRST: tl.constexpr,
+    HEAD: tl.constexpr,
     ROWS: tl.constexpr,
+    KEYS: tl.constexpr,
 ) -> None:
-    """A program holds a whole head's keys, so it needs no atomics. Early queries skip their second half."""
+    """A program holds two runs of a head's KEYS, from FIRST on. Early queries skip the second.
+
+    A longer sequence takes more launches, each adding to the queries' gradient, so there are no atomics.
+    """
     head = tl.program_id(0)
     SCALE: tl.constexpr = (D // H) ** -0.5
-    sequence, e = head // H, (head % H) * (D // H) + tl.arange(0, D // H)
+    e, real = span(0, D // H, HEAD)
+    sequence, e = head // H, (head % H) * (D // H) + e
     seed, own = tl.load(Seed + sequence // B), head % (B * H)
-    j0, j1 = tl.arange(0, 64), 64 + tl.arange(0, 64)
+    j0, j1 = FIRST + tl.arange(0, KEYS), FIRST + KEYS + tl.arange(0, KEYS)
     at0, at1 = (sequence * T + j0[:, None]) * 3 * D + e, (sequence * T + j1[:, None]) * 3 * D + e
-    ok0, ok1 = j0[:, None] < T, j1[:, None] < T
+    ok0, ok1 = (j0[:, None] < T) & real, (j1[:, None] < T) & real
     k0, v0 = tl.load(QKV + at0 + D, ok0, 0.0), tl.load(QKV + at0 + 2 * D, ok0, 0.0)
     k1, v1 = tl.load(QKV + at1 + D, ok1, 0.0), tl.load(QKV + at1 + 2 * D, ok1, 0.0)
-    dk0 = tl.zeros([64, D // H], tl.float32)
+    dk0 = tl.zeros([KEYS, HEAD], tl.float32)
     dv0, dk1, dv1 = dk0, dk0, dk0
-    for start in range(0, T, ROWS):
+    for start in range(FIRST, T, ROWS):
         i = start + tl.arange(0, ROWS)
-        r, ok = sequence * T + i[:, None], i[:, None] < T
+        r, ok = sequence * T + i[:, None], (i[:, None] < T) & real
         q, do = tl.load(QKV + r * 3 * D + e, ok, 0.0), tl.load(DOut + r * D + e, ok, 0.0)
         delta = tl.sum(do.to(tl.float32) * tl.load(Out + r * D + e, ok, 0.0).to(tl.float32), 1)
         log_sum = tl.load(LogSum + head * T + i, i < T, 0.0)
         dq, dk0, dv0 = _half_back(q, do, log_sum, delta, k0, v0, dk0, dv0, i, j0, seed, own, T, SCALE, P)
-        if start >= 64:
+        if start >= FIRST + KEYS:
             more, dk1, dv1 = _half_back(
                 q, do, log_sum, delta, k1, v1, dk1, dv1, i, j1, seed, own, T, SCALE, P
             )
             dq += more
-        tl.store(DQKV + r * 3 * D + e, dq * SCALE, ok)
+        dq *= SCALE
+        if FIRST > 0:
+            dq += tl.load(DQKV + r * 3 * D + e, ok, 0.0)
+        tl.store(DQKV + r * 3 * D + e, dq, ok)
     tl.store(DQKV + at0 + D, dk0 * SCALE, ok0)
     tl.store(DQKV + at0 + 2 * D, dv0, ok0)
     tl.store(DQKV + at1 + D, dk1 * SCALE, ok1)

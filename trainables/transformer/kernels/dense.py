@@ -1,12 +1,13 @@
 """All of a block that treats each token by itself. A tile of tokens stays on the chip through a kernel.
 
 M tokens a member, D width, P dropout. N is a normalised stream, and a leading D marks a gradient.
+A tile has WIDE columns, of which D are real. The rest are loaded as zeros and never stored.
 """
 
 import triton
 import triton.language as tl
 
-from trainables.transformer.kernels.pieces import activate, dropout, normalise, normalise_back, tile
+from trainables.transformer.kernels.pieces import activate, dropout, normalise, normalise_back, span, tile
 
 
 @triton.jit(do_not_specialize=["M"])
@@ -19,17 +20,22 @@ def norm_qkv(
     QKV: tl.tensor,
     M: int,
     D: tl.constexpr,
+    WIDE: tl.constexpr,
     ROWS: tl.constexpr,
+    SIDE: tl.constexpr,
 ) -> None:
     k, _, r, ok = tile(M, ROWS)
-    d = tl.arange(0, D)
-    n, scale = normalise(tl.load(X + r[:, None] * D + d, ok[:, None], 0.0), D)
+    d, real = span(0, D, WIDE)
+    at, inside = r[:, None] * D + d, ok[:, None] & real
+    n, scale = normalise(tl.load(X + at, inside, 0.0), real, D)
     n = n.to(N.dtype.element_ty)
-    tl.store(N + r[:, None] * D + d, n, ok[:, None])
+    tl.store(N + at, n, inside)
     tl.store(Scale + r, scale, ok)
-    for c in range(0, 3 * D, D):
-        y = tl.dot(n, tl.load(W + (k * D + d[:, None]) * 3 * D + c + d)) + tl.load(Bias + k * 3 * D + c + d)
-        tl.store(QKV + r[:, None] * 3 * D + c + d, y, ok[:, None])
+    for start in range(0, 3 * D, SIDE):
+        c, within = span(start, 3 * D, SIDE)
+        w = tl.load(W + (k * D + d[:, None]) * 3 * D + c, real[:, None] & within, 0.0)
+        y = tl.dot(n, w) + tl.load(Bias + k * 3 * D + c, within, 0.0)
+        tl.store(QKV + r[:, None] * 3 * D + c, y, ok[:, None] & within)
 
 
 @triton.jit(do_not_specialize=["M"])
@@ -41,18 +47,21 @@ def norm_qkv_back(
     DX: tl.tensor,
     M: int,
     D: tl.constexpr,
+    WIDE: tl.constexpr,
     ROWS: tl.constexpr,
+    SIDE: tl.constexpr,
 ) -> None:
     """Adds to DX, which holds the residual path's gradient."""
     k, _, r, ok = tile(M, ROWS)
-    d = tl.arange(0, D)
-    at = r[:, None] * D + d
-    dn = tl.zeros([ROWS, D], tl.float32)
-    for c in range(0, 3 * D, D):
-        w = tl.load(W + (k * D + d[:, None]) * 3 * D + c + d)
-        dn = tl.dot(tl.load(DQKV + r[:, None] * 3 * D + c + d, ok[:, None], 0.0), tl.trans(w), dn)
-    dx = normalise_back(dn, tl.load(N + at, ok[:, None], 0.0).to(tl.float32), tl.load(Scale + r, ok, 0.0), D)
-    tl.store(DX + at, tl.load(DX + at, ok[:, None], 0.0) + dx, ok[:, None])
+    d, real = span(0, D, WIDE)
+    at, inside = r[:, None] * D + d, ok[:, None] & real
+    dn = tl.zeros([ROWS, WIDE], tl.float32)
+    for start in range(0, 3 * D, SIDE):
+        c, within = span(start, 3 * D, SIDE)
+        w = tl.load(W + (k * D + d[:, None]) * 3 * D + c, real[:, None] & within, 0.0)
+        dn = tl.dot(tl.load(DQKV + r[:, None] * 3 * D + c, ok[:, None] & within, 0.0), tl.trans(w), dn)
+    dx = normalise_back(dn, tl.load(N + at, inside, 0.0).to(tl.float32), tl.load(Scale + r, ok, 0.0), D)
+    tl.store(DX + at, tl.load(DX + at, inside, 0.0) + dx, inside)
 
 
 @triton.jit(do_not_specialize=["Seed", "M"])
@@ -73,26 +82,35 @@ def tail(
     D: tl.constexpr,
     P: tl.constexpr,
     ACTIVATION: tl.constexpr,
+    WIDE: tl.constexpr,
     ROWS: tl.constexpr,
+    SIDE: tl.constexpr,
     UNITS: tl.constexpr,
 ) -> None:
     """Attention's projection, both residual adds, the second norm and the whole MLP."""
     k, own, r, ok = tile(M, ROWS)
-    d, seed = tl.arange(0, D), tl.load(Seed + k)
-    at, index = r[:, None] * D + d, own[:, None] * D + d
-    a = tl.dot(tl.load(Mixed + at, ok[:, None], 0.0), tl.load(Project + (k * D + d[:, None]) * D + d))
-    x = tl.load(X + at, ok[:, None], 0.0) + dropout(a + tl.load(ProjectBias + k * D + d), seed, 1, index, P)
-    n, scale = normalise(x, D)
+    d, real = span(0, D, WIDE)
+    at, inside = r[:, None] * D + d, ok[:, None] & real
+    seed, index = tl.load(Seed + k), own[:, None] * D + d
+    a = tl.zeros([ROWS, WIDE], tl.float32)
+    for start in tl.range(0, D, SIDE, num_stages=1):
+        c, within = span(start, D, SIDE)
+        mixed = tl.load(Mixed + (r[:, None] * D + c), ok[:, None] & within, 0.0)
+        a = tl.dot(mixed, tl.load(Project + (k * D + c[:, None]) * D + d, within[:, None] & real, 0.0), a)
+    a += tl.load(ProjectBias + k * D + d, real, 0.0)
+    x = tl.load(X + at, inside, 0.0) + dropout(a, seed, 1, index, P)
+    n, scale = normalise(x, real, D)
     n = n.to(N.dtype.element_ty)
-    tl.store(N + at, n, ok[:, None])
+    tl.store(N + at, n, inside)
     tl.store(Scale + r, scale, ok)
-    y = tl.zeros([ROWS, D], tl.float32)
-    for c in range(0, 4 * D, UNITS):
-        u = c + tl.arange(0, UNITS)
-        up = tl.load(Up + (k * D + d[:, None]) * 4 * D + u)
+    y = tl.zeros([ROWS, WIDE], tl.float32)
+    for start in range(0, 4 * D, UNITS):
+        u = start + tl.arange(0, UNITS)
+        up = tl.load(Up + (k * D + d[:, None]) * 4 * D + u, real[:, None], 0.0)
         h, _ = activate(tl.dot(n, up) + tl.load(UpBias + k * 4 * D + u), ACTIVATION)
-        y = tl.dot(h.to(n.dtype), tl.load(Down + (k * 4 * D + u[:, None]) * D + d), y)
-    tl.store(Y + at, x + dropout(y + tl.load(DownBias + k * D + d), seed, 2, index, P), ok[:, None])
+        y = tl.dot(h.to(n.dtype), tl.load(Down + (k * 4 * D + u[:, None]) * D + d, real, 0.0), y)
+    y += tl.load(DownBias + k * D + d, real, 0.0)
+    tl.store(Y + at, x + dropout(y, seed, 2, index, P), inside)
 
 
 @triton.jit(do_not_specialize=["Seed", "M"])
@@ -116,34 +134,41 @@ def tail_back(
     P: tl.constexpr,
     ACTIVATION: tl.constexpr,
     TRAINS: tl.constexpr,
+    WIDE: tl.constexpr,
     ROWS: tl.constexpr,
+    SIDE: tl.constexpr,
     UNITS: tl.constexpr,
 ) -> None:
     """Recomputes the hidden layer. If the block TRAINS, it also writes what `weight_grad` reads."""
     k, own, r, ok = tile(M, ROWS)
-    d, seed = tl.arange(0, D), tl.load(Seed + k)
-    at, index = r[:, None] * D + d, own[:, None] * D + d
-    n = tl.load(N + at, ok[:, None], 0.0)
-    dy = dropout(tl.load(G + at, ok[:, None], 0.0), seed, 2, index, P).to(n.dtype)
+    d, real = span(0, D, WIDE)
+    at, inside = r[:, None] * D + d, ok[:, None] & real
+    seed, index = tl.load(Seed + k), own[:, None] * D + d
+    n = tl.load(N + at, inside, 0.0)
+    dy = dropout(tl.load(G + at, inside, 0.0), seed, 2, index, P).to(n.dtype)
     if TRAINS:
-        tl.store(DY + at, dy, ok[:, None])
-    dn = tl.zeros([ROWS, D], tl.float32)
-    for c in range(0, 4 * D, UNITS):
-        u = c + tl.arange(0, UNITS)
-        up = tl.load(Up + (k * D + d[:, None]) * 4 * D + u)
+        tl.store(DY + at, dy, inside)
+    dn = tl.zeros([ROWS, WIDE], tl.float32)
+    for start in range(0, 4 * D, UNITS):
+        u = start + tl.arange(0, UNITS)
+        up = tl.load(Up + (k * D + d[:, None]) * 4 * D + u, real[:, None], 0.0)
         h, slope = activate(tl.dot(n, up) + tl.load(UpBias + k * 4 * D + u), ACTIVATION)
-        dh = (tl.dot(dy, tl.trans(tl.load(Down + (k * 4 * D + u[:, None]) * D + d))) * slope).to(n.dtype)
+        down = tl.load(Down + (k * 4 * D + u[:, None]) * D + d, real, 0.0)
+        dh = (tl.dot(dy, tl.trans(down)) * slope).to(n.dtype)
         if TRAINS:
             tl.store(Hidden + r[:, None] * 4 * D + u, h, ok[:, None])
             tl.store(DHidden + r[:, None] * 4 * D + u, dh, ok[:, None])
         dn = tl.dot(dh, tl.trans(up), dn)
     dx = normalise_back(dn, n.to(tl.float32), tl.load(Scale + r, ok, 0.0), D)
-    dx += tl.load(G + at, ok[:, None], 0.0)
-    tl.store(DX + at, dx, ok[:, None])
+    dx += tl.load(G + at, inside, 0.0)
+    tl.store(DX + at, dx, inside)
     da = dropout(dx, seed, 1, index, P).to(n.dtype)
     if TRAINS:
-        tl.store(DA + at, da, ok[:, None])
-    tl.store(DMixed + at, tl.dot(da, tl.trans(tl.load(Project + (k * D + d[:, None]) * D + d))), ok[:, None])
+        tl.store(DA + at, da, inside)
+    for start in tl.range(0, D, SIDE, num_stages=1):
+        c, within = span(start, D, SIDE)
+        project = tl.load(Project + (k * D + c[:, None]) * D + d, within[:, None] & real, 0.0)
+        tl.store(DMixed + (r[:, None] * D + c), tl.dot(da, tl.trans(project)), ok[:, None] & within)
 
 
 @triton.jit(do_not_specialize=["M"])
@@ -160,10 +185,11 @@ def weight_grad(
     M: int,
     D: tl.constexpr,
     ROWS: tl.constexpr,
-    SPLITS: tl.constexpr,
+    SIDE: tl.constexpr,
 ) -> None:
-    """A block's matrices are twelve D × D tiles. Each, with its bias row, as partial sums over tokens."""
-    t, split, k = tl.program_id(0), tl.program_id(1), tl.program_id(2)
+    """A block's matrices are twelve D × D squares. Each, with its bias row, as partial sums over tokens."""
+    t, piece = tl.program_id(0) % 12, tl.program_id(0) // 12  # a square is cut into pieces of SIDE × SIDE
+    split, splits, k = tl.program_id(1), tl.num_programs(1), tl.program_id(2)
     A, Z, wide_a, wide_z = N1, DQKV + t * D, 1, 3  # the layer's input, and its output's gradient
     if t == 3:
         A, Z, wide_z = Mixed, DA, 1
@@ -172,13 +198,16 @@ def weight_grad(
     if t >= 8:
         A, Z, wide_a, wide_z = Hidden + (t - 8) * D, DY, 4, 1
     A, Z = tl.multiple_of(A, 16), tl.multiple_of(Z, 16)
-    d = tl.arange(0, D)
-    dw, db = tl.zeros([D, D], tl.float32), tl.zeros([ROWS, D], tl.float32)
-    for start in range(split * ROWS, M, SPLITS * ROWS):
+    ACROSS: tl.constexpr = (D + SIDE - 1) // SIDE
+    i, real_i = span(piece // ACROSS * SIDE, D, SIDE)
+    j, real_j = span(piece % ACROSS * SIDE, D, SIDE)
+    dw, db = tl.zeros([SIDE, SIDE], tl.float32), tl.zeros([ROWS, SIDE], tl.float32)
+    for start in range(split * ROWS, M, splits * ROWS):
         own = start + tl.arange(0, ROWS)[:, None]
-        z = tl.load(Z + (k * M + own) * wide_z * D + d, own < M, 0.0)
-        dw = tl.dot(tl.trans(tl.load(A + (k * M + own) * wide_a * D + d, own < M, 0.0)), z, dw)
+        z = tl.load(Z + (k * M + own) * wide_z * D + j, (own < M) & real_j, 0.0)
+        dw = tl.dot(tl.trans(tl.load(A + (k * M + own) * wide_a * D + i, (own < M) & real_i, 0.0)), z, dw)
         db += z
-    Out += ((k * SPLITS + split) * 12 + t) * (D + 1) * D
-    tl.store(Out + d[:, None] * D + d, dw)
-    tl.store(Out + D * D + d, tl.sum(db, 0))
+    Out += ((k * splits + split) * 12 + t) * (D + 1) * D
+    tl.store(Out + i[:, None] * D + j, dw, real_i[:, None] & real_j)
+    if piece < ACROSS:
+        tl.store(Out + D * D + j, tl.sum(db, 0), real_j)

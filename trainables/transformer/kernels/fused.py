@@ -9,17 +9,7 @@ from torch import Tensor
 
 from trainables.transformer import blocks as plain
 from trainables.transformer.blocks import EVERY, Options, Weights
-from trainables.transformer.kernels import attention, covers, dense
-
-TILES: dict[str, dict[str, int]] = {  # the best found on an H100, for eight models of width 128
-    "norm_qkv": {"ROWS": 64, "num_warps": 4, "num_stages": 1},
-    "attend": {"ROWS": 32, "num_warps": 2, "num_stages": 2},
-    "tail": {"ROWS": 64, "UNITS": 64, "num_warps": 4, "num_stages": 3},
-    "tail_back": {"ROWS": 128, "UNITS": 64, "num_warps": 8, "num_stages": 3},
-    "attend_back": {"ROWS": 16, "num_stages": 2},
-    "norm_qkv_back": {"ROWS": 64, "num_warps": 4, "num_stages": 1},
-    "weight_grad": {"ROWS": 32, "SPLITS": 2, "num_warps": 8, "num_stages": 4},
-}
+from trainables.transformer.kernels import attention, covers, dense, tiles
 
 Back = Callable[[Tensor, bool], tuple[Tensor, Tensor]]
 
@@ -62,34 +52,38 @@ def _block(x: Tensor, w: Weights, seed: Tensor, options: Options) -> tuple[Tenso
     """The output, and a function from its gradient to x's and to the weights' partial sums."""
     K, B, T, D = x.shape
     M, H, P, activation = B * T, options.heads, options.dropout, options.activation
+    chip = tiles.chip(x.device)
+    sizes = tiles.choose(T, D, H, chip)
 
     def low(widths: int = 1, tokens: int = M) -> Tensor:
         return w.qkv.new_empty(K, tokens, widths * D)
 
-    def rows(tiles: dict[str, int]) -> tuple[int, int]:
-        return triton.cdiv(M, tiles["ROWS"]), K
+    def rows(launch: tiles.Launch) -> tuple[int, int]:
+        return triton.cdiv(M, launch["ROWS"]), K
 
     n1, n2, mixed, qkv, y = low(), low(), low(), low(3), torch.empty_like(x)
     scale1, scale2, log_sum = x.new_empty(K, M), x.new_empty(K, M), x.new_empty(K, M, H)
-    queries = (K * B * H, triton.cdiv(T, TILES["attend"]["ROWS"]))
-    dense.norm_qkv[rows](x, w.qkv, w.qkv_bias, n1, scale1, qkv, M, D, **TILES["norm_qkv"])
-    attention.attend[queries](qkv, mixed, log_sum, seed, B, T, D, H, P, **TILES["attend"])
-    dense.tail[rows](x, mixed, *w[2:], n2, scale2, y, seed, M, D, P, activation, **TILES["tail"])
+    queries = (K * B * H, triton.cdiv(T, sizes.attend["ROWS"]))
+    dense.norm_qkv[rows](x, w.qkv, w.qkv_bias, n1, scale1, qkv, M, D, **sizes.norm_qkv)
+    attention.attend[queries](qkv, mixed, log_sum, seed, B, T, D, H, P, **sizes.attend)
+    dense.tail[rows](x, mixed, *w[2:], n2, scale2, y, seed, M, D, P, activation, **sizes.tail)
 
     def back(g: Tensor, trains: bool) -> tuple[Tensor, Tensor]:
         dmixed, dqkv, dx = low(), low(3), torch.empty_like(g)
         dy, da, hidden, dhidden = (low(widths, M if trains else 1) for widths in (1, 1, 4, 4))
-        splits = TILES["weight_grad"]["SPLITS"]
+        pieces = 12 * triton.cdiv(D, sizes.weight_grad["SIDE"]) ** 2
+        splits = tiles.splits(pieces * K, M, chip)
         parts = g.new_empty(K, splits, 12, D + 1, D)
         inputs = (g, n2, scale2, w.project, w.up, w.up_bias, w.down)
         outputs = (dy, hidden, dhidden, dx, da, dmixed)
-        dense.tail_back[rows](*inputs, *outputs, seed, M, D, P, activation, trains, **TILES["tail_back"])
-        tiles = TILES["attend_back"] | {"num_warps": D // H // 16}  # a head's keys must fit in registers
-        attention.attend_back[(K * B * H,)](qkv, mixed, log_sum, dmixed, dqkv, seed, B, T, D, H, P, **tiles)
-        dense.norm_qkv_back[rows](dqkv, w.qkv, n1, scale1, dx, M, D, **TILES["norm_qkv_back"])
+        dense.tail_back[rows](*inputs, *outputs, seed, M, D, P, activation, trains, **sizes.tail_back)
+        heads = (qkv, mixed, log_sum, dmixed, dqkv, seed)
+        for first in range(0, T, 2 * sizes.attend_back["KEYS"]):
+            attention.attend_back[(K * B * H,)](*heads, B, T, D, H, P, first, **sizes.attend_back)
+        dense.norm_qkv_back[rows](dqkv, w.qkv, n1, scale1, dx, M, D, **sizes.norm_qkv_back)
         if trains:
             pairs = (n1, dqkv, mixed, da, n2, dhidden, hidden, dy)
-            dense.weight_grad[12, splits, K](*pairs, parts, M, D, **TILES["weight_grad"])
+            dense.weight_grad[pieces, splits, K](*pairs, parts, M, D, **sizes.weight_grad)
         return dx, parts
 
     return y, back
@@ -99,8 +93,8 @@ def _assemble(parts: Tensor) -> Weights:
     """(K, L, splits, 12, D + 1, D) as the weights' gradients."""
     qkv, project, up, down = parts.sum(2).split([3, 1, 4, 4], 2)
 
-    def across(tiles: Tensor) -> tuple[Tensor, Tensor]:
-        return tiles[..., :-1, :].transpose(2, 3).flatten(3), tiles[..., -1, :].flatten(2)
+    def across(squares: Tensor) -> tuple[Tensor, Tensor]:
+        return squares[..., :-1, :].transpose(2, 3).flatten(3), squares[..., -1, :].flatten(2)
 
     return Weights(
         *across(qkv), *across(project), *across(up), down[..., :-1, :].flatten(2, 3), down[:, :, 0, -1]

@@ -33,8 +33,19 @@ def activate(x: tl.tensor, KIND: tl.constexpr) -> tuple[tl.tensor, tl.tensor]:
 
 
 @triton.jit
-def normalise(x: tl.tensor, D: tl.constexpr) -> tuple[tl.tensor, tl.tensor]:
-    x -= tl.sum(x, 1)[:, None] / D
+def span(start: tl.tensor, N: tl.constexpr, SIZE: tl.constexpr) -> tuple[tl.tensor, tl.tensor]:
+    """SIZE of N places, and which of them exist. Where SIZE divides N, the mask compiles to nothing."""
+    places = start + tl.arange(0, SIZE)
+    exists = tl.full([SIZE], 1, tl.int1)
+    if N % SIZE != 0:
+        exists = places < N
+    return places, exists
+
+
+@triton.jit
+def normalise(x: tl.tensor, real: tl.tensor, D: tl.constexpr) -> tuple[tl.tensor, tl.tensor]:
+    """Columns that are not `real` come in as zeros, and leave so."""
+    x = tl.where(real, x - tl.sum(x, 1)[:, None] / D, 0.0)
     scale = tl.rsqrt(tl.sum(x * x, 1) / D + 1e-5)
     return x * scale[:, None], scale
 
