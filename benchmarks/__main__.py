@@ -65,6 +65,19 @@ def step(
 
 
 @app.command()
+def gpu(
+    rehearse: Annotated[
+        bool, typer.Option(help="At a tiny size on the CPU, which measures nothing.")
+    ] = False,
+    only: Annotated[list[str] | None, typer.Option(help="The rows whose names have this.")] = None,
+) -> None:
+    """Every row that needs a GPU: the papers' steps, the recycling study, and the share of evaluation."""
+    from benchmarks.gpu import show
+
+    raise typer.Exit(0 if show(rehearse, only or []) else 1)
+
+
+@app.command()
 def module(
     steps: Annotated[int, typer.Option(help="Of each trial.")] = 20_000,
     rates: Annotated[int, typer.Option(help="Learning rates, each crossed with every seed.")] = 16,

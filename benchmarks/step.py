@@ -2,8 +2,10 @@
 
 import tempfile
 import time
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from statistics import median
+from typing import Any, TypeVar
 
 import torch
 
@@ -11,7 +13,10 @@ import sweeper
 from benchmarks import stock
 from benchmarks.stock import Step
 from sweeper.answer.wording import table
-from trainables.regression import Config, Stack
+from trainables import regression, transformer
+
+C = TypeVar("C", bound=transformer.Config)
+Ways = dict[str, tuple[Step, int]]  # by name, a step and the number of models that take it
 
 ROUNDS, STREAMS = 5, 4
 SHAPES = {"laptop": None, "paper": "paper"}  # the scales of model_recycling.yaml
@@ -23,46 +28,69 @@ def compare(shapes: list[str] | None, compile: bool, seconds: float) -> None:
     print(f"torch {torch.__version__} on {torch.cuda.get_device_name() if device == 'cuda' else 'one core'}")
     for shape in shapes or (list(SHAPES) if device == "cuda" else ["laptop"]):
         planned = sweeper.plan("model_recycling", scale=SHAPES[shape])
-        config = Config.model_validate(next(t["config"] for t in planned["trials"] if not t["needs"]))
-        ways = {"stock, eager": (stock.trainer(config, device, "eager"), 1)}
-        if compile:
-            ways["stock, torch.compile"] = stock.trainer(config, device, "compiled"), 1
-        if compile and device == "cuda":
-            graphs = [stock.trainer(config, device, "graph") for _ in range(STREAMS)]
-            ways["stock, compiled blocks in a CUDA graph"] = graphs[0], 1
-            ways[f"stock, {STREAMS} such graphs on streams"] = stock.on_streams(graphs), STREAMS
+        config = regression.Config.model_validate(
+            next(t["config"] for t in planned["trials"] if not t["needs"])
+        )
+        ways = _stock(config, device, compile)
         stocks = list(ways)
-        for members in sorted({1, Stack.size(config, device)}):
-            step, kernels = _stacked(config, device, members)
-            ways[f"sweeper, a stack of {members} (kernels: {kernels})"] = step, members
-        times = _race(ways, device, seconds)
+        for members in sorted({1, regression.Stack.size(config, device)}):
+            stack = stacked(regression.Stack, config, device, members)
+            name = f"sweeper, a stack of {members} (kernels: {stack.trials[0].info['kernels']})"
+            ways[name] = stack.stepper, members
+        times = race(ways, device, seconds)
         best = min(times[name] for name in stocks)
         rows = [(name, f"{ms:.3f}", f"{best / ms:.2f}") for name, ms in times.items()]
         print(f"\n{table((f'{shape} shape', 'ms a model', 'speed against the best stock'), rows)}")
 
 
-def _stacked(config: Config, device: str, members: int) -> tuple[Step, str]:
-    trials = [sweeper.Trial(Path(tempfile.gettempdir()), device=device) for _ in range(members)]
-    stack = Stack([config.model_copy(update={"seed": seed}) for seed in range(members)], trials)
-    return stack.stepper, trials[0].info["kernels"]
+def _stock(config: regression.Config, device: str, compile: bool) -> Ways:
+    def trainer(way: stock.Way) -> Step:
+        net = stock.model(config, regression.Stack.interface(config), device)
+        return stock.trainer(config, net, stock.regression_batches(config, device), way)
+
+    ways = {"stock, eager": (trainer("eager"), 1)}
+    if compile:
+        ways["stock, torch.compile"] = trainer("compiled"), 1
+    if compile and device == "cuda":
+        graphs = [trainer("graph") for _ in range(STREAMS)]
+        ways["stock, compiled blocks in a CUDA graph"] = graphs[0], 1
+        ways[f"stock, {STREAMS} such graphs on streams"] = stock.on_streams(graphs), STREAMS
+    return ways
 
 
-def _race(ways: dict[str, tuple[Step, int]], device: str, seconds: float) -> dict[str, float]:
-    """The ways take turns, so that a change in the machine's speed touches them all."""
+def stacked(
+    kind: type[transformer.Training[C]],
+    config: C,
+    device: str,
+    members: int,
+    folder: Path | None = None,
+    needs: Mapping[str, Path] | None = None,
+) -> transformer.Training[C]:
+    """A stack outside the engine, whose members differ in their seeds. Finishing it writes to `folder`."""
+    outputs = folder or Path(tempfile.gettempdir())
+    trials = [sweeper.Trial(outputs, needs or {}, device) for _ in range(members)]
+    return kind([config.model_copy(update={"seed": seed}) for seed in range(members)], trials)
 
-    def timed(step: Step, count: int) -> float:
-        began = time.perf_counter()
-        for _ in range(count):
-            step()
-        if device == "cuda":
-            torch.cuda.synchronize()
-        return (time.perf_counter() - began) / count
 
+def each(call: Callable[[], Any], device: str, count: int = 1) -> float:
+    """The seconds that a call takes, the device's work included."""
+    wait = torch.cuda.synchronize if device == "cuda" else torch.cpu.synchronize
+    wait()
+    began = time.perf_counter()
+    for _ in range(count):
+        call()
+    wait()
+    return (time.perf_counter() - began) / count
+
+
+def race(ways: Ways, device: str, seconds: float) -> dict[str, float]:
+    """Milliseconds a model. The ways take turns, so that a change in the machine's speed touches them all."""
     counts = {}
     for name, (step, _) in ways.items():
-        timed(step, 3)
-        counts[name] = max(1, int(seconds / ROUNDS / timed(step, 2)))
+        each(step, device, 3)
+        counts[name] = max(1, int(seconds / ROUNDS / each(step, device, 2)))
     rounds = [
-        {name: timed(step, counts[name]) / n for name, (step, n) in ways.items()} for _ in range(ROUNDS)
+        {name: each(step, device, counts[name]) / n for name, (step, n) in ways.items()}
+        for _ in range(ROUNDS)
     ]
     return {name: 1000 * median(times[name] for times in rounds) for name in ways}

@@ -46,9 +46,12 @@ class Classification(Training[C], Generic[C, S]):
         """(K,), from the last hidden states (K, B, N, D). It is trained on, and left out of `train_loss`."""
         return None
 
-    def loss(self, step: Tensor, hidden: Hidden) -> Tensor:
+    def batch(self, step: Tensor) -> S:
         epochs, stream = self._training_set
-        batch = self.sequences(stream, epochs.rows(step), False, step)
+        return self.sequences(stream, epochs.rows(step), False, step)
+
+    def loss(self, step: Tensor, hidden: Hidden) -> Tensor:
+        batch = self.batch(step)
         states = hidden(batch.tokens, self.read)
         loss = cross_entropy(self.model.head(states), batch.labels).mean((1, 2))
         extra = self.extra_loss(states, batch)
