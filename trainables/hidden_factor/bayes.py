@@ -10,10 +10,10 @@ from torch import Tensor
 def posterior(values: Tensor, labels: Tensor, ranges: Sequence[int]) -> Tensor:
     """The probability (B, N, V) of each label given the pairs before it, from `values` (B, N, F)."""
     said = F.one_hot(labels, max(ranges)).double()
-    unused = (said.cumsum(1) == said)[:, :, None] & (
-        torch.arange(max(ranges)) < torch.tensor(ranges)[:, None]
-    )
-    earlier = torch.ones(labels.shape[1], labels.shape[1]).tril(-1)[..., None]
+    device, pairs = labels.device, labels.shape[1]
+    allowed = torch.arange(max(ranges), device=device) < torch.tensor(ranges, device=device)[:, None]
+    unused = (said.cumsum(1) == said)[:, :, None] & allowed
+    earlier = torch.ones(pairs, pairs, device=device).tril(-1)[..., None]
     # Under a factor, a value that was seen keeps its label, and a new one takes any label that is unused.
     known = torch.einsum("bijf,bjv->bifv", ((values[:, :, None] == values[:, None]) * earlier).double(), said)
     under = F.normalize(torch.where(known.any(-1, keepdim=True), known, unused.double()), p=1, dim=-1)

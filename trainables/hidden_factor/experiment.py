@@ -77,9 +77,11 @@ class Stack(Classification[Config, Sequences]):
             (trial.outputs / BY_EXAMPLES).write_text(json.dumps(own))
         best = []
         for batch in self.test_set():
-            values, labels = batch.values.flatten(0, 1).cpu(), batch.labels.flatten(0, 1).cpu()
-            right = share_right(posterior(values, labels, self.config.task.ranges), labels)
-            best.append(right.view(batch.labels.shape))
+            members = zip(batch.values, batch.labels, strict=True)  # one at a time, as it compares all pairs
+            right = [
+                share_right(posterior(v, labels, self.config.task.ranges), labels) for v, labels in members
+            ]
+            best.append(torch.stack(right))
         return {
             "accuracy_by_examples": (0, accuracy),
             "bayes_by_examples": (0, torch.cat(best, 1).mean(1)),
