@@ -135,7 +135,8 @@ class Training(Loop[C]):
     def size(cls, config: C, device: str) -> int:
         """A core is fastest while a stack stays in its cache.
 
-        A stack that fills the smallest MIG instance also saturates an H100, so one size serves every GPU.
+        Every GPU gets what the smallest MIG instance holds: on an H100, 16 of the papers' models are only
+        4% faster a model than 8.
         """
         layout = Layout(config.model, cls.interface(config))
         tokens = config.train.batch * layout.interface.length
