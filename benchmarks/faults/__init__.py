@@ -20,7 +20,7 @@ from typing import NamedTuple
 from sweeper.answer.wording import table
 from sweeper.tracking.location import quieten
 
-TRANSFORMER_EVERY = 5
+TRANSFORMER_EVERY = 10
 
 
 class Ending(NamedTuple):
@@ -70,8 +70,8 @@ def show(seeds: range, only: list[str], jobs: int) -> bool:
                     scene.start()
                     scene.ends(0)
                     audit(scene, expected)
-                except Breach as found:
-                    breach = f"{found} ({scene.log})"
+                except Exception as found:
+                    breach = f"{found!r} ({scene.log})"
             if not breach:
                 shutil.rmtree(scene.folder)
             print(

@@ -7,9 +7,7 @@ from typing import Any
 from mlflow import MlflowClient
 
 from benchmarks.faults.scene import Breach, Scene
-from sweeper.store.commits import paths
-from sweeper.store.garbage import MANIFESTS
-from sweeper.store.records import Commit
+from sweeper.store.garbage import MANIFESTS, files_of
 
 Curves = dict[str, dict[str, list[tuple[int, float]]]]
 
@@ -51,16 +49,12 @@ def _mlflow(scene: Scene, stored: Curves) -> None:
 
 def _litter(scene: Scene) -> list[str]:
     """In the store: half-written files, what a driver keeps while it runs, and files that no manifest has."""
-    objects = scene.store().objects
-    manifests = (
-        objects.get(f"{kind}/{name}", Commit)
-        for kind in MANIFESTS
-        for name in objects.names(kind)
-        if kind != "damaged"
-    )
-    owned = {path for manifest in manifests if manifest for path in paths(manifest).values()}
+    objects, owned = scene.store().objects, set[str]()
+    for path in (f"{kind}/{name}" for kind in MANIFESTS for name in objects.names(kind)):
+        owned.update(files_of(scene.store(), path))
+    # A manifest that the fault has damaged no longer says which files are its own.
     orphans = (
-        [] if objects.names("damaged") else [n for n in objects.names("files") if f"files/{n}" not in owned]
+        [] if scene.damaged else [name for name in objects.names("files") if f"files/{name}" not in owned]
     )
     passing = [name for folder in ("journal", "claims", "running", "stops") for name in objects.names(folder)]
     cached = [name for name in os.listdir(scene.folder / "cache") if name.startswith("tmp")]  # noqa: PTH208

@@ -113,12 +113,15 @@ def damage(scene: Scene) -> bool:
         return False
     scene.settle()
     store = scene.folder / "sweeps"
-    files = sorted([*store.glob("files/*safetensors"), *store.glob("checkpoints/*/*.json")])
+    files = sorted(
+        [*store.glob("files/*safetensors"), *store.glob("checkpoints/*/*.json"), *store.glob("trials/*.json")]
+    )
     if not files:
         return False
     content = bytearray((file := scene.random.choice(files)).read_bytes())
     at, how = scene.random.randrange(len(content)), scene.random.choice(("cut", "flip", "delete"))
     content[at] ^= 0x80
+    scene.damaged = file.suffix == ".json"
     file.write_bytes(content[:at] if how == "cut" else content)
     if how == "delete" and file.suffix != ".json":
         file.unlink()

@@ -63,6 +63,7 @@ class Scene:
         }
         self.started: list[subprocess.Popen[bytes]] = []
         self.in_commit = False  # whether the fault came while a commit was being written
+        self.damaged = False  # whether it was to a manifest
         folder.mkdir()
         undo.callback(self._end_all)
 
@@ -72,6 +73,9 @@ class Scene:
             space: dict[str, Any] = SUBJECTS[self.subject] | {
                 "name": self.name,
                 "resources": {"gpu": 0, "slots": 2},
+            }
+            space["report"] = {
+                "figures": {"loss": {"curves": "loss" if self.subject == "numpy" else "train_loss"}}
             }
             if self.subject == "numpy":
                 data = {"url": self.download.url, "sha256": DIGEST}

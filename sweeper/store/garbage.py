@@ -41,7 +41,7 @@ def survey(store: Store, forget: Collection[str], earlier: bool) -> Survey:
     sizes = {
         f"{kind}/{name}": size for kind in MANIFESTS + RECORDS for name, size in objects.sizes(kind).items()
     }
-    owned = {path: _files(store, path) for path in sizes if path.startswith(MANIFESTS)}
+    owned = {path: files_of(store, path) for path in sizes if path.startswith(MANIFESTS)}
     by_key: dict[str, list[str]] = {}
     for path in sizes:
         by_key.setdefault(path.split("/")[1].removesuffix(".json"), []).append(path)
@@ -82,7 +82,7 @@ def collect(store: Store, shown: Survey, forget: Collection[str], earlier: bool)
     return sum(garbage.values())
 
 
-def _files(store: Store, path: str) -> list[str]:
+def files_of(store: Store, path: str) -> list[str]:
     with suppress(DamagedError):
         if commit := store.objects.get(path, Commit):
             return list(paths(commit).values())
