@@ -104,7 +104,9 @@ def search(seeds: int = 30, budget: int = 100, batch: int = 5) -> None:
 def faults(
     runs: int = 200,
     first: Annotated[int, typer.Option(help="The first run's seed.")] = 0,
-    only: Annotated[list[str] | None, typer.Option(help="The faults whose names have this.")] = None,
+    only: Annotated[
+        list[str] | None, typer.Option(help="Only the seeds whose fault's name has this.")
+    ] = None,
     jobs: Annotated[int, typer.Option(help="Runs at once.")] = 2,
 ) -> None:
     """Harm a running sweep, run it again, and check that nothing is lost or doubled."""

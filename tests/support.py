@@ -65,12 +65,11 @@ class Project:
         plan.store.forgive(set(plan.trials))
         with plan.store.attend(plan.sweep.name) as presence:
             dispatcher = Dispatcher(plan, steering, presence, None, log, lambda trial, status: None)
-            while jobs := dispatcher.shift():
-                for attempt in map(Attempt, jobs):
+            while dispatcher.left and not dispatcher.gave_up:
+                for attempt in map(Attempt, dispatcher.shift()):
                     attempt.run()
                     dispatcher.hear(attempt.job.id, attempt.news)
                     dispatcher.end(attempt.job.id)
-        assert dispatcher.gave_up or not dispatcher.left
         log.plan = plan
         return log
 

@@ -14,11 +14,29 @@ from tests.support import ROOT, counted_steps, counter_space
 needs_root = pytest.mark.skipif(os.geteuid() != 0 or not shutil.which("ip"), reason="needs root and iproute2")
 
 
-@pytest.mark.parametrize("fault", ["kill -9", "Ctrl-C"])
-def test_a_few_seeded_faults_lose_and_double_nothing(fault):
-    command = [sys.executable, "-m", "benchmarks", "faults", "--runs", "2", "--only", fault]
+def test_a_few_seeded_faults_lose_and_double_nothing():
+    """Workers killed, the driver killed, and Ctrl-C."""
+    command = [sys.executable, "-m", "benchmarks", "faults", "--runs", "3", "--jobs", "3"]
     done = subprocess.run(command, cwd=ROOT, capture_output=True, text=True, timeout=900)
-    assert (done.returncode, done.stderr.count(": kept")) == (0, 2), done.stdout + done.stderr
+    assert (done.returncode, done.stderr.count(": kept")) == (0, 3), done.stdout + done.stderr
+
+
+def test_a_lost_shared_checkpoint_is_made_again_by_the_stack_that_made_it(project):
+    space = counter_space(
+        project, "config: {switch: 4}\nsweep: {rate: [1, 2], seed: [0, 1]}\nresources.slots: 1"
+    )
+    plan = project.train(space).plan
+    leaders, followers = ({member.trial.id for member in stack.members} for stack in plan.stacks)
+    for id in followers:
+        (project.folder / "sweeps" / "trials" / f"{id}.json").unlink()
+        plan.store.checkpoints.drop(plan.specs[id].mark(10), kept=True)
+    (state,) = project.folder.glob(
+        f"sweeps/{plan.store.checkpoints.at(plan.specs[id].mark(4)).prefix}*state*"
+    )
+    state.write_bytes(b"cut")
+    project.train(space)
+    assert list(sweeper.results("counting").loss) == [406, 406, 412, 412]
+    assert {trial for trial, step, _ in counted_steps(project) if int(step) <= 4} == leaders
 
 
 def test_a_member_that_hangs_fails_alone_with_its_place(project):

@@ -34,13 +34,14 @@ def show(seeds: range, only: list[str], jobs: int) -> bool:
     quieten()
     from benchmarks.faults.audit import Curves, audit, curves
     from benchmarks.faults.injuries import FAULTS
-    from benchmarks.faults.scene import Breach, Scene
+    from benchmarks.faults.scene import Scene
     from benchmarks.faults.services import HOST, KEYS, S3_PORT, Services, has_s3
 
     lacking = {"a full disk": os.geteuid() != 0, "the object store down": not has_s3()}
     for name in filter(lacking.get, lacking):
         print(f"Left out, for want of root or of SeaweedFS's `weed`: {name}.")
-    names = [name for name in FAULTS if not lacking.get(name) and any(word in name for word in only or [""])]
+    names = list(FAULTS)
+    chosen = [name for name in names if not lacking.get(name) and any(word in name for word in only or [""])]
     top, lock = Path(tempfile.mkdtemp(prefix="f", dir="/tmp")), Lock()  # short, for Ray's sockets
     os.environ.update(
         KEYS, AWS_ENDPOINT=f"http://{HOST}:{S3_PORT}", MLFLOW_TRACKING_URI=f"sqlite:///{top / 'served.db'}"
@@ -84,7 +85,7 @@ def show(seeds: range, only: list[str], jobs: int) -> bool:
 
     with ExitStack() as closing, ThreadPoolExecutor(jobs) as pool:
         services = Services(top, closing)
-        endings = list(pool.map(one, seeds))
+        endings = list(pool.map(one, [seed for seed in seeds if names[seed % len(names)] in chosen]))
     runs, during = Counter(e.fault for e in endings), Counter(e.fault for e in endings if e.in_commit)
     broken = Counter(e.fault for e in endings if e.breach)
     rows = [(name, *(str(own[name]) for own in (runs, during, broken))) for name in runs]

@@ -10,6 +10,7 @@ from typing import Protocol
 
 from sweeper.contract.errors import RunError
 from sweeper.execute.job import SHIFT_SECONDS, Job, News
+from sweeper.execute.mending import Mending
 from sweeper.execute.recovery import Recovery
 from sweeper.execute.steering import Steering
 from sweeper.planning import history
@@ -70,10 +71,10 @@ class Dispatcher:
         self._plan, self._store, self._presence, self._scratch = plan, plan.store, presence, scratch
         self._steering, self._progress, self._track = steering, progress, track
         self._schedule, self._unended = Schedule(plan.stacks), len(plan.members)
-        self._recovery = Recovery(plan, self._schedule)
+        self._recovery, self._mending = Recovery(plan, self._schedule), Mending(plan)
         self._running: dict[str, _Running] = {}
         self._usable: dict[str, bool] = {}
-        self._elsewhere: list[PlannedStack] = []  # members that other drivers are training
+        self._elsewhere: list[PlannedStack] = []  # they wait for another driver, or for a lost checkpoint
         self._rechecked, self._pace = 0.0, 0.0  # the seconds that jobs have lately taken
         self.trainable = plan.resolver.main
 
@@ -107,7 +108,13 @@ class Dispatcher:
             if stack.deaths and jobs:  # it goes alone, so that another death is surely its own
                 self._schedule.push(stack)
                 break
-            if ready := self._ready_members(stack):
+            ready = self._ready_members(stack)
+            if lost := self._mending.lost(ready):
+                self._elsewhere.append(replace(stack, members=list(ready)))
+                if replay := self._mending.replay(*lost):
+                    jobs.append(Job.of(replay, self._plan, self._scratch, self._presence.id))
+                    self._mending.under_way[jobs[-1].id] = lost[0]
+            elif ready:
                 regroups = bool(self._plan.stop and self._plan.stop.halving and self._recovery.waiting)
                 jobs.append(job := Job.of(ready, self._plan, self._scratch, self._presence.id, regroups))
                 self._running[job.id] = _Running(replace(stack, members=list(ready)), job, News(job.start))
@@ -130,6 +137,8 @@ class Dispatcher:
 
     def hear(self, name: str, news: News) -> None:
         if not (running := self._running.get(name)):
+            if news.over:
+                self.end(name)
             return
         before, first = running.news, not (running.heard or news.over)
         running.news, running.heard = news, time.monotonic()
@@ -150,6 +159,7 @@ class Dispatcher:
 
     def end(self, name: str, node_lost: bool = False) -> None:
         """Its news has said so, or its worker is gone."""
+        self._mending.under_way.pop(name, None)
         if not (running := self._running.pop(name, None)):
             return
         stack, job, news = running.stack, running.job, running.news

@@ -8,6 +8,8 @@ from torch import Tensor
 
 from sweeper.nn.config import Train
 
+PAGE = 256  # updates whose rates are worked out at once
+
 
 class Optimizer:
     """Parameters are one (K, size) tensor, so a step is a few operations whatever the model.
@@ -24,6 +26,8 @@ class Optimizer:
         sgd = self._column(lambda s: s.optimizer == "sgd").bool()
         self._trains = None if paces.all() else paces.sign()
         self._decays = decays * paces * ~sgd
+        self._in_effect = None if (paces == 1).all() else paces, self._decays if self._decays.any() else None
+        self._page: tuple[int, Sequence[Tensor]] = -1, ()
         self._penalties = decays * paces.sign() * sgd if (decays * sgd).any() else None
         self._clip = self._column(lambda s: s.clip or math.inf) if any(s.clip for s in settings) else None
         self._eps = self._column(lambda s: s.eps).where(~sgd, 1)
@@ -41,23 +45,45 @@ class Optimizer:
             self.grad.mul_((self._clip / (norm + 1e-6)).clamp(max=1).to(self.grad.dtype))
         if self._penalties is not None:
             self.grad.addcmul_(self.flat, self._penalties)
+        if self.flat.is_cpu:  # where twenty small operations would cost as much as the update
+            page, row = divmod(int(count), PAGE)
+            if page != self._page[0]:
+                self._page = (
+                    page,
+                    self._rates_at(torch.arange(PAGE).add(page * PAGE).view(-1, 1, 1)).unbind(1),
+                )
+            rates = self._page[1][row]
+        else:
+            rates = self._rates_at(count)
+        each = self._in_effect if self.update is self.plain_update else (self.paces, self._decays)
+        self.update(self.flat, self.grad, self.mean, self.square, *each, rates)
+
+    def _rates_at(self, count: Tensor) -> Tensor:
+        """(5, ..., K, 1), for one update or for several."""
         lr = self._schedule.lr(count)
-        bias1, bias2 = (1 - self._betas**count).unbind()
+        bias1, bias2 = (1 - beta**count for beta in self._betas)
         root = bias2.sqrt()  # both bias corrections move into the step size and eps
-        rates = torch.stack([lr, *self._rates.unbind(), lr * self._gain * root / bias1, self._eps * root])
-        tensors = self.flat, self.grad, self.mean, self.square, self.paces, self._decays
-        self.update(*tensors, rates.to(self.flat.dtype))
+        rates = lr, *self._rates.unbind(), lr * self._gain * root / bias1, self._eps * root
+        return torch.stack(torch.broadcast_tensors(*rates)).to(self.flat.dtype)
 
     @staticmethod
     def plain_update(
-        flat: Tensor, grad: Tensor, mean: Tensor, square: Tensor, paces: Tensor, decays: Tensor, rates: Tensor
+        flat: Tensor,
+        grad: Tensor,
+        mean: Tensor,
+        square: Tensor,
+        paces: Tensor | None,
+        decays: Tensor | None,
+        rates: Tensor,
     ) -> None:
         """In place. All are (K, size) but `rates`, which is (5, K, 1). A kernel may stand in for it."""
         lr, rate1, rate2, step_size, eps = rates.unbind()
         mean.lerp_(grad, rate1)
         square.lerp_(grad.square_(), rate2)
-        flat.addcmul_(flat * lr, decays, value=-1)
-        flat.addcdiv_((mean * step_size).mul_(paces), square.sqrt().add_(eps), value=-1)
+        if decays is not None:
+            flat.addcmul_(flat * lr, decays, value=-1)
+        steps = mean * step_size if paces is None else (mean * step_size).mul_(paces)
+        flat.addcdiv_(steps, torch.sqrt(square, out=grad).add_(eps), value=-1)
 
     def _column(self, setting: Callable[[Train], float]) -> Tensor:
         rows = [[setting(own)] for own in self._settings]

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Sequence
+from functools import lru_cache
 from typing import Any
 
 import torch
@@ -81,11 +82,18 @@ class Team(Alone):
             alike = ((other, _forms(own)) == (tree, _forms(leaves)) for own, other in flattened[1:])
             if not (all(map(torch.is_tensor, leaves)) and all(alike)):
                 raise UnstackableError("their batches are not tensors of one shape")
-            by_id = {key: own for key, (own, _) in zip(distinct, flattened, strict=True)}
-            rows = (by_id[id(batches[place])] for place in self.places)
-            leaves = list(map(torch.stack, zip(*rows, strict=True)))
+            numbers = {key: number for number, key in enumerate(distinct)}
+            rows = _index(tuple(numbers[id(batches[place])] for place in self.places))
+            leaves = [
+                torch.stack(parts).index_select(0, rows.to(parts[0].device))
+                for parts in zip(*(own for own, _ in flattened), strict=True)
+            ]
         if not self.recorded:
-            self._leaves, self._tree, self._shared = list(map(self._copy, leaves)), tree, shared
+            self._leaves, self._tree, self._shared = (
+                [moved(leaf, self._flat, copy=shared) for leaf in leaves],
+                tree,
+                shared,
+            )
             return
         if (tree, shared, _forms(leaves)) != (self._tree, self._shared, _forms(self._leaves)):
             raise UnstackableError("the form of a batch has changed since the step was made a CUDA graph")
@@ -127,6 +135,11 @@ def moved(leaf: Any, like: Tensor, copy: bool = False) -> Any:
     if not isinstance(leaf, Tensor):
         return leaf
     return leaf.to(like.device, like.dtype if leaf.is_floating_point() else None, copy=copy)
+
+
+@lru_cache
+def _index(rows: tuple[int, ...]) -> Tensor:
+    return torch.tensor(rows)
 
 
 def _forms(leaves: Sequence[Any]) -> list[Any]:

@@ -43,6 +43,7 @@ class Plan:
         )  # in order, as draws are places
         self.search = Proposals(space.space, search, store.searched(self.search_key))
         self.proposals: list[list[SweepPoint]] = []  # each a point with its repeats
+        self._resumed: tuple[Grouping, int] | None = None  # and how many of its stacks are left
         self._add(self.search.first())
         own = [self.trials[id] for id in {point.trial for point in self.points}]
         checks.check_needs(space, own)
@@ -144,15 +145,24 @@ class Plan:
         if not self.members:
             return []
         earlier = self.store.sweeps.note(Grouping, self.space.name)
-        same = earlier and earlier.slots == digest(vars(self.slots)) and repack(self.members, earlier.stacks)
-        return same or pack(self.members, self.slots, self._holds)
+        if (
+            earlier
+            and earlier.slots == digest(vars(self.slots))
+            and (same := repack(self.members, earlier.stacks))
+        ):
+            self._resumed = earlier, len(same)
+            return same
+        return pack(self.members, self.slots, self._holds)
 
     @property
     def grouping(self) -> Grouping:
-        stacks = [
-            [m.trial.id for m in stack.members if m.trial.id not in self.stored] for stack in self.stacks
-        ]
-        return Grouping(slots=digest(vars(self.slots)), stacks=list(filter(None, stacks)))
+        """With the stacks of the run that this one resumes."""
+        stacks, (earlier, resumed) = self.stacks, self._resumed or (Grouping(slots="", stacks=[]), 0)
+        forks = {m.trial.id: (m.fork, m.leader) for m in self.members if m.fork and m.leader}
+        ids = [[member.trial.id for member in stack.members] for stack in stacks[resumed:]]
+        return Grouping(
+            slots=digest(vars(self.slots)), stacks=earlier.stacks + ids, forks=forks | earlier.forks
+        )
 
     def _holds(self, shape: str) -> int | None:
         """The members that a slot's memory was measured to hold, in an earlier run."""

@@ -130,6 +130,7 @@ class Grouping(Record):
 
     slots: str
     stacks: list[list[str]]
+    forks: dict[str, tuple[Mark, str]] = {}  # by trial: the checkpoint that it starts from, and whose that is
 
 
 class Searched(Record):

@@ -77,7 +77,13 @@ def _block(x: Tensor, w: Weights, seed: Tensor, options: Options, read: slice) -
 
 
 def normalise(x: Tensor) -> Tensor:
-    return F.layer_norm(x, x.shape[-1:])
+    """With a gain of 1 and a shift of 0, since the CPU's kernel is vectorised only if it has both."""
+    return F.layer_norm(x, x.shape[-1:], *_identity(x.shape[-1], x.dtype, x.device))
+
+
+@cache
+def _identity(width: int, dtype: torch.dtype, device: torch.device) -> tuple[Tensor, Tensor]:
+    return torch.ones(width, dtype=dtype, device=device), torch.zeros(width, dtype=dtype, device=device)
 
 
 def keep(seed: Tensor, site: int, index: Tensor, dropout: float) -> Tensor:
