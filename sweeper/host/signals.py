@@ -34,9 +34,7 @@ def asked() -> bool:
 def ask() -> None:
     _state.asked = _state.asked or time.monotonic()
     if _state.owned:
-        timer = threading.Timer(LEAVE_SECONDS, vanish)
-        timer.daemon = True
-        timer.start()
+        _limit_leaving()
 
 
 def own() -> None:
@@ -44,6 +42,10 @@ def own() -> None:
     _state.owned = True
     for number in _numbers():
         signal.signal(number, _handle)
+    heard, sent = os.pipe()
+    os.set_blocking(sent, False)
+    signal.set_wakeup_fd(sent)
+    threading.Thread(target=_listen, args=(heard, _numbers()), daemon=True).start()
 
 
 @contextmanager
@@ -87,6 +89,23 @@ def _numbers() -> list[signal.Signals]:
         signal.SIGTERM,
         *[signal.SIGHUP] * (signal.getsignal(signal.SIGHUP) != signal.SIG_IGN),
     ]
+
+
+def _listen(pipe: int, numbers: list[signal.Signals]) -> None:
+    """A handler waits until the main thread is back from Ray or SQLite, and then runs once for several signals."""
+    first = None
+    while True:
+        if os.read(pipe, 1)[0] in numbers:
+            first = first or time.monotonic()
+            if time.monotonic() - first > ECHO_SECONDS:
+                vanish()
+            _limit_leaving()
+
+
+def _limit_leaving() -> None:
+    timer = threading.Timer(LEAVE_SECONDS, vanish)
+    timer.daemon = True
+    timer.start()
 
 
 def _handle(*_: object) -> None:
