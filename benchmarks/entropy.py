@@ -69,10 +69,8 @@ def train(point: dict[str, Any], tokens: Path, uri: str) -> dict[str, Any]:
         rows, images = torch.arange(start, start + count)[None], data.test if held_out else data.train
         return Sequences(*(part[0] for part in data.sequences(Stream(purpose, seed), rows, images, None)))
 
-    test, fit = (
-        draw("test", 0, settings.test_sequences, True),
-        draw("probe", 0, config.probe.sequences, False),
-    )
+    test = draw("test", 0, settings.test_sequences, True)
+    fit = draw("probe", 0, config.probe.sequences, False)
     picks = torch.arange(config.probe.images)[:, None]
     alone = [(data.shown(images, picks), images.values[: len(picks)]) for images in (data.train, data.test)]
 

@@ -127,10 +127,8 @@ def _study(scale: Scale, folder: Path) -> Row:
         flush=True,
     )
     times = f"{theirs.extrapolated:.0f} s", f"{ours.extrapolated:.0f} s"
-    work, speed = (
-        f"recycling study, EXTRAPOLATED from {steps / full:.1%}",
-        theirs.extrapolated / ours.extrapolated,
-    )
+    work = f"recycling study, EXTRAPOLATED from {steps / full:.1%}"
+    speed = theirs.extrapolated / ours.extrapolated
     return Row(work, *times, f"{speed:.2f}×", f"{STUDY_GOAL}×", speed >= STUDY_GOAL, gap <= STUDY_GAP)
 
 

@@ -40,9 +40,8 @@ def show(trials: int) -> None:
     with tempfile.TemporaryDirectory() as name:
         part = timed(Path(name), "-m", __name__, str(trials // PART))
         _check(Path(name), trials // PART)
-    logging = float(
-        part.output.split()[-1]
-    )  # from its first result to its last, which alone grows with the trials
+    # From its first result to its last, which alone grows with the trials.
+    logging = float(part.output.split()[-1])
     whole = part.seconds + logging * (PART - 1)
     rows.append((f"stock, {trials // PART:,} trials", f"{part.seconds:.1f}", ""))
     rows.append((f"stock, {trials:,} trials (extrapolated)", f"{whole:.0f}", ""))

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, cast
 
 from pydantic_core import to_json
 
@@ -74,9 +74,7 @@ def sweeps() -> list[str]:
 
 
 def report(name: str) -> Path:
-    page = conduct.report(name).page
-    assert page
-    return page
+    return cast(Path, conduct.report(name).page)
 
 
 def schema(trainable: str | None = None) -> dict[str, Any]:
@@ -102,9 +100,8 @@ def load(
     """
     store = Store()
     spec, commit = _find(store, trial, step, sweep)
-    if not (
-        trainable or spec.trainable.startswith("trainables.")
-    ):  # a store must not choose what is imported
+    # A store must not choose what is imported.
+    if not (trainable or spec.trainable.startswith("trainables.")):
         raise InputError(f"{trial} is a trial of {spec.trainable}. Name its file or module: trainable=...")
     found = load_trainable(trainable or spec.trainable, Path(), f"trial {trial}")
     with TemporaryDirectory() as folder:

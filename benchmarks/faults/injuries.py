@@ -57,9 +57,8 @@ def full_disk(scene: Scene) -> bool:
     harmed, ballast = scene.reach(), scene.folder / "ballast"
     deadline = time.monotonic() + PATIENCE_SECONDS
     with ballast.open("wb", buffering=0) as file:
-        while (
-            scene.started[0].poll() is None and time.monotonic() < deadline
-        ):  # whatever the sweep frees is taken again
+        # Whatever the sweep frees is taken again.
+        while scene.started[0].poll() is None and time.monotonic() < deadline:
             with suppress(OSError):
                 for size in (2**24, 4096):
                     while file.write(bytes(size)) == size:
@@ -133,9 +132,8 @@ def bad_download(scene: Scene) -> bool:
     scene.download.content = scene.random.choice((DATA[:at], DATA[:at] + b"?" + DATA[at + 1 :]))
     scene.start()
     scene.ends(2)
-    (scene.folder / "cache" / DIGEST).write_bytes(
-        scene.download.content
-    )  # and a copy on the disk is damaged too
+    # The copy on the disk is damaged too.
+    (scene.folder / "cache" / DIGEST).write_bytes(scene.download.content)
     scene.download.content = DATA
     return True
 

@@ -57,9 +57,7 @@ class Scene:
             "SWEEPER_CACHE": str(folder / "cache"),
             "SWEEPER_CHECKPOINT_SECONDS": "0.1",
             "MLFLOW_TRACKING_URI": "",
-            "TORCHINDUCTOR_CACHE_DIR": str(
-                folder / "cache"
-            ),  # torch makes it, in the temporary folder by default
+            "TORCHINDUCTOR_CACHE_DIR": str(folder / "cache"),  # by default it is a temporary folder
         }
         self.started: list[subprocess.Popen[bytes]] = []
         self.in_commit = False  # whether the fault came while a commit was being written
@@ -100,10 +98,8 @@ class Scene:
 
     def reach(self, *moments: str) -> bool:
         """Wait for a random moment of one of these sorts. False if the command ends first."""
-        moment, process = (
-            self.random.choice(moments or ("start", "training", "commit", "commit", "end")),
-            self.started[0],
-        )
+        moment = self.random.choice(moments or ("start", "training", "commit", "commit", "end"))
+        process = self.started[0]
         journal, words = self.folder / "sweeps" / "journal", b"trials done in"
         seen, commits = set[str](), self.random.randint(1, 8)
         while moment != "start" and process.poll() is None:

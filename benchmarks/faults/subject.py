@@ -13,10 +13,8 @@ import numpy as np
 
 import sweeper
 
-SIZE, PAUSE = (
-    100_000,
-    0.01,
-)  # large enough that a checkpoint can be hit, and slow enough that there are several
+# Large enough that a checkpoint can be hit, and slow enough that there are several.
+SIZE, PAUSE = 100_000, 0.01
 
 
 class Config(sweeper.Config):

@@ -100,10 +100,8 @@ def decide(claim: Claim, groups: Sequence[Intervals]) -> tuple[str, Effect | Non
     low, high = effect.low, effect.high
     margin = math.log(claim.times) if claim.times else claim.by or 0
     if claim.within:
-        holds, fails = (
-            -claim.within < low and high < claim.within,
-            low >= claim.within or high <= -claim.within,
-        )
+        holds = -claim.within < low and high < claim.within
+        fails = low >= claim.within or high <= -claim.within
     elif claim.kind in ("grows", "higher", "above"):
         bar = margin if claim.above is None else claim.above
         holds, fails = low > bar, high <= bar

@@ -106,10 +106,8 @@ def rank(sizes: tuple[int, ...]) -> int:
 def _effect(lows: NDArray[np.float64], highs: NDArray[np.float64], k: int) -> Effect | None:
     if not k:
         return None
-    lows, highs = (
-        np.sort(np.where(np.isnan(lows), -np.inf, lows)),
-        np.sort(np.where(np.isnan(highs), np.inf, highs)),
-    )
+    lows = np.sort(np.where(np.isnan(lows), -np.inf, lows))
+    highs = np.sort(np.where(np.isnan(highs), np.inf, highs))
     first, second = (len(lows) - 1) // 2, len(lows) // 2
     least, most = (float(ends[first]) / 2 + float(ends[second]) / 2 for ends in (lows, highs))
     figures = (least, most, float(lows[k - 1]), float(highs[-k]))

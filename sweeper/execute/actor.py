@@ -55,18 +55,14 @@ class Shift:
         while self.attempts:
             attempt = self.attempts[0]
             news = found[attempt.job.id] = replace(attempt.news)
-            news.saved, news.finished, news.warnings = (
-                dict(news.saved),
-                list(news.finished),
-                attempt.warnings(),
-            )
+            news.saved = dict(news.saved)
+            news.finished = list(news.finished)
+            news.warnings = attempt.warnings()
             if not news.over:
                 if self.timeout and attempt.silence() > self.timeout:
                     where = "".join(traceback.format_stack(sys._current_frames().get(self.thread.ident or 0)))
-                    news.failure, news.fault = (
-                        Failure(error=HUNG.format(self.timeout), traceback=scrub(where)),
-                        "hung",
-                    )
+                    news.failure = Failure(error=HUNG.format(self.timeout), traceback=scrub(where))
+                    news.fault = "hung"
                 break
             self.attempts.popleft()
         return found
@@ -76,10 +72,8 @@ class StackTrainable(tune.Trainable):
     """Trains in a thread, so that `step` can bring news however the trainable spends its time."""
 
     def setup(self, config: dict[str, Any]) -> None:
-        sys.stdout, sys.stderr = (
-            Scrubbed(sys.stdout),
-            Scrubbed(sys.stderr),
-        )  # only this node knows its secrets
+        # Only this node knows its secrets.
+        sys.stdout, sys.stderr = Scrubbed(sys.stdout), Scrubbed(sys.stderr)
         self.reset_config(config)
 
     def reset_config(self, new_config: dict[str, Any]) -> bool:
@@ -102,9 +96,8 @@ class StackTrainable(tune.Trainable):
             faulthandler.dump_traceback_later(
                 shift.timeout + (5 if shift.current.training else IMPORT_SECONDS), exit=True, file=2
             )
-        if (
-            not shift.thread.ident
-        ):  # only now are the jobs surely this actor's: Tune may give a new one's away
+        # Only now are the jobs surely this actor's: Tune may give a new one's away.
+        if not shift.thread.ident:
             shift.thread.start()
         shift.thread.join(PIECE_SECONDS)
         news, done = shift.news(), not shift.attempts
@@ -112,17 +105,13 @@ class StackTrainable(tune.Trainable):
         if done:
             faulthandler.cancel_dump_traceback_later()
         node = ray.get_runtime_context().get_node_id()
-        return {
-            "news": pickle.dumps(news),
-            "node": node,
-            "done": done,
-        }  # as bytes, which Tune does not flatten
+        # The news goes as bytes, which Tune does not flatten.
+        return {"news": pickle.dumps(news), "node": node, "done": done}
 
     def cleanup(self) -> None:
         if self._shift and self._shift.thread.ident:
             self._shift.stop()
             self._shift.thread.join(STOP_SECONDS)
         if threading.current_thread() is threading.main_thread():
-            signal.signal(
-                signal.SIGTERM, signal.SIG_DFL
-            )  # Ray's handler prints a traceback if it fires at exit
+            # Ray's handler prints a traceback if it fires at exit.
+            signal.signal(signal.SIGTERM, signal.SIG_DFL)

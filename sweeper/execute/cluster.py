@@ -123,11 +123,8 @@ def _session(environment: dict[str, str]) -> Iterator[Any]:
         undo.enter_context(patch.dict(os.environ, TUNE | environment))
         undo.enter_context(redirect_stdout(sys.stderr))  # what workers print is progress, not data
         if threading.current_thread() is threading.main_thread():
-            for number in (
-                signal.SIGINT,
-                signal.SIGTERM,
-                signal.SIGUSR1,
-            ):  # Ray and Tune leave handlers behind
+            # Ray and Tune leave handlers behind.
+            for number in (signal.SIGINT, signal.SIGTERM, signal.SIGUSR1):
                 undo.callback(signal.signal, number, signal.getsignal(number))
 
         import ray

@@ -102,9 +102,8 @@ class Dispatcher:
         search, jobs = self._plan.space.sections.search, list[Job]()
         alone = search.target is not None or search.seconds or not self._pace
         share = max(1, self._schedule.ready // self._plan.slots.count)
-        while len(jobs) < (1 if alone else min(share, MOST_JOBS, SHIFT_SECONDS / self._pace)) and (
-            stack := self._next()
-        ):
+        most = 1 if alone else min(share, MOST_JOBS, SHIFT_SECONDS / self._pace)
+        while len(jobs) < most and (stack := self._next()):
             if stack.deaths and jobs:  # it goes alone, so that another death is surely its own
                 self._schedule.push(stack)
                 break
@@ -120,7 +119,7 @@ class Dispatcher:
                 self._running[job.id] = _Running(replace(stack, members=list(ready)), job, News(job.start))
                 for member in ready:
                     self._steering.begun(member.trial.id)
-                alone = alone or bool(stack.deaths)
+                most = 1 if stack.deaths else most
         return jobs
 
     def _next(self) -> PlannedStack | None:

@@ -18,6 +18,7 @@ from sweeper.space.search import Stop
 from sweeper.store.records import Failure, Mark, Spec, Speed
 
 SHIFT_SECONDS = 3  # of short jobs go to a worker at once: about what a new one takes to start
+Fault = Literal["checkpoint", "memory", "store", "need", "hung", "unbegun"]  # what the driver can act on
 HUNG = "It hung: it reported nothing for {:g} s, which is its time limit."
 
 
@@ -97,9 +98,7 @@ class News:
     paused: bool = False  # it ended as planned, and its other members go on in another
     warnings: list[str] = field(default_factory=list)
     failure: Failure | None = None
-    fault: Literal["checkpoint", "memory", "store", "need", "hung", "unbegun"] | None = (
-        None  # what the driver can act on
-    )
+    fault: Fault | None = None
     speed: Speed | None = None
     seconds: float = 0
     over: bool = False

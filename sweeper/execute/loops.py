@@ -27,10 +27,8 @@ class Loop:
     def __init__(self, job: Job, trials: Sequence[RecordedTrial], news: News, stopping: Event) -> None:
         self.job, self.trials, self.news, self.stopping = job, list(trials), news, stopping
         self.began = time.monotonic()
-        self._stops, self._together = (
-            trials[0].store.stops(job.stop_key or ""),
-            trials[0].store.commits.together,
-        )
+        self._stops = trials[0].store.stops(job.stop_key or "")
+        self._together = trials[0].store.commits.together
 
     def halts(self, step: int) -> dict[str, Halt]:
         live = [trial for trial in self.trials if trial.watch and not trial.diverged]

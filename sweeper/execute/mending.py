@@ -21,15 +21,9 @@ class Mending:
         """A checkpoint that one of these should start from, and the trial that made it."""
         for member, stretch in members.items():
             mark, leader = self._grouping.forks.get(member.trial.id, (None, ""))
-            gone = mark and stretch.start < mark.step and mark not in stretch.among
-            if (
-                mark
-                and gone
-                and (
-                    mark in self.under_way.values()
-                    or (mark not in self._tried and self._was_made(mark, leader))
-                )
-            ):
+            if not mark or mark.step <= stretch.start or mark in stretch.among:
+                continue
+            if mark in self.under_way.values() or (mark not in self._tried and self._was_made(mark, leader)):
                 return mark, leader
         return None
 

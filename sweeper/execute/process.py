@@ -61,9 +61,8 @@ def run(script: Script, config: dict[str, Any], written: Mapping[str, Path], tri
                     trial.reported()
         finally:
             if unread := [json.loads(line).get("step") for line in reports if line.endswith(b"\n")]:
-                trial.info["trained_to"] = str(
-                    unread[-1] or trial.step + len(unread)
-                )  # before the stop reached it
+                # It trained on until the stop reached it.
+                trial.info["trained_to"] = str(unread[-1] or trial.step + len(unread))
             with files["log"].open(errors="replace") as raw, (trial.outputs / OUTPUT).open("w") as kept:
                 kept.writelines(scrub("".join(lines)) for lines in iter(lambda: raw.readlines(2**20), []))
     if status:
@@ -96,9 +95,8 @@ def _place(
         if copy.is_dir():
             shutil.copytree(copy, moved(path), dirs_exist_ok=True)
         else:
-            Path(shutil.copy(copy, moved(path))).chmod(
-                0o755
-            )  # the store keeps no modes, and it may be the program
+            # The store keeps no modes, and it may be the program.
+            Path(shutil.copy(copy, moved(path))).chmod(0o755)
     return moved
 
 

@@ -59,9 +59,8 @@ class Recovery:
         undone = [member for member in stack.members if member.trial.id not in news.finished]
         hung = job.timeout and silence > job.timeout and not node_lost
         failure = news.failure or (Failure(error=HUNG.format(job.timeout)) if hung else None)
-        deaths = (
-            0 if news.saved and stack.deaths and news.step > stack.died_at else stack.deaths
-        )  # it has got further
+        got_further = news.saved and news.step > stack.died_at
+        deaths = 0 if got_further else stack.deaths
         if not undone:
             return None
         if news.fault == "unbegun":

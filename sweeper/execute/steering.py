@@ -141,9 +141,7 @@ class Steering:
         late = self._search.seconds and time.monotonic() - self._began > self._search.seconds
         if self._wanted is None and (self._reached or (late and self._begun)):
             self._plan.drop(self._begun, "It reached its target." if self._reached else "Its time was spent.")
-            self._wanted, self._open, self._known = (
-                set(self._plan.sweep.trials),
-                {},
-                len(self._plan.proposals),
-            )
+            self._wanted = set(self._plan.sweep.trials)
+            self._open = {}
+            self._known = len(self._plan.proposals)
             self.announce()

@@ -89,11 +89,9 @@ class Team(Alone):
                 for parts in zip(*(own for own, _ in flattened), strict=True)
             ]
         if not self.recorded:
-            self._leaves, self._tree, self._shared = (
-                [moved(leaf, self._flat, copy=shared) for leaf in leaves],
-                tree,
-                shared,
-            )
+            self._leaves = [moved(leaf, self._flat, copy=shared) for leaf in leaves]
+            self._tree = tree
+            self._shared = shared
             return
         if (tree, shared, _forms(leaves)) != (self._tree, self._shared, _forms(self._leaves)):
             raise UnstackableError("the form of a batch has changed since the step was made a CUDA graph")

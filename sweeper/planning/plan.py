@@ -38,9 +38,8 @@ class Plan:
         study = [self.resolver.main.code, space.sections.inputs, nested(space.space.fixed)]
         self.stop_key = digest([space.name, study, self.stop, space.sections.plateau]) if self.stop else None
         settings = search.model_dump(include={"method", "seed", "metric", "goal"})
-        self.search_key = digest(
-            [study, settings, repr(resolved.searched_axes(space))]
-        )  # in order, as draws are places
+        # The axes count in their order, as a draw is a place among an axis's values.
+        self.search_key = digest([study, settings, repr(resolved.searched_axes(space))])
         self.search = Proposals(space.space, search, store.searched(self.search_key))
         self.proposals: list[list[SweepPoint]] = []  # each a point with its repeats
         self._resumed: tuple[Grouping, int] | None = None  # and how many of its stacks are left

@@ -86,9 +86,8 @@ def _parts(module: ModuleType) -> tuple["Source | None", type[Stack[Any]] | None
 
         return source_of(module), stack_of(source_of(module))
     found = getattr(module, "Stack", None)
-    return None, found if isinstance(found, type) and issubclass(
-        found, Stack
-    ) and found is not Stack else None
+    is_own = isinstance(found, type) and issubclass(found, Stack) and found is not Stack
+    return None, found if is_own else None
 
 
 def load(reference: str, folder: Path, where: str) -> Trainable:

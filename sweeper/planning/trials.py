@@ -198,9 +198,8 @@ class Resolver:
         pickled = pickle.dumps(config) if model and trainable.snapshot else None
         wanted: dict[str, Need] = trainable.ask("needs", config, {})
         found = {n: given.get(n) or self._need(n, need, settings, depth + 1) for n, need in wanted.items()}
-        if given and not (
-            trainable.stack and hasattr(trainable.module, "needs")
-        ):  # which then has all the say
+        # A stack that names its needs takes no others.
+        if given and not (trainable.stack and hasattr(trainable.module, "needs")):
             found |= given
         for name, need in wanted.items():
             if need.check:
@@ -216,9 +215,8 @@ class Resolver:
             self.trials[id] = PlannedTrial(
                 id, trainable, config, pickled, needs, taken, files, hashing.inputs, plateau
             )
-            if (
-                len(self.trials) < FIRST_TRIALS
-            ):  # so that a mistake in what it asks of the trainable is blamed here
+            # The first specs are made now, so that a mistake in the trainable's answers is blamed on its point.
+            if len(self.trials) < FIRST_TRIALS:
                 self.trials[id].spec  # noqa: B018
         return self.trials[id]
 

@@ -66,10 +66,8 @@ def _relabel(chart: Chart, figure: Figure | None, results: Results, known: set[s
 
     chart.legend_title = worded(chart.legend_title)
     for panel in (panel for row in chart.panels for panel in row):
-        panel.x_label, panel.y_label = (
-            worded(panel.x_label),
-            (figure and figure.y_label) or worded(panel.y_label),
-        )
+        panel.x_label = worded(panel.x_label)
+        panel.y_label = (figure and figure.y_label) or worded(panel.y_label)
         for series in panel.series:
             series.label = _rounded(labels.get(series.label, series.label))
         panel.title = _rounded(panel.title)

@@ -74,9 +74,8 @@ class Layout:
         varying = [a for a in axes if len({text(group[0].setting(a)) for group in groups}) > 1]
         free = [axis for axis in varying if axis not in (*rows, *figure.columns, *taken)]
         colour = free if figure.colour is None else list(figure.colour)
-        self.apart = [
-            axis for axis in free if axis not in colour
-        ]  # these split lines, and show no difference
+        # These split lines, and show no difference.
+        self.apart = [axis for axis in free if axis not in colour]
         self.free, self.legend_title = free, ", ".join(axis for axis in colour if axis != METRIC)
         self._merge_equivalent([*rows, *figure.columns, *taken], colour)
         self._paint(colour, [*rows, *figure.columns])
@@ -144,10 +143,8 @@ class Layout:
             if line.label:
                 line.label, line.colour = painted[line.label]
             elif names:
-                line.label, line.colour = (
-                    line.name([a for a in line.samples[0].others if a not in panels]),
-                    BASELINE,
-                )
+                line.label = line.name([a for a in line.samples[0].others if a not in panels])
+                line.colour = BASELINE
 
 
 def _within(part: dict[str, Any], whole: dict[str, Any]) -> bool:

@@ -20,10 +20,8 @@ Pair = tuple[Measure, Measure]
 
 
 def chart(name: str, figure: Figure, results: Results) -> Chart:
-    names, against = (
-        figure.show or (str(figure.heat),),
-        figure.against or (*(figure.x or ()), *(figure.y or ())),
-    )
+    names = figure.show or (str(figure.heat),)
+    against = figure.against or (*(figure.x or ()), *(figure.y or ()))
     spent = [value.along for n in names if (value := results.sweep.report.values.get(n)) and value.along]
     by_setting = all(any(s.setting(axis) is not MISSING for s in results.samples) for axis in against)
     taken = [*against, *(_behind(against[0], results) if by_setting and figure.show else ())]
@@ -113,9 +111,8 @@ def _by_setting(panel: Panel, lines: list[Line], layout: Layout, axes: Sequence[
         panel.series += [*_points("dots", alike[0], dots), *_points("marks", alike[0], marks)]
     xs = np.concatenate([[], *(series.x for series in panel.series)])
     for line in lines if np.isfinite(xs).any() else ():
-        if (
-            not line.settings(axes) and (level := _median([line])) and math.isfinite(level.value)
-        ):  # a baseline
+        # A line that is on none of the axes is a baseline.
+        if not line.settings(axes) and (level := _median([line])) and math.isfinite(level.value):
             name = f"{line.name(list(line.samples[0].others))}{' (censored)' * level.censored}"
             ends = np.array([np.nanmin(xs), np.nanmax(xs)])
             panel.series.append(Series("reference", name, line.colour, ends, np.full(2, level.value)))

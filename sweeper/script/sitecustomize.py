@@ -63,10 +63,11 @@ def create_run(given: dict[str, Any]) -> None:
 
 
 def log_metric(given: dict[str, Any]) -> None:
+    # 0 is MLflow's "no step".
     send(
         {_prefixes.get(given["run_id"], "") + given["key"]: float(given["value"])},
         int(given.get("step") or 0) or None,
-    )  # 0 is MLflow's "no step"
+    )
 
 
 def log_batch(given: dict[str, Any]) -> None:

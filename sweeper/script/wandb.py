@@ -77,10 +77,8 @@ class Summary(dict[str, Any]):
 
 class Run(Inert):
     def __init__(self) -> None:
-        self.config, self.summary = (
-            Config(json.loads(Path(os.environ["SWEEPER_CONFIG"]).read_bytes())),
-            Summary(),
-        )
+        self.config = Config(json.loads(Path(os.environ["SWEEPER_CONFIG"]).read_bytes()))
+        self.summary = Summary()
         self._defined, self._extremes = list[tuple[str, str]](), dict[str, float]()
         self.id = self.name = self.sweep_id = os.environ["SWEEPER_TRIAL"]
         self.dir, self.step, self.resumed, self.tags = os.environ["SWEEPER_OUTPUTS"], 0, False, ()

@@ -28,9 +28,8 @@ class Watch:
 
     rules: Stop
     spec: Spec
-    arrivals: dict[int, tuple[int, float]] = field(
-        default_factory=dict
-    )  # a step and a cost, by rung not judged
+    # A step and a cost, by rung not judged.
+    arrivals: dict[int, tuple[int, float]] = field(default_factory=dict)
     _halts: list[Halt] = field(default_factory=list)
     _read: int = 0
     _best: tuple[float, int | None] = (math.inf, None)  # for patience: a cost, and its step

@@ -123,8 +123,6 @@ def _lives(process: int) -> bool:
 @cache
 def _host() -> str:
     """Where a process's id means the same. Containers can share a host's name, but not its first process."""
-    return (
-        f"{platform.node()} {psutil.Process(1).create_time():.0f}"
-        if psutil.pid_exists(1)
-        else platform.node()
-    )
+    with suppress(psutil.Error):  # a shared machine may hide other users' processes
+        return f"{platform.node()} {psutil.Process(1).create_time():.0f}"
+    return platform.node()

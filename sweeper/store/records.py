@@ -96,9 +96,7 @@ class Sweep(Record):
     stop_key: str | None = None  # under which its stopped trials are
     ended: str = ""  # why its search proposed no more, if that was not its number of trials
     unproposed: int = 0
-    code: dict[
-        str, dict[str, str]
-    ] = {}  # the digests of the user's files, by a trainable's code and their name
+    code: dict[str, dict[str, str]] = {}  # the digests of the user's files, by a trainable's code and name
 
     @cached_property
     def needed(self) -> set[str]:

@@ -23,11 +23,9 @@ def listing(store: Store) -> str:
 
 def describe(store: Store, sweep: Sweep) -> str:
     names = {point.trial: label(point.params) for point in sweep.points}
-    finished, failed, running = (
-        _ended(store, sweep, store.finished()),
-        store.failed(),
-        store.running(sweep.name),
-    )
+    finished = _ended(store, sweep, store.finished())
+    failed = store.failed()
+    running = store.running(sweep.name)
     statuses, lines = Counter[str](), []
     for trial in sweep.trials:
         result = store.ending(trial, sweep.stops_of(trial)) if trial in finished else None
@@ -53,10 +51,6 @@ def _ended(store: Store, sweep: Sweep, finished: set[str]) -> set[str]:
 
 
 def _state(sweep: Sweep, active: bool, ended: int) -> str:
-    return (
-        "running"
-        if active
-        else "finished"
-        if ended == len(sweep.trials) and not sweep.unproposed
-        else "unfinished"
-    )
+    if active:
+        return "running"
+    return "finished" if ended == len(sweep.trials) and not sweep.unproposed else "unfinished"

@@ -42,9 +42,8 @@ def _schema() -> str:
     with scratch.folder() as folder:
         mlflow.MlflowClient(sqlite_uri(folder / "new.db")).search_experiments()
         with closing(sqlite3.connect(folder / "new.db")) as made:
-            made.execute(
-                "DELETE FROM experiments"
-            )  # the default one has this folder's path, and is made again
+            # The default one has this folder's path, and is made again.
+            made.execute("DELETE FROM experiments")
             text = "\n".join(made.iterdump())
     with suppress(OSError):
         cached.parent.mkdir(parents=True, exist_ok=True)

@@ -24,18 +24,7 @@ def serve(port: int) -> Iterator["subprocess.Popen[bytes]"]:
     if _answers(port):
         raise InputError(f"Port {port} is in use. If that is MLflow, open it; or give another with --port.")
     settings = {"MLFLOW_BACKEND_STORE_URI": tracking_uri(), "MLFLOW_SERVER_ENABLE_JOB_EXECUTION": "false"}
-    command = [
-        sys.executable,
-        "-m",
-        "mlflow",
-        "server",
-        "--host",
-        HOST,
-        "--port",
-        str(port),
-        "--workers",
-        "1",
-    ]
+    command = [sys.executable, "-m", "mlflow", "server", f"--host={HOST}", f"--port={port}", "--workers=1"]
     with TemporaryFile() as log:
         server = subprocess.Popen(command, env=os.environ | QUIET | settings, stdout=log, stderr=log)
         try:

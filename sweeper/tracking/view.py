@@ -86,10 +86,8 @@ class View:
         if trial not in self._labels:
             self._sweep, self._labels = results.sweep, _labels(results.sweep)
         name, axes = self._labels[trial]
-        params, tags = (
-            _params(outcome, axes),
-            _tags(outcome, results.warnings(trial)) | {"mlflow.runName": name},
-        )
+        params = _params(outcome, axes)
+        tags = _tags(outcome, results.warnings(trial)) | {"mlflow.runName": name}
         links = self.links(outcome.spec.needs.values())
         needs = ((need, links.run(id)) for need, id in outcome.spec.needs.items())
         tags["mlflow.note.content"] = " ".join(f"Needs [{need}]({link})." for need, link in needs if link)

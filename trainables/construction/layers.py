@@ -46,13 +46,11 @@ class Construction:
         identity = torch.eye(sum(widths), dtype=torch.float64)
         slots = [identity[:, start:stop] for start, stop in pairwise([0, *accumulate(widths)])]
         feature, label, code, label_code, copied, mismatch, total, logit, position = slots
-        self._feature, self._label, self._position, self._total, self._logit = (
-            feature,
-            label,
-            position,
-            total,
-            logit,
-        )
+        self._feature = feature
+        self._label = label
+        self._position = position
+        self._total = total
+        self._logit = logit
         nothing = identity[:, :0]
 
         # 1. Each token's code says which pairs so far match it: an image's for each factor, and a label's.

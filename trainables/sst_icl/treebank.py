@@ -10,9 +10,8 @@ DOWNLOAD = {
     "sha256": "5c613a4f673fc74097d523a2c83f38e0cc462984d847b82c7aaf36b01cbbbfcc",
 }
 CLASSES = {"0": 0, "1": 0, "2": 1, "3": 2, "4": 2}  # negative, neutral, positive
-LEAF = re.compile(
-    r"\([0-4] ([^()]+)\)"
-)  # a token may hold a no-break space, so trees are not split at spaces
+# A token may hold a no-break space, so trees are not split at spaces.
+LEAF = re.compile(r"\([0-4] ([^()]+)\)")
 ESCAPES = {"-LRB-": "(", "-RRB-": ")", "\\/": "/", "\\*": "*", "\xa0": " "}
 
 

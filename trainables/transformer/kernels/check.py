@@ -38,10 +38,8 @@ def blocks(device: str, length: int, width: int, options: Options) -> str | None
             evaluated = function(stream, Weights(*layers), seeds, replace(chosen, dropout=0), plain.EVERY)
         return [y, evaluated, *torch.autograd.grad(y, leaves, g), *torch.autograd.grad(frozen, stream, g)]
 
-    exact, twin = (
-        run(plain.blocks, torch.float64, torch.float64),
-        run(plain.blocks, torch.float32, options.dtype),
-    )
+    exact = run(plain.blocks, torch.float64, torch.float64)
+    twin = run(plain.blocks, torch.float32, options.dtype)
     return _fault(lambda: run(fused.blocks, torch.float32, options.dtype), twin, exact)
 
 
