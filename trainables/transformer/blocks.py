@@ -1,4 +1,4 @@
-"""A run of transformer blocks in plain PyTorch: the CPU's path, and the twin of the kernels.
+"""A run of transformer blocks in plain PyTorch: the kernels' twin, and the path wherever they don't serve.
 
 Shapes: K members, L layers, B sequences, T tokens, D width, H heads.
 """

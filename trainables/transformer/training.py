@@ -20,7 +20,7 @@ from trainables.transformer.parameters import Interface, Layout
 C = TypeVar("C", bound=Config)
 Hidden = Callable[[Tensor, slice], Tensor]  # the last residual stream, with this step's dropout
 
-CPU_ACTIVATIONS = 200_000  # numbers in a stack's residual stream
+CPU_ACTIVATIONS = 400_000  # numbers in a stack's residual stream
 GPU_BYTES = 4 * 10**9  # what a 5 GB MIG instance has beside CUDA's own context
 ROWS = 12  # a member's copies of its parameters: the optimizer's, the folded ones, and their gradients
 PASSING = 6  # blocks' worth of activations that the backward pass and an evaluation hold for a moment
@@ -153,7 +153,7 @@ class Training(Loop[C]):
         model, length, high = config.model, cls.interface(config).length, cls.weights_dtype(config)
         options = Options(model.heads, model.activation, model.dropout, _low(config))
         low, dropout = options.dtype.itemsize, model.dropout > 0
-        if options.dtype == torch.bfloat16 and kernels.covers((1, 1, length, model.width), options):
+        if options.dtype == torch.bfloat16 and kernels.gpu.covers((1, 1, length, model.width), options):
             return 6 * model.width * low
         stream = 2 * high.itemsize + 14 * low + 2 * dropout  # a mask has a byte for each number
         return model.width * stream + model.heads * length * (low + (low + 1) * dropout)

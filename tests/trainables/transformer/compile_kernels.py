@@ -16,7 +16,7 @@ from triton.backends.compiler import GPUTarget
 from triton.compiler import ASTSource
 
 from trainables.transformer.blocks import Options, Weights
-from trainables.transformer.kernels import adamw, fused, tiles
+from trainables.transformer.kernels.gpu import adamw, fused, tiles
 
 POINTERS = {torch.float32: "*fp32", torch.bfloat16: "*bf16", torch.int32: "*i32"}
 CAPABILITY, CHIP = {"1g.5gb": (80, tiles.Chip(163 * 1024, 14)), "H100": (90, tiles.H100)}[sys.argv[1]]

@@ -32,9 +32,13 @@ def trained(folder, base, device="cuda"):
 )
 def test_the_kernels_pass_their_check_on_the_device(length, width, heads, activation, dropout):
     from trainables.transformer.kernels import check
+    from trainables.transformer.kernels.gpu import adamw, fused
 
-    assert check.blocks("cuda", length, width, Options(heads, activation, dropout, torch.bfloat16)) is None
-    assert check.adamw("cuda") is None
+    assert (
+        check.blocks(fused.blocks, "cuda", length, width, Options(heads, activation, dropout, torch.bfloat16))
+        is None
+    )
+    assert check.adamw(adamw.update, "cuda") is None
 
 
 def test_the_graph_on_a_gpu_follows_the_cpu(tmp_path):

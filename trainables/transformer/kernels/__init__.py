@@ -1,9 +1,7 @@
-"""Triton kernels for a GPU. Each has a twin in plain PyTorch, and is used only once it agrees with it.
-
-Only the modules below import Triton, so a CPU needs neither it nor a compiler.
-"""
+"""Kernels for a core and for a GPU. Each has a twin in plain PyTorch, and is used only once it agrees with it."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from importlib.util import find_spec
 
 import torch
@@ -11,63 +9,69 @@ import torch
 import sweeper
 from sweeper.nn import Optimizer
 from trainables.transformer.blocks import Options
+from trainables.transformer.kernels import check, gpu
 from trainables.transformer.model import Transformer
 
-WIDTHS = range(8, 257, 8)  # rows start on 16 bytes, and a tile of whole rows fits in registers
-LENGTHS, MOST_HEAD = range(16, 257), 128
-
-
-def covers(shape: Sequence[int], options: Options) -> bool:
-    """Whether the blocks' kernels are written for a stream of this shape. Their offsets have 32 bits."""
-    members, batch, length, width = shape
-    small = members * batch * length * max(4 * width, options.heads * length) < 2**31
-    return width in WIDTHS and width // options.heads <= MOST_HEAD and length in LENGTHS and small
+Faults = dict[str, str | None]  # by kernel: what is wrong with it, or None if it has been put in
 
 
 def install(model: Transformer, optimizer: Optimizer, batch: int, trials: Sequence[sweeper.Trial]) -> None:
     """Put in the kernels that cover this stack and pass their check."""
-    used: list[str] = []
-    problems: list[str] = []
-    if model.flat.is_cuda and model.flat.dtype == torch.float32:
-        if find_spec("triton"):
-            used, problems = _install(model, optimizer, batch)
-        else:
-            problems = ["Triton is not installed, so training takes the plain path."]
+    shape = len(model.flat), batch, model.layout.interface.length, model.layout.model.width
+    faults = _on_gpu(model, optimizer, shape) if model.flat.is_cuda else _on_cpu(model, shape)
     for trial in trials:
-        trial.info["kernels"] = ", ".join(used) or "none"
-        trial.warnings += problems
+        trial.info["kernels"] = ", ".join(name for name, fault in faults.items() if not fault) or "none"
+        trial.warnings += [
+            f"The {name} kernels {f}, so they are not used." for name, f in faults.items() if f
+        ]
 
 
-def _install(model: Transformer, optimizer: Optimizer, batch: int) -> tuple[list[str], list[str]]:
-    from trainables.transformer.kernels import adamw, check, fused
+def _on_cpu(model: Transformer, shape: Sequence[int]) -> Faults:
+    if model.options.dtype != torch.float32 or torch.get_num_threads() > 1:
+        return {}
+    from trainables.transformer.kernels.cpu import fused
 
-    length, width, options = model.layout.interface.length, model.layout.model.width, model.options
-    device = str(model.flat.device)
-    faults = {"adamw": check.adamw(device)}
-    if options.dtype == torch.bfloat16 and covers((len(model.flat), batch, length, width), options):
-        faults["blocks"] = check.blocks(device, length, width, options)
-    used = [name for name, fault in faults.items() if fault is None]
-    if "adamw" in used:
-        optimizer.update = adamw.update
-    if "blocks" in used:
+    if not fused.covers(shape):
+        return {}
+    # One compiled form serves every shape, so a tiny one checks it.
+    if not (fault := check.blocks(fused.blocks, "cpu", 7, 10, replace(model.options, heads=2))):
         model.blocks = fused.blocks
-    return used, [
-        f"The {name} kernels {fault}, so they are not used." for name, fault in faults.items() if fault
-    ]
+    return {"blocks": fault}
+
+
+def _on_gpu(model: Transformer, optimizer: Optimizer, shape: Sequence[int]) -> Faults:
+    if model.flat.dtype != torch.float32:
+        return {}
+    if not find_spec("triton"):
+        return {"Triton": "need Triton, which is not installed"}
+    from trainables.transformer.kernels.gpu import adamw, fused
+
+    device, options = str(model.flat.device), model.options
+    faults = {"adamw": check.adamw(adamw.update, device)}
+    if not faults["adamw"]:
+        optimizer.update = adamw.update
+    if options.dtype == torch.bfloat16 and gpu.covers(shape, options):
+        faults["blocks"] = check.blocks(fused.blocks, device, shape[2], shape[3], options)
+        if not faults["blocks"]:
+            model.blocks = fused.blocks
+    return faults
 
 
 def examine() -> str:
-    """For `sweeper doctor`: the kernels' check, at the recycling paper's shape."""
+    """For `sweeper doctor`: the kernels' check. On a GPU it is at the recycling paper's shape."""
     if not torch.cuda.is_available():
-        return "Not used, as there is no GPU."
-    if not find_spec("triton"):
-        raise RuntimeError(
-            "Triton is not installed, so training takes the plain path. Run: pip install triton"
-        )
-    from trainables.transformer.kernels import check
+        from trainables.transformer.kernels.cpu.fused import blocks
 
-    if fault := check.adamw("cuda") or check.blocks("cuda", 99, 128, Options(8, "relu", 0.1, torch.bfloat16)):
-        raise RuntimeError(
-            f"They {fault}, so training takes the plain path. They need Ampere or later, and gcc."
-        )
-    return f"They agree with plain PyTorch on {torch.cuda.get_device_name()}."
+        fault = check.blocks(blocks, "cpu", 7, 10, Options(2, "gelu", 0.1, torch.float32))
+        device, advice = "this processor", "Numba needs a folder to cache them in: set NUMBA_CACHE_DIR."
+    elif find_spec("triton"):
+        from trainables.transformer.kernels.gpu import adamw, fused
+
+        options = Options(8, "relu", 0.1, torch.bfloat16)
+        fault = check.adamw(adamw.update, "cuda") or check.blocks(fused.blocks, "cuda", 99, 128, options)
+        device, advice = torch.cuda.get_device_name(), "They need Ampere or later, and gcc."
+    else:
+        fault, advice = "need Triton", "Run: pip install triton"
+    if fault:
+        raise RuntimeError(f"They {fault}, so training takes the plain path. {advice}")
+    return f"They agree with plain PyTorch on {device}."

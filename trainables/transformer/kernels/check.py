@@ -10,8 +10,6 @@ from torch import Tensor
 from sweeper.nn import Optimizer
 from trainables.transformer import blocks as plain
 from trainables.transformer.blocks import Options, Weights
-from trainables.transformer.kernels import adamw as adamw_kernel
-from trainables.transformer.kernels import fused
 from trainables.transformer.model import Blocks
 
 MEMBERS, LAYERS, SEQUENCES = 2, 2, 5
@@ -19,7 +17,7 @@ SLACK, FLOOR = 2, 1e-5  # a kernel may be this many times as far from float64 as
 
 
 @cache
-def blocks(device: str, length: int, width: int, options: Options) -> str | None:
+def blocks(kernels: Blocks, device: str, length: int, width: int, options: Options) -> str | None:
     """Forward and backward: as it trains, as it passes through frozen blocks, and as it evaluates."""
     random = torch.Generator().manual_seed(0)
     x, grad = torch.randn(2, MEMBERS, SEQUENCES, length, width, generator=random)
@@ -40,11 +38,11 @@ def blocks(device: str, length: int, width: int, options: Options) -> str | None
 
     exact = run(plain.blocks, torch.float64, torch.float64)
     twin = run(plain.blocks, torch.float32, options.dtype)
-    return _fault(lambda: run(fused.blocks, torch.float32, options.dtype), twin, exact)
+    return _fault(lambda: run(kernels, torch.float32, options.dtype), twin, exact)
 
 
 @cache
-def adamw(device: str) -> str | None:
+def adamw(kernel: Callable[..., None], device: str) -> str | None:
     random = torch.Generator().manual_seed(0)
     flat, grad, mean, square, paces, decays = torch.randn(6, 3, 2000, generator=random)
     rates = torch.rand(5, 3, 1, generator=random)
@@ -57,7 +55,7 @@ def adamw(device: str) -> str | None:
         return [tensors[0], *tensors[2:4]]
 
     exact, twin = run(Optimizer.plain_update, torch.float64), run(Optimizer.plain_update, torch.float32)
-    return _fault(lambda: run(adamw_kernel.update, torch.float32), twin, exact)
+    return _fault(lambda: run(kernel, torch.float32), twin, exact)
 
 
 def _fault(

@@ -7,7 +7,7 @@ A tile has HEAD columns, of which D / H are real.
 import triton
 import triton.language as tl
 
-from trainables.transformer.kernels.pieces import dropout, span
+from trainables.transformer.kernels.gpu.pieces import dropout, span
 
 LOG2_E = tl.constexpr(1.44269504)
 

@@ -7,7 +7,7 @@ A tile has WIDE columns, of which D are real. The rest are loaded as zeros and n
 import triton
 import triton.language as tl
 
-from trainables.transformer.kernels.pieces import activate, dropout, normalise, normalise_back, span, tile
+from trainables.transformer.kernels.gpu.pieces import activate, dropout, normalise, normalise_back, span, tile
 
 
 @triton.jit(do_not_specialize=["M"])

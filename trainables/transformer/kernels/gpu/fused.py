@@ -9,7 +9,7 @@ from torch import Tensor
 
 from trainables.transformer import blocks as plain
 from trainables.transformer.blocks import EVERY, Options, Weights
-from trainables.transformer.kernels import attention, covers, dense, tiles
+from trainables.transformer.kernels.gpu import attention, covers, dense, tiles
 
 Back = Callable[[Tensor, bool], tuple[Tensor, Tensor]]
 

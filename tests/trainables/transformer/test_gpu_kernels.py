@@ -14,7 +14,8 @@ from trainables.transformer.blocks import Options, Weights
 
 pytest.importorskip("triton", reason="Triton is built for Linux only")
 
-from trainables.transformer.kernels import adamw, check, dense, fused, tiles
+from trainables.transformer.kernels import check
+from trainables.transformer.kernels.gpu import adamw, dense, fused, tiles
 
 interpreted = pytest.mark.skipif(
     torch.cuda.is_available(), reason="test_gpu.py runs the kernels on the device"
@@ -76,8 +77,10 @@ def test_a_stack_on_the_kernels_trains_as_on_the_plain_path(tmp_path):
 def test_the_check_passes_sound_kernels_and_catches_wrong_or_oversized_ones(monkeypatch):
     import triton
 
-    verdict = lambda: check.blocks.__wrapped__("cpu", 16, 16, Options(1, "gelu", 0.1, torch.float16))
-    assert check.adamw("cpu") is None
+    verdict = lambda: check.blocks.__wrapped__(
+        fused.blocks, "cpu", 16, 16, Options(1, "gelu", 0.1, torch.float16)
+    )
+    assert check.adamw(adamw.update, "cpu") is None
     assert verdict() is None
 
     assemble = fused._assemble
@@ -92,13 +95,16 @@ def test_the_check_passes_sound_kernels_and_catches_wrong_or_oversized_ones(monk
     assert "can't run on this device" in verdict()
 
 
-def test_a_failed_check_is_said_and_leaves_the_plain_path(tmp_path, monkeypatch):
+def test_a_failed_check_leaves_the_plain_path(tmp_path, monkeypatch):
     base = TINY_REGRESSION | {"task.pairs": 9, "model.heads": 1, "train.precision": "bf16"}
     stack = make_stack(regression, [{}], tmp_path, base)
     monkeypatch.setattr(check, "blocks", lambda *_: "disagree")
     monkeypatch.setattr(check, "adamw", lambda *_: None)
-    used, problems = kernels._install(stack.model, stack.optimizer, 8)
-    assert (used, problems) == (["adamw"], ["The blocks kernels disagree, so they are not used."])
+    assert kernels._on_gpu(stack.model, stack.optimizer, (1, 8, 17, 16)) == {
+        "adamw": None,
+        "blocks": "disagree",
+    }
+    assert stack.optimizer.update is adamw.update
     assert stack.model.blocks is blocks.blocks
 
 
@@ -107,7 +113,7 @@ def test_a_failed_check_is_said_and_leaves_the_plain_path(tmp_path, monkeypatch)
     [(99, 368, 4, 8), (99, 36, 4, 8), (99, 256, 1, 8), (257, 64, 2, 8), (128, 128, 8, 2**14)],
 )
 def test_other_shapes_are_left_to_the_plain_path(length, width, heads, batch):
-    assert not kernels.covers((1, batch, length, width), Options(heads, "relu", 0, torch.bfloat16))
+    assert not kernels.gpu.covers((1, batch, length, width), Options(heads, "relu", 0, torch.bfloat16))
 
 
 @pytest.mark.parametrize(
