@@ -7,7 +7,7 @@ run: .venv/installed
 	$(BIN)/python -m sweeper run search_spaces/entropy_plateau.yaml
 
 test: .venv/installed-dev
-	$(BIN)/python -m pytest
+	$(BIN)/python -m pytest --numprocesses 2 --dist loadfile
 
 lint: .venv/installed-dev
 	$(BIN)/ruff check .

@@ -10,6 +10,9 @@ import textwrap
 from array import array
 from pathlib import Path
 
+import torch
+from torch.fx.experimental.proxy_tensor import make_fx
+
 import sweeper
 from sweeper.answer.results import Results
 from sweeper.contract.trial import Curve
@@ -103,6 +106,12 @@ def make_stack(module, settings, folder, base=None, needs=None, device="cpu"):
     ]
     trials = [sweeper.Trial(Path(tempfile.mkdtemp(dir=folder)), needs or {}, device) for _ in configs]
     return module.Stack(configs, trials)
+
+
+def record(stack):
+    """Take a step as a GPU would, and return its replay."""
+    stack.optimizer.paged = False
+    return torch.no_grad()(make_fx(lambda: stack.train_step())())
 
 
 def curves(trial):

@@ -2,9 +2,11 @@
 
 import os
 import shutil
+import signal
 import subprocess
 import sys
 import textwrap
+import time
 
 import pytest
 
@@ -139,3 +141,23 @@ def test_a_default_run_opens_no_socket_beyond_loopback_and_tries_no_other_addres
     (status, tries, *addresses), (control,) = (line.split() for line in done.stdout.splitlines())
     assert (status, tries, control) == ("0", "0", "1"), done.stderr
     assert addresses and set(addresses) <= {"127.0.0.1", "::1", "::ffff:127.0.0.1"}
+
+
+def test_a_second_ctrl_c_ends_it_while_a_library_holds_the_main_thread():
+    endless = "WITH RECURSIVE c(x) AS (SELECT 1 UNION ALL SELECT x + 1 FROM c) SELECT count(*) FROM c"
+    program = f"""
+        import sqlite3
+        from sweeper.host import signals
+        signals.own()
+        print(flush=True)
+        sqlite3.connect(":memory:").execute({endless!r}).fetchall()
+    """
+    with subprocess.Popen([sys.executable, "-c", textwrap.dedent(program)], stdout=subprocess.PIPE) as child:
+        try:
+            child.stdout.readline()
+            for _ in range(2):
+                time.sleep(0.5)
+                child.send_signal(signal.SIGINT)
+            assert child.wait(7) == 130  # one alone would end it after 9 s
+        finally:
+            child.kill()

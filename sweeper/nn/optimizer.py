@@ -22,6 +22,7 @@ class Optimizer:
         self.flat, self.paces, self._settings = flat, paces, settings
         self.grad, self.mean, self.square = (torch.zeros_like(flat) for _ in range(3))
         self.update: Callable[..., None] = self.plain_update
+        self.paged = flat.is_cpu  # a CUDA graph can't look anything up in Python
         self._schedule = Schedule(self._column)
         sgd = self._column(lambda s: s.optimizer == "sgd").bool()
         self._trains = None if paces.all() else paces.sign()
@@ -45,18 +46,17 @@ class Optimizer:
             self.grad.mul_((self._clip / (norm + 1e-6)).clamp(max=1).to(self.grad.dtype))
         if self._penalties is not None:
             self.grad.addcmul_(self.flat, self._penalties)
-        if self.flat.is_cpu:  # where twenty small operations would cost as much as the update
-            page, row = divmod(int(count), PAGE)
-            if page != self._page[0]:
-                self._page = (
-                    page,
-                    self._rates_at(torch.arange(PAGE).add(page * PAGE).view(-1, 1, 1)).unbind(1),
-                )
-            rates = self._page[1][row]
-        else:
-            rates = self._rates_at(count)
+        rates = self._looked_up(int(count)) if self.paged else self._rates_at(count)
         each = self._in_effect if self.update is self.plain_update else (self.paces, self._decays)
         self.update(self.flat, self.grad, self.mean, self.square, *each, rates)
+
+    def _looked_up(self, count: int) -> Tensor:
+        """On a CPU, working out one update's rates would cost as much as the update."""
+        page, row = divmod(count, PAGE)
+        if page != self._page[0]:
+            counts = torch.arange(page * PAGE, (page + 1) * PAGE).view(-1, 1, 1)
+            self._page = page, self._rates_at(counts).transpose(0, 1).contiguous().unbind()
+        return self._page[1][row]
 
     def _rates_at(self, count: Tensor) -> Tensor:
         """(5, ..., K, 1), for one update or for several."""
@@ -83,7 +83,7 @@ class Optimizer:
         if decays is not None:
             flat.addcmul_(flat * lr, decays, value=-1)
         steps = mean * step_size if paces is None else (mean * step_size).mul_(paces)
-        flat.addcdiv_(steps, torch.sqrt(square, out=grad).add_(eps), value=-1)
+        flat.addcdiv_(steps, square.sqrt().add_(eps), value=-1)
 
     def _column(self, setting: Callable[[Train], float]) -> Tensor:
         rows = [[setting(own)] for own in self._settings]

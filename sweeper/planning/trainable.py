@@ -17,7 +17,7 @@ from sweeper.contract.config import Config
 from sweeper.contract.errors import InputError
 from sweeper.contract.stack import Stack
 from sweeper.planning.script import Script
-from sweeper.planning.snapshot import Snapshot
+from sweeper.planning.snapshot import LIBRARY, Snapshot
 from sweeper.store.codec import decode_state
 from sweeper.store.contents import STATE
 
@@ -167,6 +167,8 @@ def _locate(reference: str, folder: Path, where: str) -> tuple[str, Snapshot | N
         return name, Snapshot(name, file.parent, file)
     if not all(part.isidentifier() for part in reference.split(".")):
         raise InputError(f"{where}: the trainable {reference} is neither a module's name nor a .py file.")
+    if reference.partition(".")[0] in LIBRARY:  # also in a checkout, where it lies beside the search space
+        return reference, None
     beside = Snapshot(reference, folder.resolve())
     return reference, beside if reference in beside.sources else None
 

@@ -128,8 +128,8 @@ GREEDY = """
 
 
 def test_out_of_memory_a_stack_splits_and_goes_on_and_one_too_large_says_what_it_needed(project, monkeypatch):
-    monkeypatch.setattr("sweeper.execute.attempt.CHECKPOINT_SECONDS", 0)
-    monkeypatch.setattr("sweeper.execute.attempt.CHECKPOINT_SHARE", float("inf"))
+    monkeypatch.setattr("sweeper.execute.loops.CHECKPOINT_SECONDS", 0)
+    monkeypatch.setattr("sweeper.execute.loops.CHECKPOINT_SHARE", float("inf"))
     file = counter_space(project, "sweep: {rate: [0.5, 0.6, 0.7, 3]}\nresources: {slots: 1}")
     source = project.folder / "counter.py"
     source.write_text(source.read_text().replace("\n    def advance(self, start, stop):\n", GREEDY))

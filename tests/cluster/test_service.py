@@ -25,11 +25,11 @@ import os
 import time
 
 import sweeper
-import sweeper.execute.attempt
+import sweeper.execute.loops
 from parts import pace
 from trainables import regression
 
-sweeper.execute.attempt.CHECKPOINT_SECONDS = 1
+sweeper.execute.loops.CHECKPOINT_SECONDS = 1
 
 
 class Config(regression.Config):

@@ -223,6 +223,7 @@ def test_a_step_recorded_once_can_be_replayed_on_new_batches(tmp_path, monkeypat
 
     monkeypatch.setattr("sweeper.nn.loop.capture", capture)
     made = stack(module := file(model=modules.cnn), VARIED, tmp_path)
+    made.optimizer.paged = False
     made.stepper = made.graph()
     made.advance(0, STEPS)
     made.finish()

@@ -7,7 +7,7 @@ import pytest
 
 import sweeper
 from sweeper import InputError
-from tests.support import counter_space
+from tests.support import ROOT, counter_space
 
 TYPED = """
 import sweeper
@@ -196,3 +196,10 @@ def test_an_object_store_with_no_keys_is_refused_before_any_request(project, mon
     monkeypatch.setattr("sweeper.store.objects.from_url", pytest.fail)
     with pytest.raises(InputError, match="it has no keys"):
         sweeper.plan("entropy_plateau")
+
+
+def test_a_built_in_trainable_has_the_same_ids_from_a_file_that_lies_beside_it(project):
+    (project.folder / "trainables").symlink_to(ROOT / "trainables")
+    files = (project.write(name, "trainable: trainables.regression") for name in ("a.yaml", "away/a.yaml"))
+    beside, away = (sweeper.plan(file)["points"] for file in files)
+    assert beside == away

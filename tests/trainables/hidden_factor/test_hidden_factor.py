@@ -6,10 +6,9 @@ import torch
 import torch.nn.functional as F
 from safetensors.torch import save_file
 from scipy import stats
-from torch.fx.experimental.proxy_tensor import make_fx
 
 import sweeper
-from tests.support import curves, make_stack, values
+from tests.support import curves, make_stack, record, values
 from trainables import hidden_factor
 from trainables.classification import mappings
 from trainables.classification.epochs import Epochs
@@ -131,7 +130,7 @@ def test_a_curve_is_the_same_alone_and_among_others(stack_of):
 
 def test_a_step_recorded_once_can_be_replayed(stack_of):
     eager, recorded = stack_of(MIXED), stack_of(MIXED)
-    replay = torch.no_grad()(make_fx(lambda: recorded.train_step())())
+    replay = record(recorded)
     eager.train_step()
     for _ in range(20):
         assert torch.equal(replay(), eager.train_step())

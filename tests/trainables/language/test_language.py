@@ -6,11 +6,10 @@ import pytest
 import torch
 import torch.nn.functional as F
 from scipy import stats
-from torch.fx.experimental.proxy_tensor import make_fx
 
 import sweeper
 from sweeper import InputError
-from tests.support import SST, make_stack, values
+from tests.support import SST, make_stack, record, values
 from tests.trainables.language.tiny import WORDS, save_checkpoint, save_treebank
 from trainables import hub, pythia, sst_icl, word_selection
 from trainables.sst_icl import data, treebank
@@ -84,7 +83,7 @@ def test_a_curve_is_the_same_alone_and_among_others_and_a_step_can_be_replayed(l
         alone = make_stack(module, [own], tmp_path, base)
         alone.advance(0, 50)
         assert values(alone.trials[0]) == pytest.approx(values(trial), rel=1e-9)
-    replay = torch.no_grad()(make_fx(lambda: recorded.train_step())())
+    replay = record(recorded)
     for _ in range(49):
         replay()
     assert torch.equal(recorded.model.flat, together.model.flat)

@@ -1,14 +1,13 @@
 import pytest
 import torch
 import torch.nn.functional as F
-from torch.fx.experimental.proxy_tensor import make_fx
 
 from sweeper.store import codec
-from tests.support import TINY_REGRESSION, curves, make_stack, values
+from tests.support import TINY_REGRESSION, curves, make_stack, record, values
 from tests.trainables.transformer.reference import Reference
 from trainables import regression
 from trainables.transformer import linear
-from trainables.transformer.blocks import keep
+from trainables.transformer.blocks import blocks, keep
 
 DOUBLE = TINY_REGRESSION | {"train.precision": "float64"}
 VARIED = [
@@ -102,7 +101,7 @@ def test_train_loss_is_the_mean_since_its_last_point(tmp_path):
 def test_a_step_recorded_once_can_be_replayed(tmp_path):
     """What a CUDA graph asks of it: no value is read in Python, and all that changes is in tensors."""
     eager, recorded = (make_stack(regression, VARIED, tmp_path, TINY_REGRESSION) for _ in range(2))
-    replay = torch.no_grad()(make_fx(lambda: recorded.train_step())())
+    replay = record(recorded)
     eager.train_step()
     for _ in range(3):
         assert torch.equal(replay(), eager.train_step())
@@ -150,6 +149,8 @@ def test_a_gpus_stack_is_sized_by_what_autograd_keeps(dropout, tmp_path):
     def saved(layers):
         settings = {"model": {"layers": layers, "width": 32, "dropout": dropout, "activation": "gelu"}}
         stack, found = make_stack(regression, [settings | {"train.batch": 32}], tmp_path, TINY_REGRESSION), {}
+
+        stack.model.blocks = blocks
 
         def note(tensor):
             found[tensor.untyped_storage().data_ptr()] = tensor.untyped_storage()
