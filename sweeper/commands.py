@@ -1,5 +1,6 @@
 """The command line. Each command imports what it uses, so that `--help` is instant."""
 
+import gc
 import json
 import os
 import re
@@ -101,6 +102,7 @@ def plan(
     from sweeper import conduct
     from sweeper.terminal.plan import as_data, describe
 
+    gc.disable()  # all that a plan makes lasts until the command ends
     found = conduct.plan(file, scale, overrides or (), measure)
     print(to_json(as_data(*found), inf_nan_mode="strings").decode() if as_json else describe(*found))
 

@@ -87,7 +87,7 @@ class Train(config.Config):
     @classmethod
     def _each_step_once(cls, steps: Steps) -> Steps:
         at = tuple(step for step in steps.at if (step % steps.every if steps.every else step))
-        return steps.model_copy(update={"at": at})
+        return steps if at == steps.at else steps.model_copy(update={"at": at})
 
     @field_serializer("eval_every")
     def _short_form(self, steps: Steps) -> Any:
@@ -129,4 +129,6 @@ class Config(config.Config):
     @field_validator("seeds")
     @classmethod
     def _normal_seeds(cls, seeds: Seeds, info: ValidationInfo) -> Seeds:
-        return seeds.model_copy(update={draw: None for draw, own in seeds if own == info.data.get("seed")})
+        seed = info.data.get("seed")
+        same = [draw for draw, own in vars(seeds).items() if own == seed]
+        return seeds.model_copy(update=dict.fromkeys(same)) if same else seeds

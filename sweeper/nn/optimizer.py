@@ -83,7 +83,8 @@ class Optimizer:
         if decays is not None:
             flat.addcmul_(flat * lr, decays, value=-1)
         steps = mean * step_size if paces is None else (mean * step_size).mul_(paces)
-        flat.addcdiv_(steps, square.sqrt().add_(eps), value=-1)
+        roots = square.rsqrt().reciprocal_()  # `sqrt` goes to MKL, which is slow at 0 and on AMD's processors
+        flat.addcdiv_(steps, roots.add_(eps), value=-1)
 
     def _column(self, setting: Callable[[Train], float]) -> Tensor:
         rows = [[setting(own)] for own in self._settings]

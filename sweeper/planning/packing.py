@@ -78,7 +78,7 @@ def _waves(members: Sequence[Member]) -> dict[str, int]:
     before = {
         m.trial.id: [id for id in (*m.trial.needs.values(), m.leader) if id in pending] for m in members
     }
-    waves: dict[str, int] = {}
-    for id in TopologicalSorter(before).static_order():
+    waves = dict.fromkeys(pending, 1)
+    for id in TopologicalSorter({id: others for id, others in before.items() if others}).static_order():
         waves[id] = 1 + max((waves[other] for other in before[id]), default=0)
     return waves
