@@ -128,6 +128,7 @@ def report(name: Name) -> None:
     """Write a sweep's report again, also while it runs."""
     from sweeper import conduct
 
+    print("This reads the store alone. If the search space has changed, `run` it again.", file=sys.stderr)
     _print(conduct.report(name))
 
 
@@ -209,7 +210,9 @@ def outputs(
 
 @app.command("gc")
 def collect_garbage(
-    forget: Annotated[list[str] | None, typer.Option(metavar="NAME", help="Give up this sweep too.")] = None,
+    forget: Annotated[
+        list[str] | None, typer.Option(metavar="NAME", help="Give up this sweep too.", autocompletion=_names)
+    ] = None,
     earlier: Annotated[bool, typer.Option("--earlier", help="Give up sweeps' earlier points too.")] = False,
     yes: Annotated[bool, typer.Option("--yes", "-y", help="Remove without asking.")] = False,
 ) -> None:

@@ -42,7 +42,8 @@ class Verdict:
             estimate = f"{least} to {most}"
         else:
             bounds = ((f"≥ {least}", self.effect.least), (f"≤ {most}", self.effect.most))
-            estimate = next((words for words, bound in bounds if math.isfinite(bound)), "unknown")
+            if not (estimate := next((words for words, bound in bounds if math.isfinite(bound)), "")):
+                return f"no estimate [{low}, {high}]"
         return f"{estimate}{UNITS.get(self.unit, '')} [{low}, {high}]"
 
 
@@ -95,7 +96,7 @@ def _cases(claim: Claim, results: Results) -> Iterator[tuple[str, list[Group]]]:
 def decide(claim: Claim, groups: Sequence[Intervals]) -> tuple[str, Effect | None]:
     """A claim holds if its whole interval agrees with it, and fails if none of it does."""
     effect = statistics.shift(groups) if len(groups) > 1 else statistics.level(groups[0])
-    if effect is None:
+    if effect is None or max(map(len, groups)) == 1:  # one seed's trend says nothing of another's
         return "inconclusive", None
     low, high = effect.low, effect.high
     margin = math.log(claim.times) if claim.times else claim.by or 0
@@ -119,8 +120,10 @@ def _weigh(claim: Claim, groups: Sequence[Group], results: Results) -> tuple[str
     worst = claim.worst or worst_end(claim.of, results.sweep.report.values)
     verdict, effect = decide(claim, [_intervals(group, claim, worst) for group in groups])
     if effect is None:
-        needed = 3 if len(groups) > 1 else 5
-        return verdict, None, "", f"Too few seeds: {min(map(len, groups))}, and this needs {needed}."
+        needed = {1: 5, 2: 3}.get(len(groups), 2)
+        advice = f"Run it again with --set 'seed={{range: {needed}}}'." * ("seed" in results.sweep.over)
+        note = f"Too few seeds: {min(map(len, groups))}, and this needs {needed}. {advice}"
+        return verdict, None, "", note.strip()
     unit = (
         "times" if claim.times else "level" if len(groups) == 1 else "slope" if len(groups) > 2 else "shift"
     )
@@ -160,8 +163,9 @@ def _intervals(group: Group, claim: Claim, worst: str | None) -> Intervals:
         if measure is None or math.isnan(measure.value):
             rows.append(beyond[worst])
             continue
-        value = (math.log(measure.value) if measure.value else -math.inf) if claim.times else measure.value
-        rows.append((value, ENDLESS if measure.censored else value))
+        ends = (measure.least, measure.value)
+        least, most = ((math.log(x) if x > 0 else -math.inf) if claim.times else x for x in ends)
+        rows.append((least, ENDLESS if measure.censored else most))
     return np.array(rows)
 
 

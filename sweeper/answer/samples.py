@@ -124,7 +124,7 @@ def add_value(samples: Sequence[Sample], name: str, value: Value, computed: dict
         if value.difference:
             first, second = map(sample.measure, value.difference)
             if first and second and not second.censored:
-                found = Measure(first.value - second.value, first.censored)
+                found = Measure(first.value - second.least, first.censored, first.slack + second.slack)
         elif value.function and outcome.spec.id in computed:
             found = Measure(computed[outcome.spec.id])
         elif curve := outcome.curves.get(metric_of(value) or ""):
@@ -139,9 +139,10 @@ def _best(line: Sequence[Sample], value: Value) -> Measure | None:
     found = [measure for measure in measures if measure and not math.isnan(measure.value)]
     if not found or any(not sample.outcome.ended for sample in line):
         return None
-    if value.goal == "max":
-        return Measure(max(found).value, any(measure.censored for measure in found))
-    return min(found)
+    pick = max if value.goal == "max" else min
+    best, least = pick(found), pick(measure.least for measure in found)
+    censored = any(measure.censored for measure in found) if pick is max else best.censored
+    return Measure(best.value, censored, best.value - least if least < best.value else 0)
 
 
 def _best_at(line: Sequence[Sample], value: Value) -> Measure | None:

@@ -35,7 +35,7 @@ class Effect(NamedTuple):
 
 def median(measures: Sequence[Measure], diverged: int = 0) -> Measure:
     """Kaplan and Meier's: the usual one if nothing is censored, and a lower bound if it is not reached."""
-    values, censored = np.array(measures, dtype=float).T
+    values, censored, _ = np.array(measures, dtype=float).T
     if not diverged and not censored.any():
         return Measure(float(np.median(values)))
     from scipy import stats  # half a second, which most reports can do without

@@ -10,10 +10,15 @@ from sweeper.space.report import Value
 
 
 class Measure(NamedTuple):
-    """If it is censored, the true value is greater: the run ended first."""
+    """If it is censored, the run ended first, and the true value may be anything from `least` up."""
 
     value: float
     censored: bool = False
+    slack: float = 0  # the steps of a crossing that had begun, and that the run's end cut short
+
+    @property
+    def least(self) -> float:
+        return self.value - self.slack
 
 
 def crossing(rule: Plateau, curve: Curve) -> Measure:
@@ -21,7 +26,10 @@ def crossing(rule: Plateau, curve: Curve) -> Measure:
     past = rule.is_past(np.asarray(curve.values))
     so_far = np.concatenate([[0], past.cumsum()])
     starts = np.flatnonzero(so_far[rule.lasting :] - so_far[: -rule.lasting] == rule.lasting)
-    return Measure(curve.steps[starts[0]]) if len(starts) else Measure(curve.steps[-1], censored=True)
+    if len(starts):
+        return Measure(curve.steps[starts[0]])
+    begun = len(past) - int(past[::-1].cumprod().sum())
+    return Measure(curve.steps[-1], True, curve.steps[-1] - curve.steps[min(begun, len(past) - 1)])
 
 
 def metric_of(value: Value) -> str | None:

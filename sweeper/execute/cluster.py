@@ -65,6 +65,7 @@ def private(slots: Slots) -> Iterator[None]:
         # Without this file in its home, a head asks the clouds' metadata addresses where it is running.
         Path(folder, "ray_bootstrap_config.yaml").write_text("{}")
         node = ray._private.node.Node
+        import_module("concurrent.futures.thread")  # its hooks must not be added in the middle of Ray's fork
         Thread(target=import_module, args=["sweeper.execute.tune"], daemon=True).start()  # while Ray starts
         with (
             patch.dict(os.environ, {"HOME": str(folder), "PYTHONUSERBASE": site.getuserbase()}),

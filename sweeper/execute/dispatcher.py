@@ -174,6 +174,8 @@ class Dispatcher:
             self._pace = max(news.seconds, (self._pace + news.seconds) / 2)
         elif news.fault != "unbegun":
             self._store.commits.recover(lambda writer: writer.startswith(job.writer))
+        if undone and not news.over and not news.failure:
+            self._progress.warned("A worker has died. Its trials go on from their checkpoints.")
         if news.fault == "memory" and len(stack.members) > 1:
             self._progress.warned(f"A stack of {len(stack.members)} ran out of memory, and goes on as two.")
         if news.fault == "need":  # it was damaged, and the driver's next round trains it again

@@ -168,6 +168,9 @@ def _locate(reference: str, folder: Path, where: str) -> tuple[str, Snapshot | N
     if not all(part.isidentifier() for part in reference.split(".")):
         raise InputError(f"{where}: the trainable {reference} is neither a module's name nor a .py file.")
     if reference.partition(".")[0] in LIBRARY:  # also in a checkout, where it lies beside the search space
+        own = Path(*reference.split(".")).with_suffix(".py")
+        if (folder / own).is_file() and not (Path(__file__).parents[2] / own).is_file():
+            raise InputError(f"{where}: {own.parts[0]} is one of sweeper's own packages. Write {own}.")
         return reference, None
     beside = Snapshot(reference, folder.resolve())
     return reference, beside if reference in beside.sources else None

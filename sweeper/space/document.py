@@ -3,11 +3,13 @@
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass
+from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
 from ruamel.yaml import YAML, nodes
 from ruamel.yaml.error import MarkedYAMLError, YAMLError
+from ruamel.yaml.scanner import Scanner
 
 from sweeper.contract.errors import InputError
 
@@ -76,9 +78,11 @@ def parse(text: str | bytes, source: str, numbered: bool = True, as_wandb: bool 
         return Node(None, source) if root is None else reader.convert(root, root, 0)
     except MarkedYAMLError as error:
         where = reader.where(error.problem_mark or error.context_mark)
-        tab = " Use spaces, not tabs." if "'\\t'" in str(error.problem) else ""
+        hint = " Use spaces, not tabs." if "'\\t'" in str(error.problem) else ""
+        if ":\xa0".encode() in (text if isinstance(text, bytes) else text.encode(errors="replace")):
+            hint += " A colon has a no-break space after it, as text from a web page may. Type a plain one."
         context = f" ({error.context} on line {error.context_mark.line + 1})" if error.context_mark else ""
-        raise InputError(f"{where}: this is not valid YAML: {error.problem}{context}.{tab}") from None
+        raise InputError(f"{where}: this is not valid YAML: {error.problem}{context}.{hint}") from None
     except YAMLError as error:
         raise InputError(f"{source}: {str(error).splitlines()[0]}. Save it as UTF-8 text.") from None
     except RecursionError:
@@ -89,9 +93,27 @@ def escaped(key: str) -> str:
     return key.replace("\\.", DOT)
 
 
+def _with_thousands(items: list[nodes.Node], strict: bool) -> str | None:
+    """A number such as 1,000. If `strict`, 1,500 too, in a list whose other commas have spaces."""
+    words = [item for item in items if isinstance(item, nodes.ScalarNode) and not item.style]
+    tight = [f"{a.value},{b.value}" for a, b in pairwise(words) if b.start_mark.index - a.end_mark.index == 1]
+    pattern = r"\d{1,3},\d{3}" if strict and len(tight) < len(words) - 1 else r"\d{1,3},0\d\d"
+    return next((text for text in tight if re.fullmatch(pattern, text)), None)
+
+
+class _Scanner(Scanner):
+    def scan_to_next_token(self) -> None:
+        """YAML allows a tab between tokens, where ruamel's scanner stops. In an indentation it stays an error."""
+        super().scan_to_next_token()
+        while self.reader.peek() == "\t" and (self.flow_level or not self.allow_simple_key):
+            self.reader.forward()
+            super().scan_to_next_token()
+
+
 class _Reader:
     def __init__(self, source: str, numbered: bool, as_wandb: bool) -> None:
         self.yaml = YAML(typ="safe", pure=True)
+        self.yaml.Scanner = _Scanner
         self._source, self._numbered, self._count = source, numbered, 0
         self._as_wandb, self._letters = as_wandb, 0
 
@@ -113,6 +135,9 @@ class _Reader:
         if isinstance(node, nodes.MappingNode) and kind == "map":
             return Node(self._mapping(node, depth), where)
         if isinstance(node, nodes.SequenceNode) and kind == "seq":
+            if number := _with_thousands(node.value, strict=not self._as_wandb):
+                split = "Write it without the comma, or if two values are meant, with a space after it."
+                raise InputError(f"{where}: in a list, {number} is read as two values. {split}")
             return Node([self.convert(item, item, depth + 1) for item in node.value], where)
         if isinstance(node, nodes.ScalarNode) and kind in ("str", "timestamp", "value"):
             if node.style or node.value.lower() not in OLD_BOOLEANS:

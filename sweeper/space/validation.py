@@ -86,6 +86,10 @@ def _explain(problem: ErrorDetails, model: type[BaseModel], settings: Settings, 
     elif not rule.startswith(("is ", "should ", "leaves ", "needs ", "can't ")):
         rule = f"is refused: {rule}"
     hint = " To try each of these, put it under `sweep:`." if isinstance(given, list) else ""
+    if problem["type"].endswith("_parsing") and "," in str(given):
+        hint = " Several values go in brackets, as [1, 2], and a number has no comma."
+    if problem["type"] == "string_type" and isinstance(given, int | float):
+        hint = " Put it in quotes."
     if problem["type"] in ("tuple_type", "list_type"):
         hint = " A list that is one value, and not an axis, is written {value: [...]}."
     return blame(field, f"{rule}{'' if rule.endswith('?') else '.'}{hint}", settings, file, given)

@@ -27,7 +27,10 @@ def summary(results: Results) -> str:
         warnings = list({note: None for sample in results.samples for note in sample.warnings})[:MOST_NOTES]
         return "\n".join(map(printable, [*best, *warnings, *_failures(results)]))
     groups = over_seeds(results.samples)
-    shown = results.sweep.headline or [*results.sweep.report.values, *results.metrics][:MOST_METRICS]
+    report = results.sweep.report
+    claimed = (claim.of for claim in report.claims.values() if claim.of in report.values)
+    usual = results.sweep.headline or [*report.values, *results.metrics][:MOST_METRICS]
+    shown = list(dict.fromkeys([*usual, *claimed]))
     notes: dict[str, int] = {}
     rows = [_row(group, shown, notes, results) for group in groups[:MOST_ROWS]]
     columns = results.axes | {name: None for row in rows for name in row}
@@ -98,7 +101,7 @@ def _legend(results: Results) -> list[str]:
     side = f"above {rule.above:g}" if rule.above is not None else f"below {rule.below:g}"
     when = f"{rule.metric} is {side}" if len(rules) == 1 else f"{rule.metric} passes the trial's threshold"
     lasting = f" for {rule.lasting} points" if rule.lasting > 1 else ""
-    return [f"A plateau ends when {when}{lasting}. >N is censored: it outlasted the N steps run."]
+    return [f"A plateau ends when {when}{lasting}. >N is censored: the N steps run had no such end."]
 
 
 def _failures(results: Results) -> list[str]:

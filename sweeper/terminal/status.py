@@ -4,7 +4,7 @@ from collections import Counter
 
 from sweeper.answer.samples import label
 from sweeper.answer.wording import count, printable, table
-from sweeper.store.records import Sweep
+from sweeper.store.records import Sweep, along
 from sweeper.store.store import Store
 
 MOST_LINES = 20
@@ -26,7 +26,8 @@ def describe(store: Store, sweep: Sweep) -> str:
     finished = _ended(store, sweep, store.finished())
     failed = store.failed()
     running = store.running(sweep.name)
-    statuses, lines = Counter[str](), []
+    statuses, lines, begun = Counter[str](), [], 0
+    saved = store.checkpoints.steps() if len(finished) < len(sweep.trials) else {}
     for trial in sweep.trials:
         result = store.ending(trial, sweep.stops_of(trial)) if trial in finished else None
         failure = store.failure(trial) if trial in failed and not result else None
@@ -34,14 +35,18 @@ def describe(store: Store, sweep: Sweep) -> str:
             result.status if result else "failed" if failure else "running" if trial in running else "pending"
         )
         statuses[status] += 1
+        marks = [] if result else along(sweep.trials[trial].route, lambda key: saved.get(key, ()))
+        begun += bool(marks) and status == "pending"
         if status not in ("done", "stopped", "pending"):
-            error = f"  {failure.error}" if failure else ""
+            reached = f"  saved at step {marks[-1].step:,}" if marks else ""
+            error = f"  {failure.error}" if failure else reached
             lines.append(f"{status:<9}{trial}  {names.get(trial, 'a need')}{error}")
     active = bool(store.drivers(sweep.name))
     state = _state(sweep, active, len(finished))
     counts = ", ".join(f"{number:,} {status}" for status, number in statuses.items())
     more = [f"... and {len(lines) - MOST_LINES:,} more."] * (len(lines) > MOST_LINES)
     head = f"{sweep.name} is {state}. {count(len(sweep.trials), 'trial')}: {counts}."
+    head += f" Of the pending, {begun:,} will go on from a checkpoint." * bool(begun)
     return printable("\n".join([head, *sorted(lines)[:MOST_LINES], *more]))
 
 

@@ -17,8 +17,9 @@ def describe(found: Survey, forgotten: Collection[str]) -> str:
     lines.append(f"The store holds {decimal(found.total)}. What sweeps share counts for each.")
     if not found.garbage:
         return "\n".join([*lines, "All of it is needed. --earlier and --forget NAME give up more."])
-    trials = count(sum(path.startswith("trials/") for path in found.garbage), "finished trial")
-    return "\n".join([*lines, f"No sweep needs {decimal(sum(found.garbage.values()))} of it, with {trials}."])
+    trials = sum(path.startswith("trials/") for path in found.garbage)
+    among = f", which includes {count(trials, 'finished trial')}" * bool(trials)
+    return "\n".join([*lines, f"No sweep needs {decimal(sum(found.garbage.values()))} of it{among}."])
 
 
 def freed(size: int) -> str:

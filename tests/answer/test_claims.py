@@ -57,6 +57,18 @@ def test_verdicts_and_effects_worked_out_by_hand(project, claim, expected):
     assert [(v.case, v.verdict, v.figures) for v in verdicts(project, claim)] == expected
 
 
+def test_a_plateau_that_ends_too_late_to_be_confirmed_is_not_taken_to_outlast_the_run(project):
+    late = lambda config: step_down({"end": 90, "seed": config["seed"]})
+    (verdict,) = verdicts(project, "where: {arm: base}, above: 95", "plateau.lasting=20", make=late)
+    assert (verdict.verdict, verdict.figures) == ("inconclusive", "≥ 92 [90, ∞]")
+
+
+def test_one_seed_shows_no_trend(project):
+    ends = "arm={arms: {quick: {end: [10, 20, 30, 40, 50]}}}"
+    (verdict,) = verdicts(project, "grows: end", ends, "seed=[0]")
+    assert verdict.verdict == "inconclusive" and "Too few seeds: 1, and this needs 2." in verdict.note
+
+
 def test_censored_and_diverged_seeds_are_counted(project):
     (verdict,) = verdicts(project, "higher: {arm: broken}, than: {arm: never}")
     assert verdict.note == "5 of 10 censored. 5 of 10 diverged."

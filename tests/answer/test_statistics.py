@@ -31,7 +31,7 @@ def exact(values):
     ],
 )
 def test_a_median_that_a_longer_run_could_move_is_censored(lengths, diverged, median):
-    assert statistics.median([Measure(*length) for length in lengths], diverged) == median
+    assert statistics.median([Measure(*length) for length in lengths], diverged) == Measure(*median)
 
 
 @pytest.mark.parametrize("sizes", [(3, 3), (5, 5), (4, 9), (60, 60)])

@@ -31,6 +31,7 @@ def trials(project):
         CLEAN.replace("'", ""),
         CLEAN.replace("\n", "\r\n"),
         "\ufeff" + CLEAN,
+        CLEAN.replace(": ", ":\t").replace(", ", ",\t").replace("\n", "\t# note\n"),
         CLEAN.encode("utf-16"),
         CLEAN.replace("  lr: 0.0003", "  <<: &shared {lr: 0.0003, steps: 1}"),
     ],
@@ -43,7 +44,8 @@ def test_each_form_gives_the_clean_files_trials(trials, text):
     ("text", "message"),
     [
         (CLEAN.replace("  lr", "\tlr"), "s.yaml:3: .*spaces, not tabs"),
-        (CLEAN.replace(": 0", ":\t0"), "s.yaml:3: .*spaces, not tabs"),
+        (CLEAN + "  n: [1,000]", "s.yaml:7: in a list, 1,000 is read as two values"),
+        (CLEAN + "  n: [1,500, 2,500]", "s.yaml:7: in a list, 1,500 is read as two values"),
         (CLEAN.replace("0.0003", "off"), 's.yaml:3: lr is "off", which YAML reads as text. Write false'),
         (CLEAN.replace("f.py", "!!python/object/apply:os.system [touch x]"), "has no meaning"),
         (CLEAN + "name: ../up", "can't name a folder"),
@@ -53,6 +55,14 @@ def test_each_form_gives_the_clean_files_trials(trials, text):
 def test_an_ambiguous_or_unsafe_one_is_refused_with_its_cause(trials, text, message):
     with pytest.raises(InputError, match=message):
         trials(text)
+
+
+def test_a_list_with_no_spaces_is_its_values(trials):
+    assert [point["params"]["n"] for point in trials("trainable: f.py\nsweep: {n: [64,128,256]}")] == [
+        64,
+        128,
+        256,
+    ]
 
 
 def test_a_shipped_file_saved_on_windows_in_an_odd_folder_at_home_is_the_same(project, monkeypatch):

@@ -125,6 +125,7 @@ BOMB = "config:\n  a0: &a0 [1]\n" + "".join(f"  a{i}: &a{i} [{f'*a{i - 1}, ' * 9
         ("config:\n  a: 1\n  a: 2", "s.yaml:4: a is repeated"),
         ("config:\n  a: {b: 1}\n  a.b: 2", "s.yaml:4: a.b is repeated"),
         ("config:\n\ta: 1", "Use spaces, not tabs"),
+        ("name:\xa0a\nconfig: {}", "a no-break space"),
         ("config:\n  a:1", "Is a space missing after a colon?"),
         ("config:\n  a: {range: 3}", "s.yaml:3: a is an axis, so it belongs under `sweep:`"),
         ("config: {a: !!python/name:os.system x}", "has no meaning in a search space"),

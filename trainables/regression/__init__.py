@@ -1,4 +1,8 @@
-"""In-context linear regression, the task of the model recycling paper (Smith et al., 2024)."""
+"""In-context linear regression, the task of the model recycling paper (Smith et al., 2024).
+
+`train_loss` is the mean squared error over all positions, and `test_loss` that at the last, on new tasks. The plateau
+ends once `train_loss` has lost a tenth of the signal's variance for three points: by default, below 0.9.
+"""
 
 from sweeper import Need, Plateau
 from trainables.regression.config import Config

@@ -127,15 +127,12 @@ def _masks(seed: Tensor, options: Options, length: int, width: int, queries: Col
 def _places(heads: int, length: int, width: int, queries: tuple[int, ...]) -> tuple[Tensor, Tensor]:
     """Where each of attention's shares, and each number of the stream, is in the twin's layout."""
     columns = torch.tensor(queries)[:, None]
-    sequence, position = (
-        columns // length * LANES + torch.arange(LANES),
-        columns % length,
-    )  # (Q, LANES), (Q, 1)
-    rows = (sequence * heads + torch.arange(heads)[:, None, None]) * length + position
+    sequence = columns // length * LANES + torch.arange(LANES)  # (Q, LANES)
+    tokens = sequence * length + columns % length
+    rows = (sequence * heads + torch.arange(heads)[:, None, None]) * length + columns % length
     shares = rows.flatten(0, 1)[:, None] * length + torch.arange(length + 1)[:, None]
-    return shares.int(), (
-        (sequence * length + position)[:, None] * width + torch.arange(width + 1)[:, None]
-    ).int()
+    stream = tokens[:, None] * width + torch.arange(width + 1)[:, None]
+    return shares.int(), stream.int()
 
 
 def _through(matrix: Array, x: Array) -> Array:
