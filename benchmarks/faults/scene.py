@@ -35,7 +35,7 @@ SUBJECTS: dict[str, dict[str, Any]] = {
         "config": {
             "task": {"dim": 3, "pairs": 6},
             "model": {"layers": 2, "heads": 2, "width": 16},
-            "train": {"steps": 200, "batch": 8, "lr": 3e-3, "eval_every": 50, "test_sequences": 16},
+            "train": {"steps": 200, "batch": 16, "lr": 3e-3, "eval_every": 50, "test_sequences": 16},
         },
         "sweep": {"transfer.depth": [0, 2], "seed": [0, 1, 2, 3]},
     },

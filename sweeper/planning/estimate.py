@@ -12,7 +12,7 @@ from sweeper.planning.slots import Slots
 from sweeper.store.records import Speed
 
 # Ray, MLflow and the driver, as measured on the machine of docs/performance.md
-OVERHEAD_SECONDS = 12
+OVERHEAD_SECONDS = 9
 OVERHEAD_BYTES = 900 * 2**20
 
 
