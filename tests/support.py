@@ -71,8 +71,8 @@ class Project:
             while dispatcher.left and not dispatcher.gave_up:
                 for attempt in map(Attempt, dispatcher.shift()):
                     attempt.run()
+                    attempt.news.over = True
                     dispatcher.hear(attempt.job.id, attempt.news)
-                    dispatcher.end(attempt.job.id)
         log.plan = plan
         return log
 

@@ -23,7 +23,8 @@ def test_a_few_seeded_faults_lose_and_double_nothing():
     assert (done.returncode, done.stderr.count(": kept")) == (0, 3), done.stdout + done.stderr
 
 
-def test_a_lost_shared_checkpoint_is_made_again_by_the_stack_that_made_it(project):
+@pytest.mark.parametrize("earlier_ones_too", [False, True])
+def test_a_lost_shared_checkpoint_is_made_again_by_the_stack_that_made_it(project, earlier_ones_too):
     space = counter_space(
         project, "config: {switch: 4}\nsweep: {rate: [1, 2], seed: [0, 1]}\nresources.slots: 1"
     )
@@ -36,6 +37,8 @@ def test_a_lost_shared_checkpoint_is_made_again_by_the_stack_that_made_it(projec
         f"sweeps/{plan.store.checkpoints.at(plan.specs[id].mark(4)).prefix}*state*"
     )
     state.write_bytes(b"cut")
+    for id in leaders if earlier_ones_too else ():
+        (project.folder / "sweeps" / "checkpoints" / plan.specs[id].mark(2).key / "2.latest.json").touch()
     project.train(space)
     assert list(sweeper.results("counting").loss) == [406, 406, 412, 412]
     assert {trial for trial, step, _ in counted_steps(project) if int(step) <= 4} == leaders

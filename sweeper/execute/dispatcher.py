@@ -137,7 +137,7 @@ class Dispatcher:
     def hear(self, name: str, news: News) -> None:
         if not (running := self._running.get(name)):
             if news.over:
-                self.end(name)
+                self._mending.ended(name, news.fault)
             return
         before, first = running.news, not (running.heard or news.over)
         running.news, running.heard = news, time.monotonic()
@@ -158,7 +158,7 @@ class Dispatcher:
 
     def end(self, name: str, node_lost: bool = False) -> None:
         """Its news has said so, or its worker is gone."""
-        self._mending.under_way.pop(name, None)
+        self._mending.ended(name)
         if not (running := self._running.pop(name, None)):
             return
         stack, job, news = running.stack, running.job, running.news

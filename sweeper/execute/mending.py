@@ -5,6 +5,7 @@ The trials that fork from it could train those steps themselves. But that is ano
 
 from collections.abc import Mapping
 
+from sweeper.execute.job import Fault
 from sweeper.planning.history import Stretch
 from sweeper.planning.plan import Plan
 from sweeper.planning.sharing import Member
@@ -26,6 +27,11 @@ class Mending:
             if mark in self.under_way.values() or (mark not in self._tried and self._was_made(mark, leader)):
                 return mark, leader
         return None
+
+    def ended(self, job: str, fault: Fault | None = None) -> None:
+        """A replay that never began, or whose own start was lost, has not had its try."""
+        if (mark := self.under_way.pop(job, None)) and fault in ("unbegun", "checkpoint"):
+            self._tried.remove(mark)
 
     def _was_made(self, mark: Mark, leader: str) -> bool:
         """Not if its leader failed, or ended before it."""
