@@ -164,3 +164,27 @@ def test_a_second_ctrl_c_ends_it_while_a_library_holds_the_main_thread():
             assert child.wait(7) == 130  # one alone would end it after 9 s
         finally:
             child.kill()
+
+
+@pytest.mark.parametrize("then", ["pass", "trial.outputs.mkdir(parents=True)"])
+def test_a_trial_whose_folder_is_cleared_away_under_it_is_not_stored_without_its_outputs(project, then):
+    """As when its driver is killed, and the worker lives a moment longer."""
+    source = f"""
+        import os
+        from sweeper.host import scratch
+
+        def train(config, trial):
+            (trial.outputs / "weights").write_text("1")
+            if not os.path.exists({str(project.folder / "again")!r}):
+                scratch.remove_own()
+                {then}
+            trial.report({{"loss": 1}}, step=1)
+    """
+    project.write("own.py", textwrap.dedent(source))
+    space = project.write("own.yaml", "trainable: own.py")
+    with pytest.raises(sweeper.RunError, match="temporary folder was removed"):
+        project.train(space)
+    assert list(sweeper.results("own").status) == ["pending"]
+    project.write("again", "")
+    plan = project.train(space).plan
+    assert "outputs/weights" in plan.store.result(plan.points[0].trial).files

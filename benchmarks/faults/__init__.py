@@ -32,7 +32,7 @@ class Ending(NamedTuple):
 def show(seeds: range, only: list[str], jobs: int) -> bool:
     """Whether every promise was kept. A breach's folder and log stay, to be looked into."""
     quieten()
-    from benchmarks.faults.audit import Curves, audit, curves
+    from benchmarks.faults.audit import Stored, audit
     from benchmarks.faults.injuries import FAULTS
     from benchmarks.faults.scene import Scene
     from benchmarks.faults.services import HOST, KEYS, S3_PORT, Services, has_s3
@@ -49,12 +49,12 @@ def show(seeds: range, only: list[str], jobs: int) -> bool:
     os.chdir(top)
 
     @cache
-    def undisturbed(subject: str) -> Curves:
+    def undisturbed(subject: str) -> Stored:
         with ExitStack() as undo:
             scene = Scene(top / f"ref-{subject[0]}", subject, 0, services, undo)
             scene.start()
             scene.ends(0)
-            return curves(scene)
+            return Stored.of(scene)
 
     def one(seed: int) -> Ending:
         name = names[seed % len(names)]

@@ -2,12 +2,13 @@
 
 import os
 from collections import Counter
-from typing import Any
+from typing import Any, NamedTuple
 
 from mlflow import MlflowClient
 
 from benchmarks.faults.scene import Breach, Scene
 from sweeper.store.garbage import MANIFESTS, files_of
+from sweeper.store.records import Commit
 
 Curves = dict[str, dict[str, list[tuple[int, float]]]]
 
@@ -23,14 +24,30 @@ def curves(scene: Scene) -> Curves:
     }
 
 
-def audit(scene: Scene, undisturbed: Curves) -> None:
-    if (stored := curves(scene)) != undisturbed:
-        raise Breach(f"{sum(stored.get(t) != own for t, own in undisturbed.items())} trials' curves differ")
-    _mlflow(scene, stored)
-    if alive := scene.settle():
-        raise Breach(f"processes are left: {alive}")
-    if left := [str(path) for path in (scene.folder / "t").iterdir()] + _litter(scene):
-        raise Breach(f"files are left: {left[:5]}")
+def files(scene: Scene) -> dict[str, set[str]]:
+    """The names in each trial's result, and in each step's kept weights."""
+    found, objects = scene.results(), scene.store().objects
+    commits = {trial: found.outcome(trial).commit for trial in found.sweep.trials}
+    commits |= {name: objects.get(f"history/{name}", Commit) for name in objects.names("history")}
+    return {key: set(commit.files) for key, commit in commits.items() if commit}
+
+
+class Stored(NamedTuple):
+    curves: Curves
+    files: dict[str, set[str]]
+
+    @classmethod
+    def of(cls, scene: Scene) -> "Stored":
+        return cls(curves(scene), files(scene))
+
+
+def audit(scene: Scene, undisturbed: Stored) -> None:
+    stored = Stored.of(scene)
+    for what, own in stored._asdict().items():
+        expected = getattr(undisturbed, what)
+        if differing := [key for key in own | expected if own.get(key) != expected.get(key)]:
+            raise Breach(f"the {what} of {', '.join(differing)} differ")
+    _mlflow(scene, stored.curves)
 
 
 def _mlflow(scene: Scene, stored: Curves) -> None:

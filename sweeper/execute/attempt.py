@@ -56,7 +56,7 @@ class Attempt:
             self._store = open_shared(self.job.store, self.job.driver, patient=True)
             self._store.commits.writer, self.news.fault = self.job.writer, None
             with scratch.folder(self.job.scratch) as folder:
-                self._folder = folder
+                self._folder, self._store.commits.vouch = folder, self._vouch
                 self._train()
         except Leave:
             pass
@@ -77,6 +77,11 @@ class Attempt:
             self._trials = []
             device.release()
             sys.stdout.flush()
+
+    def _vouch(self) -> None:
+        """A worker may outlive its driver by a moment, and their folders are then being cleared away."""
+        if not scratch.is_whole(self._folder):
+            raise RunError(f"A worker's temporary folder was removed: {self._folder}")
 
     @property
     def training(self) -> bool:

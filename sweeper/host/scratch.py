@@ -13,7 +13,7 @@ from typing import Any
 
 PREFIX = "sweeper.tmp"
 
-_own: set[Path] = set()
+_own: dict[Path, int] = {}  # each with its lock
 
 
 @contextmanager
@@ -27,13 +27,19 @@ def folder(within: str | Path | None = None) -> Iterator[Path]:
             if path.exists():
                 lock = os.dup(handle)
                 break
-    _own.add(path)
+    _own[path] = lock
     try:
         yield path
     finally:
-        shutil.rmtree(path, ignore_errors=True)
-        _own.discard(path)
-        os.close(lock)
+        _remove(path)
+        os.close(_own.pop(path))
+
+
+def is_whole(path: Path) -> bool:
+    """Whether one of this process's folders has lost nothing. One that is in another's goes when that does."""
+    with suppress(FileNotFoundError):
+        return os.path.samestat(path.stat(), os.fstat(_own[path]))
+    return False
 
 
 def usual() -> str:
@@ -50,7 +56,7 @@ def remove_abandoned(*places: str) -> None:
         with suppress(OSError), _opened(path) as handle:
             fcntl.flock(handle, fcntl.LOCK_EX | fcntl.LOCK_NB)
             _end_writers(path)
-            shutil.rmtree(path, ignore_errors=True)
+            _remove(path)
 
 
 @contextmanager
@@ -69,7 +75,14 @@ def janitor() -> Iterator[None]:
 
 def remove_own() -> None:
     for path in list(_own):
-        shutil.rmtree(path, ignore_errors=True)
+        _remove(path)
+
+
+def _remove(path: Path) -> None:
+    """It first leaves its place in one step, so a worker that is still in it finds all of its files or none."""
+    with suppress(OSError):
+        path = path.rename(f"{path}-gone")
+    shutil.rmtree(path, ignore_errors=True)
 
 
 def _end_writers(folder: Path) -> None:

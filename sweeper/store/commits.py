@@ -29,6 +29,7 @@ class Commits:
     def __init__(self, objects: Objects) -> None:
         self.objects = objects
         self.writer = "unknown"  # a driver's id, and after a hyphen that of its job
+        self.vouch: Callable[[], None] = lambda: None  # raises if the files listed may not be all there were
         self._journal: Journal | None = None
         self._files: dict[str, bytes | Path] = {}
 
@@ -42,6 +43,7 @@ class Commits:
         try:
             yield journal
             if journal.manifests or journal.withdrawn:
+                self.vouch()
                 self.objects.put(path := f"journal/{self.writer}-{uuid.uuid4().hex}.json", journal)
                 for name, content in self._files.items():
                     self.objects.put(name, content)
