@@ -103,7 +103,7 @@ class Tokenizer(sweeper.Input):
             folder = Path(snapshot_download(self.name, revision=revision, allow_patterns=patterns))
             reason = None if self._is_whole(folder) else "it lacks a tokenizer.json, a config.json or weights"
         except Exception as error:  # the hub's own errors, and those of whichever HTTP client it has
-            reason = f"{type(error).__name__}: {str(error).strip().splitlines()[0]}"
+            reason = f"{type(error).__name__}: {''.join(str(error).strip().splitlines()[:1])}"
         if reason:
             raise sweeper.InputError(
                 f"{self.name} at {self.revision} can't be downloaded ({reason}).\n"

@@ -4,7 +4,7 @@ import re
 from collections import Counter
 
 from sweeper.answer.results import Results
-from sweeper.answer.samples import MISSING, short, text
+from sweeper.answer.samples import MISSING, short, text, worst_end
 from sweeper.contract.errors import suggest
 from sweeper.reporting import curves, search, summaries
 from sweeper.reporting.chart import Chart
@@ -28,10 +28,8 @@ def charts(results: Results) -> list[Chart]:
         others = Counter(sample.outcome.status for sample in shown if sample.outcome.status != "done")
         if others:
             counts = ", ".join(f"{number} {status}" for status, number in others.items())
-            ranked = " Diverged ones are not drawn" + (
-                "." if figure.curves else ", and rank worst in medians."
-            )
-            chart.footnote = f"Of {len(shown):,} trials, {counts}." + ranked * ("diverged" in others)
+            diverged = _of_diverged(figure, results) if "diverged" in others else ""
+            chart.footnote = f"Of {len(shown):,} trials, {counts}.{diverged}"
             chart.notes.append(chart.footnote)
         drawn = [series for row in chart.panels for panel in row for series in panel.series]
         for axis in figure.log:
@@ -54,6 +52,13 @@ def charts(results: Results) -> list[Chart]:
     for chart in searched:
         _relabel(chart, None, results, known)
     return made + searched
+
+
+def _of_diverged(figure: Figure, results: Results) -> str:
+    values = () if figure.curves else figure.show or (str(figure.heat),)
+    ranked = [name for name in values if worst_end(name, results.sweep.report.values)]
+    which = f" of {', '.join(ranked)}" if len(ranked) < len(values) else ""
+    return f" Diverged ones are not drawn{f', and rank worst in medians{which}' if ranked else ''}."
 
 
 def _relabel(chart: Chart, figure: Figure | None, results: Results, known: set[str]) -> None:

@@ -144,7 +144,7 @@ class Claim(_OneOf):
     where: Selector = Field({}, description="The points that it is about, by axis.")
     worst: Literal["high", "low"] | None = Field(
         None,
-        description="Where a diverged seed ranks. Known for steps, losses, errors, accuracies and scores.",
+        description="Where a diverged seed ranks. Known for steps, losses, errors and accuracies.",
     )
 
     def kinds(self) -> dict[str, tuple[str, ...]]:

@@ -22,10 +22,12 @@ Goal = Literal["min", "max"]
 
 
 def goal_of(metric: str) -> Goal | None:
-    """Where a metric is best, if its name tells."""
-    return (
-        "min" if re.search("loss|error|steps", metric) else "max" if re.search("acc|score", metric) else None
-    )
+    """Where a metric is best, if its name tells. A score's does not: Brier's is best low, and F1 high."""
+    words = set(re.findall("[a-z]+", metric.lower()))
+    low, high = bool(words & {"loss", "error", "steps"}), bool(words & {"acc", "accuracy"})
+    if low == high or words & {"neg", "negative", "per"}:
+        return None
+    return "min" if low else "max"
 
 
 def _goal(metric: str, field: str) -> Goal:
@@ -48,7 +50,7 @@ class Search(Config):
         (), description="The score: a metric's last value, or a report's value. Or several."
     )
     goal: Annotated[tuple[Goal, ...], BeforeValidator(listed)] = Field(
-        (), description="`min` or `max` for each. Known for losses, errors, steps, accuracies and scores."
+        (), description="`min` or `max` for each. Known for losses, errors, steps and accuracies."
     )
     seed: NonNegativeInt = Field(0, description="Of the sampler.")
     repeats: Names = Field(

@@ -125,6 +125,9 @@ def test_a_mistyped_metric_ends_a_search_after_one_batch(project, bowl):
         ("sweep: {x: {uniform: [0, 1]}}\nsearch: {method: tpe, trials: 3}", "needs search.metric"),
         ("sweep: {x: {uniform: [0, 1]}}\nsearch: {method: random}", "needs search.trials"),
         ("sweep: {x: [1]}\nsearch: {metric: reward}", "needs a `goal`"),
+        ("sweep: {x: [1]}\nsearch: {metric: brier_score}", "needs a `goal`"),
+        ("sweep: {x: [1]}\nsearch: {metric: neg_log_loss}", "needs a `goal`"),
+        ("sweep: {x: [1]}\nsearch: {metric: steps_per_second}", "needs a `goal`"),
         ("sweep: {x: [1]}\nstop: {target: 1}", "needs a metric"),
     ],
 )
