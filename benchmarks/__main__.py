@@ -13,7 +13,7 @@ app = typer.Typer(add_completion=False, pretty_exceptions_enable=False)
 
 @app.callback(invoke_without_command=True)
 def main(context: typer.Context) -> None:
-    """Time sweeper beside stock tools. With no command, every row that needs no GPU: about 20 minutes."""
+    """Time sweeper beside stock tools. With no command, every row that needs no GPU: about 12 minutes."""
     for row in () if context.invoked_subcommand else ("waits", "trivial", "step", "entropy", "module"):
         print(f"\n## {row}\n", flush=True)
         subprocess.run([sys.executable, "-m", "benchmarks", row], check=True)
