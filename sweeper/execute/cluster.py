@@ -1,5 +1,6 @@
 """Ray for one sweep: a private one on this machine, or a cluster that is there already."""
 
+import gc
 import logging
 import os
 import secrets
@@ -130,9 +131,18 @@ def _session(environment: dict[str, str]) -> Iterator[Any]:
 
         import ray
 
-        undo.callback(ray.shutdown)
+        undo.callback(_shut_down, ray)
         undo.enter_context(patch("ray._private.utils.set_sigterm_handler"))  # Ray's would exit with status 15
         yield ray
+
+
+def _shut_down(ray: Any) -> None:
+    """If another thread frees one of Ray's handles meanwhile, Ray ends the whole process, with status 1."""
+    with ExitStack() as undo:
+        if gc.isenabled():
+            gc.disable()
+            undo.callback(gc.enable)
+        ray.shutdown()
 
 
 def nodes() -> dict[str, Node]:
