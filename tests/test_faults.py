@@ -188,3 +188,44 @@ def test_a_trial_whose_folder_is_cleared_away_under_it_is_not_stored_without_its
     project.write("again", "")
     plan = project.train(space).plan
     assert "outputs/weights" in plan.store.result(plan.points[0].trial).files
+
+
+KILLS_BOTH = """
+    def advance(self, start, stop):
+        if self.configs[0].pause and not self.configs[0].seed and not os.path.exists("killed"):
+            while len(list(Path("sweeps").glob("trials/*.json"))) < 6:
+                time.sleep(0.1)
+            time.sleep(2)  # the other stacks have ended, and their worker is kept for the next
+            idle = int(open("steps.log").read().split()[-1])
+            os.kill(idle, signal.SIGSTOP)  # so that Ray goes on taking it for alive
+            Path("killed").touch()
+            os._exit(1)
+"""
+
+
+def test_a_stack_is_not_halved_for_the_death_of_a_worker_that_never_began_it(project):
+    space = counter_space(project, "sweep: {pause: [0, 0.01], seed: {range: 4}}\nresources: {slots: 2}")
+    source = project.folder / "counter.py"
+    edited = source.read_text().replace("\n    def advance(self, start, stop):\n", KILLS_BOTH)
+    source.write_text(f"import signal\n{edited}")
+    process = project.start("run", space)
+    while not (project.folder / "killed").exists():
+        assert process.poll() is None, process.communicate()
+        time.sleep(0.05)
+    idle = int(counted_steps(project)[-1][2])
+    time.sleep(3)  # the stack is handed to it
+    os.kill(idle, signal.SIGKILL)
+    process.communicate(timeout=300)
+    assert process.returncode == 0
+    plan = project.plan(space)
+    assert [plan.store.result(point.trial).info["stack_size"] for point in plan.points] == ["2"] * 8
+
+
+def test_damage_that_is_found_before_any_stack_starts_does_not_stall_the_run(project):
+    space = counter_space(project, "config: {parent: 3}")
+    need, point = project.train(space).plan.trials
+    (project.folder / "sweeps" / "trials" / f"{point}.json").unlink()
+    (project.folder / "sweeps" / "trials" / f"{need}.json").write_text("{")
+    command = [sys.executable, "-m", "sweeper", "run", str(space)]
+    subprocess.run(command, check=True, timeout=120)  # Tune's own wait is ten minutes
+    assert list(sweeper.results("counting").loss) == [40]

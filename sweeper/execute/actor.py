@@ -80,7 +80,7 @@ class StackTrainable(tune.Trainable):
         if new_config["home"]:
             os.environ["HOME"] = new_config["home"]  # a private Ray's own processes have another
         self._shift = Shift(pickle.loads(new_config["jobs"])) if "jobs" in new_config else None
-        self._hung = False
+        self._hung = self._answered = False
         if not self._shift:
             with suppress(Exception):  # a job will meet it again, and report it
                 pickle.loads(new_config["standby"]).module  # noqa: B018
@@ -92,6 +92,10 @@ class StackTrainable(tune.Trainable):
         if not (shift := self._shift):
             time.sleep(STANDBY_SECONDS)
             return {"standby": True}
+        node = ray.get_runtime_context().get_node_id()
+        if not self._answered:  # it first says that it lives, so that only a later death is laid to its jobs
+            self._answered = True
+            return {"news": pickle.dumps({}), "node": node}
         if shift.timeout:  # for a hang that holds the interpreter's lock, so that this is stuck too
             faulthandler.dump_traceback_later(
                 shift.timeout + (5 if shift.current.training else IMPORT_SECONDS), exit=True, file=2
@@ -104,7 +108,6 @@ class StackTrainable(tune.Trainable):
         self._hung = any(own.fault == "hung" for own in news.values())
         if done:
             faulthandler.cancel_dump_traceback_later()
-        node = ray.get_runtime_context().get_node_id()
         # The news goes as bytes, which Tune does not flatten.
         return {"news": pickle.dumps(news), "node": node, "done": done}
 

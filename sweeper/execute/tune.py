@@ -40,7 +40,8 @@ class StackSearcher(Searcher, tune.Stopper):
         with self._guarded():
             if not self.stop_all() and self._dispatcher.left and (config := self._next(trial_id)):
                 return config | {"home": self._home}
-        return None if self._dispatcher.left else Searcher.FINISHED  # after None, Tune asks again
+        # After None, Tune asks again. While it has no trial it does nothing else, and so never asks to stop.
+        return None if self._dispatcher.left and not self.stop_all() else Searcher.FINISHED
 
     def _next(self, trial_id: str) -> dict[str, Any] | None:
         busy = len(self._jobs) + len(self._standby)
@@ -85,7 +86,7 @@ class StackSearcher(Searcher, tune.Stopper):
             self.on_trial_result(trial_id, result or {})
             jobs, node = self._jobs.pop(trial_id), self._nodes.pop(trial_id, None)
             with self._guarded():
-                lost = bool(error and node and node not in cluster.nodes())
+                lost = error and node not in cluster.nodes()  # or it was dead before it took these jobs
                 for job in jobs if not self.stop_all() else ():
                     self._dispatcher.end(job, lost)
 
