@@ -48,6 +48,10 @@ def audit(scene: Scene, undisturbed: Stored) -> None:
         if differing := [key for key in own | expected if own.get(key) != expected.get(key)]:
             raise Breach(f"the {what} of {', '.join(differing)} differ")
     _mlflow(scene, stored.curves)
+    if alive := scene.settle():
+        raise Breach(f"processes are left: {alive}")
+    if left := [str(path) for path in (scene.folder / "t").iterdir()] + _litter(scene):
+        raise Breach(f"files are left: {left[:5]}")
 
 
 def _mlflow(scene: Scene, stored: Curves) -> None:
