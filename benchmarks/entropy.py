@@ -70,6 +70,9 @@ def train(point: dict[str, Any], tokens: Path, uri: str) -> dict[str, Any]:
         return Sequences(*(part[0] for part in data.sequences(Stream(purpose, seed), rows, images, None)))
 
     test = draw("test", 0, settings.test_sequences, True)
+    swapped = torch.cat(
+        [draw("test", 1, settings.test_sequences, True).tokens[:, :-1], test.tokens[:, -1:]], 1
+    )
     fit = draw("probe", 0, config.probe.sequences, False)
     picks = torch.arange(config.probe.images)[:, None]
     alone = [(data.shown(images, picks), images.values[: len(picks)]) for images in (data.train, data.test)]
@@ -86,24 +89,32 @@ def train(point: dict[str, Any], tokens: Path, uri: str) -> dict[str, Any]:
             "context_score": float(score(*contexts, [len(sizes)])),
         }
 
-    client, every, logged = MlflowClient(uri), settings.eval_every.every or 1, list[Metric]()
+    def predict(tokens: Tensor) -> Tensor:
+        logits: Tensor = net.head(net.norm(_hidden(net, tokens, len(net.blocks))))
+        return logits
+
+    client, logged, losses = MlflowClient(uri), list[Metric](), list[float]()
     run = client.create_run("0").info.run_id
 
     def log(step: int, **metrics: float) -> None:
         logged.extend(Metric(name, value, int(1000 * time.time()), step) for name, value in metrics.items())
 
-    for start in range(0, settings.steps + 1, every):
+    pauses = sorted({*settings.evaluations(), settings.steps})
+    for number, (start, stop) in enumerate(zip(pauses, [*pauses[1:], None], strict=True)):
         with torch.no_grad():
-            logits = net.head(net.norm(_hidden(net, test.tokens, len(net.blocks))))
-            right = (logits.argmax(1) == test.labels[:, -1]).float().mean()
-            log(start, test_loss=float(F.cross_entropy(logits, test.labels[:, -1])), accuracy=float(right))
-            if start % (every * config.probe.every) == 0:
+            logits, answers = predict(test.tokens), test.labels[:, -1]
+            right, right_anyway = (
+                float((x.argmax(1) == answers).float().mean()) for x in (logits, predict(swapped))
+            )
+            log(start, test_loss=float(F.cross_entropy(logits, answers)), accuracy=right)
+            log(start, context_gain=right - right_anyway)
+            if number % config.probe.every == 0 or stop is None:
                 log(start, **scores(config.model.layers // 2 + 1))
                 client.log_batch(run, logged)
                 logged.clear()
-        if start == settings.steps:
+        if stop is None:
             break
-        batches, losses = draw("batches", start * settings.batch, every * settings.batch, False), []
+        batches = draw("batches", start * settings.batch, (stop - start) * settings.batch, False)
         for inputs, labels in zip(
             batches.tokens.split(settings.batch), batches.labels.split(settings.batch), strict=True
         ):
@@ -113,7 +124,7 @@ def train(point: dict[str, Any], tokens: Path, uri: str) -> dict[str, Any]:
             optimizer.step()
             losses.append(loss.item())
             if len(losses) % settings.log_every == 0:
-                log(start + len(losses), train_loss=fmean(losses[-settings.log_every :]))
+                log(len(losses), train_loss=fmean(losses[-settings.log_every :]))
     with torch.no_grad():
         for depth in range(config.model.layers + 1):
             log(depth, **{f"{name}_by_layer": value for name, value in scores(depth).items()})

@@ -10,13 +10,20 @@ config:
     pairs: 16
     sequences: null
   model: {layers: 2, heads: 4, width: 48, weight_std: 0.08, position_std: 0.1, input_std: 0.3}
-  train: {steps: 2000, batch: 32, lr: 1e-3, eval_every: 50, test_sequences: 512}
-  probe: {every: 10, images: 2048, sequences: 1024}
+  train: {steps: 1000, batch: 32, lr: 1e-3, test_sequences: 512}
+  # With one or two mappings, accuracy passes the threshold within a few steps.
+  train.eval_every: {every: 50, at: {value: [1, 2, 4, 8, 16]}}
+  probe: {every: 5, images: 2048, sequences: 1024}
 sweep:
   task.mappings: [1, 2, 4, 8, all]
-  seed: {range: 3}
+  seed: {range: 5}
 report:
-  labels: {plateau_steps: plateau length (steps), entropy: entropy (nats), task.mappings: mappings}
+  labels:
+    plateau_steps: plateau by accuracy
+    context_plateau_steps: plateau by context gain
+    context_free_ceiling: best without context
+    entropy: entropy (nats)
+    task.mappings: mappings
   values:
     initial_weights_score: {at: weights_score, step: 0}
     weights_change: {difference: [weights_score, initial_weights_score]}
@@ -24,11 +31,17 @@ report:
     accuracy:
       title: "Figure 3A: the plateau, by the number of mappings"
       curves: accuracy
-      lines: {chance: chance, "Bayes, all mappings": bayes_by_examples}
+      level: context_free_ceiling
+      lines: {chance: chance}
+    context_gain:
+      title: "What the context adds: accuracy with the true context, less that with another sequence's"
+      curves: context_gain
     plateau:
-      title: "Figure 3B: its length against entropy"
-      show: plateau_steps
+      title: "Figure 3B: the plateau's length against entropy, by the paper's rule and by the context's gain"
+      show: [plateau_steps, context_plateau_steps]
       against: entropy
+      colour: metric
+      y_label: plateau length (steps)
     probes:
       title: "Figure 4A: both probes, under the fixed and the random mapping"
       curves: [weights_score, context_score]
@@ -48,13 +61,11 @@ report:
       against: plateau_steps
       lines: {at step 0: initial_weights_score}
   claims:
-    grows: {says: The plateau grows with entropy, of: plateau_steps, grows: task.mappings}
-    fivefold:
-      says: It is over five times as long under the random mapping as under the fixed one
-      of: plateau_steps
-      higher: {task.mappings: all}
-      than: {task.mappings: 1}
-      times: 5
+    grows: {says: "By the paper's rule, the plateau grows with entropy", of: plateau_steps, grows: task.mappings}
+    context_grows:
+      says: By what the context adds, the plateau grows with entropy
+      of: context_plateau_steps
+      grows: task.mappings
     falls: {says: The final weights score falls with entropy, of: weights_score, falls: task.mappings}
     dysfunction:
       says: Under the random mapping the weights score ends below its value at step 0
@@ -72,8 +83,9 @@ scales:
         sequences: 100_000
       model: {layers: 12, width: 128, activation: gelu_tanh, weight_std: 0.02, position_std: 0.02, input_std: 0.02}
       train: {steps: 39_100, batch: 128, lr: 1e-4, precision: bf16}
-      train.eval_every: 782  # an epoch
+      train.eval_every: {every: 782, at: {value: [1, 2, 4, 8, 16, 32, 64, 128, 256, 512]}}  # 782 is an epoch
       train.test_sequences: 40_000
+      train.eval_sequences: 4096  # but for the last evaluation
       probe: {every: 2, images: 32_768, sequences: 8192}
     sweep:
       task.mappings: [1, 4, 16, 64, 256, 1024, 16_384, all]

@@ -75,6 +75,7 @@ scales:
       train: {steps: 39_100, batch: 128, lr: 1e-4, precision: bf16}
       train.eval_every: 782  # an epoch
       train.test_sequences: 40_000
+      train.eval_sequences: 4096  # but for the last evaluation
       probe: {every: 2, images: 32_768, sequences: 8192}
     sweep:
       remedy:

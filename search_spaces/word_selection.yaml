@@ -36,3 +36,4 @@ scales:
       train: {steps: 78_150, batch: 64, lr: 2e-5, betas: [0.9, 0.999], precision: bf16}
       train.eval_every: 1563  # an epoch
       train.test_sequences: 50_000
+      train.eval_sequences: 4096  # but for the last evaluation

@@ -17,9 +17,9 @@ from trainables.streams import Stream, normal
 
 RECORDED = {
     ("regression", 1): 353.899934878,
-    ("hidden_factor", 1): 27.5612577729,
-    ("word_selection", 1): 17.1701592144,
-    ("sst_icl", 1): 10.9808447409,
+    ("hidden_factor", 2): 31.1089372851,
+    ("word_selection", 2): 15.7192206501,
+    ("sst_icl", 2): 13.8171108307,
     ("construction", 1): 12.7849777499,
     ("tokenizer", 1): 1501.97799775,
     ("pythia", 1): 21.3212116891,

@@ -2,7 +2,7 @@
 
 from pydantic import NonNegativeFloat, PositiveInt
 
-from trainables import transformer
+from trainables import classification, transformer
 from trainables.transformer.config import Activation
 
 
@@ -12,7 +12,7 @@ class Model(transformer.Model):
     activation: Activation = "gelu_tanh"
 
 
-class Train(transformer.Train):
+class Train(classification.Train):
     batch: PositiveInt = 64
     lr: NonNegativeFloat = 2e-5
     weight_decay: NonNegativeFloat = 0.01

@@ -13,6 +13,11 @@ from sweeper.store.records import Commit, Failure, Result, Spec
 from sweeper.store.store import Store
 
 
+def censored_flag(plateau_steps: str) -> str:
+    """The name of the column that says whether a plateau's length is censored."""
+    return f"{plateau_steps.removesuffix('_steps')}_censored"
+
+
 @dataclass
 class Outcome:
     spec: Spec
@@ -58,23 +63,32 @@ class Outcome:
         return self.measured or self.status == "diverged"
 
     @cached_property
+    def plateaus(self) -> dict[str, Measure]:
+        """Where a finished trial's plateau ends by each of the sweep's rules: `plateau_steps` and any others."""
+        if not isinstance(self.commit, Result):
+            return {}
+        ends = {}
+        for name, rule in self.spec.plateaus.items():
+            if rule.metric in self.curves:
+                end = crossing(rule, self.curves[rule.metric])
+                if not (end.censored and self.status == "diverged"):
+                    ends[f"{name}_steps"] = end
+        return ends
+
+    @property
     def plateau(self) -> Measure | None:
-        """Of a finished trial, by the sweep's present rule."""
-        rule = self.spec.plateau
-        if not rule or not isinstance(self.commit, Result) or rule.metric not in self.curves:
-            return None
-        end = crossing(rule, self.curves[rule.metric])
-        return None if end.censored and self.status == "diverged" else end
+        return self.plateaus.get("plateau_steps")
 
     @property
     def summary(self) -> dict[str, float]:
-        plateau = self.plateau and {
-            "plateau_steps": self.plateau.value,
-            "plateau_censored": self.plateau.censored,
-        }
-        return (plateau or {}) | (
-            {"stopped_at": self.commit.step} if self.commit and self.status == "stopped" else {}
-        )
+        """The numbers that are worked out from its curves."""
+        numbers: dict[str, float] = {}
+        for name, end in self.plateaus.items():
+            numbers[name] = end.value
+            numbers[censored_flag(name)] = end.censored
+        if self.commit and self.status == "stopped":
+            numbers["stopped_at"] = self.commit.step
+        return numbers
 
     @property
     def metrics(self) -> dict[str, float]:

@@ -85,6 +85,11 @@ class Results:
         return sorted(names, key=lambda name: ("_by_" in name, not re.search("loss|acc", name), name))
 
     @cached_property
+    def plateaus(self) -> list[str]:
+        """The names of the plateaus' lengths that any trial has, such as `plateau_steps`."""
+        return list({name: None for sample in self.samples for name in sample.outcome.plateaus})
+
+    @cached_property
     def samples(self) -> list[Sample]:
         samples = [
             Sample(

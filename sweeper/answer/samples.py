@@ -46,11 +46,11 @@ class Sample:
         )
 
     def measure(self, name: str) -> Measure | None:
-        """A named value, the plateau's length, a metric's last value, or a numeric setting."""
+        """A named value, a plateau's length, a metric's last value, or a numeric setting."""
         if name in self.values:
             return self.values[name]
-        if name == "plateau_steps" and self.outcome.plateau:
-            return self.outcome.plateau
+        if name in self.outcome.plateaus:
+            return self.outcome.plateaus[name]
         if name in self.outcome.curves:
             return Measure(self.outcome.curves[name].values[-1])
         setting = self.setting(name)

@@ -98,6 +98,7 @@ class PlannedTrial:
             steps=self.steps,
             route=self.route,
             plateau=self.plateau or self.trainable.ask("plateau", self.config, None),
+            other_plateaus=self.trainable.ask("other_plateaus", self.config, {}),
             facts=self.trainable.ask("describe", self.config, {}),
             taken=self.taken,
             data={file.url or file.path.name: file.sha256 for data in self.inputs for file in data.files()},

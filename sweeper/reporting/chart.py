@@ -10,6 +10,7 @@ Numbers = NDArray[np.float64]
 
 # `line` and `band` break at NaN. `dots` are single seeds, and `marks` their median. `end` is a plateau's.
 Style = Literal["line", "band", "reference", "dots", "marks", "end"]
+Marker = Literal["circle", "diamond"]
 
 
 @dataclass
@@ -22,6 +23,7 @@ class Series:
     top: Numbers | None = None  # a band reaches from y to this
     censored: Literal["", "x", "y"] = ""  # the true values lie further along this axis
     dash: int = 0
+    marker: Marker = "circle"
 
 
 @dataclass

@@ -2,14 +2,14 @@
 
 import re
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, get_args
 
 import numpy as np
 
 from sweeper.answer import statistics
 from sweeper.answer.samples import Sample, grouped
 from sweeper.contract.trial import Curve
-from sweeper.reporting.chart import Chart, Numbers, Panel, Series
+from sweeper.reporting.chart import Chart, Marker, Numbers, Panel, Series
 from sweeper.reporting.layout import Layout, Line
 from sweeper.space.report import Figure
 
@@ -48,7 +48,11 @@ def chart(name: str, figure: Figure, samples: Sequence[Sample]) -> Chart:
         made.notes.append(
             "Lines are medians over seeds" + (", and bands their range." if "band" in styles else ".")
         )
-    made.notes += ["A circle marks the median end of the plateau."] * ("end" in styles)
+    markers = {s.marker for row in made.panels for panel in row for s in panel.series if s.style == "end"}
+    for marker, plateau in _marked_plateaus(samples).items():
+        if marker in markers:
+            words = plateau.removesuffix("_steps").replace("_", " ")
+            made.notes.append(f"A {marker} marks the median end of the {words}.")
     made.notes += ["Seeds span different steps, and each counts only within its own."] * uneven
     made.notes += [f"A dotted line marks each curve's {figure.switch}."] * bool(figure.switch)
     made.notes += [f"Each line is averaged down to {points} points."] * thinned
@@ -67,8 +71,8 @@ def _panel(title: str, lines: list[Line], summaries: dict[int, Numbers], figure:
             x, middle, low, high = summaries[id(line)]
             if (low < high).any():
                 panel.series.append(Series("band", **style, x=x, y=low, top=high))  # type: ignore[arg-type]
-            if (end := _plateau_end(line)) is not None and len(x) and x[0] <= end <= x[-1]:
-                panel.series.append(Series("end", **style, x=np.array([end]), y=np.interp([end], x, middle)))  # type: ignore[arg-type]
+            panel.series += _plateau_ends(line, x, middle)
+            panel.series += _level(line, x, figure)
         x, middle, *_ = np.concatenate([part for line in alike for part in (gap, summaries[id(line)])], 1)[
             :, 1:
         ]
@@ -80,6 +84,8 @@ def _panel(title: str, lines: list[Line], summaries: dict[int, Numbers], figure:
             panel.series.append(
                 Series("reference", line.label, line.colour, np.full(2, step.value), height, dash=1)
             )
+    if figure.level and lines:  # one entry in the legend, for the levels of all colours
+        panel.series.append(Series("reference", figure.level, GREY, np.empty(0), np.empty(0), dash=1))
     panel.series += references(figure, lines, panel)
     return panel
 
@@ -103,9 +109,31 @@ def references(figure: Figure, lines: Sequence[Line], panel: Panel) -> list[Seri
     return found
 
 
-def _plateau_end(line: Line) -> float | None:
-    end = statistics.typical(line.samples, "plateau_steps", "high") if along(line.metric) == "step" else None
-    return end.value if end and not end.censored else None
+def _marked_plateaus(samples: Sequence[Sample]) -> dict[Marker, str]:
+    """The plateau's length that each marker stands for. Only the first two have a marker."""
+    names = {name: None for sample in samples for name in sample.outcome.plateaus}
+    return dict(zip(get_args(Marker), names, strict=False))
+
+
+def _plateau_ends(line: Line, x: Numbers, y: Numbers) -> list[Series]:
+    """A marker on the curve at the median end of each plateau."""
+    if along(line.metric) != "step" or not len(x):
+        return []
+    found = []
+    for marker, name in _marked_plateaus(line.samples).items():
+        end = statistics.typical(line.samples, name, "high")
+        if end and not end.censored and x[0] <= end.value <= x[-1]:
+            at = np.array([end.value])
+            found.append(Series("end", line.label, line.colour, at, np.interp(at, x, y), marker=marker))
+    return found
+
+
+def _level(line: Line, x: Numbers, figure: Figure) -> list[Series]:
+    """A dotted line in the curve's colour, at the median of the figure's `level` over the curve's seeds."""
+    level = statistics.typical(line.done, figure.level, None) if figure.level else None
+    if level is None or not len(x):
+        return []
+    return [Series("reference", line.label, line.colour, x, np.full(len(x), level.value), dash=1)]
 
 
 def _over_seeds(curves: Sequence[Curve], until: int | None) -> Numbers:

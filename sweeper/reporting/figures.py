@@ -44,6 +44,7 @@ def charts(results: Results) -> list[Chart]:
             *(figure.curves or figure.show or [str(figure.heat)]),
             *(figure.against or ()),
             *sources,
+            *filter(None, [figure.level]),
         ):
             if known and wanted not in known and all(s.setting(wanted) is MISSING for s in results.samples):
                 chart.notes.append(f"No trial has {wanted}. {suggest(wanted, known)}")
@@ -96,8 +97,7 @@ def _choose(results: Results) -> dict[str, Figure]:
         (metric, Figure(curves=(metric,), colour=tuple(axes[:1]), columns=tuple(columns)))
         for metric in [metric for metric in metrics if lengths[metric] > 1][:MOST_METRICS]
     ]
-    plateau = ["plateau_steps"] * any(sample.outcome.plateau for sample in results.samples)
-    for value in [*plateau, *results.sweep.report.values, *metrics][:2]:
+    for value in [*results.plateaus, *results.sweep.report.values, *metrics][:2]:
         for axis in axes[:3]:
             numbers = [s.params[axis] for s in results.samples if type(s.params.get(axis)) in (int, float)]
             wide = len(numbers) == len(results.samples) and 0 < 100 * min(numbers) <= max(numbers)

@@ -8,7 +8,7 @@ import numpy as np
 from sweeper.reporting.chart import Chart, Numbers, Panel, Series
 
 DASHES = ("dash", "dot", "dashdot")
-SYMBOLS = {"": "circle", "y": "triangle-up-open", "x": "triangle-right-open"}
+SYMBOLS = {"circle": "circle", "diamond": "diamond", "y": "triangle-up-open", "x": "triangle-right-open"}
 PANEL_PIXELS, GAP_PIXELS = 300, 95
 
 
@@ -95,7 +95,11 @@ def _trace(series: Series) -> dict[str, Any]:
         width = 0.6 if len(x) > 2000 else 1.2 if series.style == "reference" else 2
         return trace | {"mode": "lines", "line": {"color": colour, "width": width, "dash": dash}}
     faint = series.style == "dots" and not series.censored
-    marker = {"color": colour, "symbol": SYMBOLS[series.censored], "size": 6 if faint else 10}
+    marker = {
+        "color": colour,
+        "symbol": SYMBOLS[series.censored or series.marker],
+        "size": 6 if faint else 10,
+    }
     edge = {"line": {"color": "white", "width": 1.5}, "opacity": 0.5 if faint else 1}
     return trace | {"mode": "markers", "marker": marker | edge}
 

@@ -9,6 +9,7 @@ from jinja2 import Environment, StrictUndefined
 
 from sweeper.answer import scores
 from sweeper.answer.claims import Verdict
+from sweeper.answer.outcome import censored_flag
 from sweeper.answer.results import Results
 from sweeper.answer.samples import grouped, text
 from sweeper.answer.wording import cell, count, duration, precise
@@ -54,9 +55,10 @@ def render(
 def _table(results: Results) -> tuple[list[str], list[list[str]]]:
     """A censored value shows as >N, in place of a column that says so."""
     rows = results.flat()[:MOST_ROWS]
-    flags = {name: "plateau_censored" if name == "plateau_steps" else f"{name}_censored" for name in rows[0]}
+    flags = {name: f"{name}_censored" for name in rows[0]}
+    flags |= {name: censored_flag(name) for name in results.plateaus}
     header = [n for n in rows[0] if n not in flags.values() and any(row[n] is not None for row in rows)]
-    first = ["trial", "status", *results.axes, "plateau_steps", *results.sweep.headline]
+    first = ["trial", "status", *results.axes, *results.plateaus, *results.sweep.headline]
     header.sort(key=lambda name: first.index(name) if name in first else len(first))
 
     def shown(row: dict[str, Any], name: str) -> str:

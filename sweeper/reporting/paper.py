@@ -24,7 +24,7 @@ STYLE: Any = {
     "axes.formatter.limits": (-4, 6),
 }
 DASHES = ("--", ":", "-.")
-MARKERS = {"": "o", "y": "^", "x": ">"}
+MARKERS = {"circle": "o", "diamond": "D", "y": "^", "x": ">"}  # the last two for a censored axis
 MOST_TICKS, MOST_CELL_TEXTS = 16, 150
 
 
@@ -77,7 +77,9 @@ def _draw(axes: Axes, series: Series, thin: bool) -> Any:
     face = "white" if series.censored else colour
     edge = "white" if series.style == "end" else colour
     options: Any = {"markersize": size, "alpha": alpha, "markerfacecolor": face, "markeredgecolor": edge}
-    return axes.plot(x, y, MARKERS[series.censored], markeredgewidth=0.8, zorder=3, **options)[0]
+    return axes.plot(
+        x, y, MARKERS[series.censored or series.marker], markeredgewidth=0.8, zorder=3, **options
+    )[0]
 
 
 def _heat(axes: Axes, panel: Panel, chart: Chart) -> Any:

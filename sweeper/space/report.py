@@ -111,6 +111,7 @@ class Figure(_OneOf):
     )
     until: PositiveInt | None = Field(None, description="The last step that curves show.")
     switch: str | None = Field(None, description="A value: the step at which each curve gets a dotted line.")
+    level: str | None = Field(None, description="A value: the height at which each curve gets a dotted line.")
     y_label: str = Field("", description="In place of the metric's name.")
     title: str = Field("", description="Shown above it on the page.")
 

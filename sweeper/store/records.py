@@ -42,6 +42,12 @@ class Spec(Record):
     facts: dict[str, int | float | str]
     taken: dict[str, int | Steps] = {}  # of needs whose weights it takes at one step, or at all kept steps
     data: dict[str, str] = {}  # the fingerprints of its inputs, by name
+    other_plateaus: dict[str, Plateau] = {}  # further rules, by name
+
+    @property
+    def plateaus(self) -> dict[str, Plateau]:
+        """Every rule by name. The rule NAME gives the values NAME_steps and NAME_censored."""
+        return ({"plateau": self.plateau} if self.plateau else {}) | self.other_plateaus
 
     def mark(self, step: int) -> Mark:
         return Mark(next(key for key, until in self.route if step <= until), step)
@@ -196,6 +202,13 @@ class Speed(Record):
     fixed_seconds: float  # setting up and finishing
     memory: int  # bytes at the peak, for the whole stack
     most_members: int | None = None  # that the slot's GPU memory would hold
+
+
+class GpuMemory(Record):
+    """What a job took of a GPU that it had to itself, in bytes."""
+
+    needed: int
+    free: int  # before it began; 0 if the GPU could not be read
 
 
 def along(route: list[Mark], steps_of: Callable[[str], Iterable[int]]) -> list[Mark]:

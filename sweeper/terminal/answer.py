@@ -35,7 +35,9 @@ def summary(results: Results) -> str:
     rows = [_row(group, shown, notes, results) for group in groups[:MOST_ROWS]]
     columns = results.axes | {name: None for row in rows for name in row}
     header = [name for name in columns if any(row.get(name) for row in rows)]
-    lines = [table([name.strip() for name in header], [[row.get(n, "") for n in header] for row in rows])]
+    by_seed = {f" {name} by seed" for name in results.plateaus}
+    titles = ["by seed" if name in by_seed else name.strip() for name in header]
+    lines = [table(titles, [[row.get(n, "") for n in header] for row in rows])]
     if len(groups) > MOST_ROWS:
         lines.append(f"... and {len(groups) - MOST_ROWS:,} more rows.")
     lines += _legend(results)
@@ -77,11 +79,14 @@ def _row(group: list[Sample], shown: list[str], notes: dict[str, int], results: 
     row = {name: text(value) for name, value in group[0].others.items()}
     facts, statuses = group[0].outcome.spec.facts, Counter(sample.outcome.status for sample in group)
     row |= {f" {name}": cell(facts[name]) for name in shown if name in facts}
-    if lengths := [s.outcome.plateau for s in group if s.outcome.measured and s.outcome.plateau]:
-        row[" plateau_steps"] = middle("plateau_steps")
-        if len(group) > 1:
-            censored = f"{sum(length.censored for length in lengths)} of {len(lengths)} censored"
-            row[" by seed"] = " ".join(map(_bounded, lengths)) if len(lengths) <= MOST_SEEDS else censored
+    for name in results.plateaus:
+        lengths = [
+            s.outcome.plateaus[name] for s in group if s.outcome.measured and name in s.outcome.plateaus
+        ]
+        if lengths:
+            row[f" {name}"] = middle(name)
+        if lengths and len(group) > 1:
+            row[f" {name} by seed"] = _by_seed(lengths)
     row |= {f" {name}": middle(name) for name in shown if name not in facts}
     row[" trials"] = ", ".join(f"{number} {status}" for status, number in statuses.items())
     warnings = {note: None for sample in group for note in sample.warnings}
@@ -93,15 +98,26 @@ def _bounded(measure: Measure) -> str:
     return ">" * measure.censored + cell(measure.value) if math.isfinite(measure.value) else "diverged"
 
 
+def _by_seed(lengths: Sequence[Measure]) -> str:
+    if len(lengths) > MOST_SEEDS:
+        return f"{sum(length.censored for length in lengths)} of {len(lengths)} censored"
+    return " ".join(map(_bounded, lengths))
+
+
 def _legend(results: Results) -> list[str]:
-    rules = {s.outcome.spec.plateau for s in results.samples if s.outcome.spec.plateau and s.outcome.plateau}
-    if not rules:
-        return []
-    rule = next(iter(rules))
-    side = f"above {rule.above:g}" if rule.above is not None else f"below {rule.below:g}"
-    when = f"{rule.metric} is {side}" if len(rules) == 1 else f"{rule.metric} passes the trial's threshold"
-    lasting = f" for {rule.lasting} points" if rule.lasting > 1 else ""
-    return [f"A plateau ends when {when}{lasting}. >N is censored: the N steps run had no such end."]
+    """A sentence for each rule by which a plateau ends."""
+    lines = []
+    for name in results.plateaus:
+        specs = (sample.outcome.spec for sample in results.samples if name in sample.outcome.plateaus)
+        rule, *others = {spec.plateaus[name.removesuffix("_steps")] for spec in specs}
+        side = f"above {rule.above:g}" if rule.above is not None else f"below {rule.below:g}"
+        when = "passes the trial's threshold" if others else f"is {side}"
+        lasting = f" for {rule.lasting} points" if rule.lasting > 1 else ""
+        plateau = name.removesuffix("_steps").replace("_", " ")
+        lines.append(f"A {plateau} ends when {rule.metric} {when}{lasting}.")
+    if lines:
+        lines[-1] += " >N is censored: the N steps run had no such end."
+    return lines
 
 
 def _failures(results: Results) -> list[str]:

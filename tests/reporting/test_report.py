@@ -10,6 +10,7 @@ import psutil
 import pytest
 
 import sweeper
+from sweeper.answer.results import Results
 from sweeper.reporting.figures import charts
 from tests.support import counter_space, stored_sweep
 
@@ -52,6 +53,42 @@ def test_what_is_drawn_is_the_median_and_range_over_seeds_with_censoring_shown(p
     assert marks == [(NASTY, [11, 21], ""), ("=1+1", [100, 100], "y"), ("_third", [31, 61], "")]
     assert {series.censored for series in relation.panels[0][0].series} == {"", "x"}
     assert heat.panels[0][0].heat.texts == [["11", "21"], [">100", ">100"], ["31", "61"]]
+
+
+TWO_PLATEAUS = """
+import sweeper
+
+def other_plateaus(config):
+    return {"late_plateau": sweeper.Plateau(metric="loss", below=0.25)}
+
+def train(config, trial):
+    trial.report({"floor": config["rate"] / 100}, 0)
+    for step in range(11):
+        trial.report({"loss": 1 - config["rate"] * step / 10}, step)
+"""
+
+
+def test_a_second_plateau_is_a_value_and_a_marker_and_each_curve_has_its_own_level(project):
+    project.write("two.py", TWO_PLATEAUS)
+    space = """
+    trainable: two.py
+    plateau: {metric: loss, below: 0.5}
+    sweep: {rate: [1, 0.6]}
+    report: {figures: {loss: {curves: loss, level: floor}}}
+    """
+    plan = project.train(project.write("s.yaml", space)).plan
+    frame = sweeper.results("s")
+    assert (list(frame.plateau_steps), list(frame.late_plateau_steps)) == ([6, 9], [8, 10])
+    assert list(frame.late_plateau_censored) == [False, True]
+    (chart,) = charts(Results(plan.store, plan.sweep))
+    panel = chart.panels[0][0]
+    ends = [(series.label, series.marker, series.x[0]) for series in drawn(panel, "end")]
+    assert ends == [("1", "circle", 6), ("1", "diamond", 8), ("0.6", "circle", 9)]
+    assert "A diamond marks the median end of the late plateau." in chart.notes
+    levels = [(series.colour, series.y[0]) for series in drawn(panel, "reference") if len(series.y)]
+    assert levels == [
+        (line.colour, floor) for line, floor in zip(drawn(panel, "line"), (0.01, 0.006), strict=True)
+    ]
 
 
 def test_points_that_differ_on_an_unplaced_axis_are_never_averaged(project):

@@ -3,12 +3,12 @@
 from abc import abstractmethod
 from collections.abc import Iterator
 from functools import cached_property
-from typing import Any, Generic, Protocol, TypeVar
+from typing import Any, Generic, Protocol, TypeVar, cast
 
 import torch
 from torch import Tensor
 
-import sweeper
+from trainables.classification.config import Train
 from trainables.classification.epochs import Epochs
 from trainables.streams import Stream
 from trainables.transformer import Config, Hidden, Training
@@ -32,6 +32,10 @@ S = TypeVar("S", bound=Labelled)
 
 class Classification(Training[C], Generic[C, S]):
     """The loss is on every example, and accuracy on the last. The config has a `task.sequences`."""
+
+    @property
+    def settings(self) -> Train:
+        return cast(Train, self.config.train)
 
     @property
     @abstractmethod
@@ -64,25 +68,46 @@ class Classification(Training[C], Generic[C, S]):
             "batches"
         )
 
-    def test_set(self, held_out: bool = True, count: int | None = None) -> Iterator[S]:
+    def test_set(self, held_out: bool = True, count: int | None = None, first: int = 0) -> Iterator[S]:
         """Sequences in the test setting, piece by piece: of held-out inputs, or else of training inputs."""
         stream = self.stream("test" if held_out else "probe", inherited=True)
-        for rows in self.chunks(count or self.config.train.test_sequences):
-            yield self.sequences(stream, rows, held_out)
+        for rows in self.chunks(count or self.settings.test_sequences):
+            yield self.sequences(stream, first + rows, held_out)
 
-    def scores(self, read: slice, held_out: bool = True) -> tuple[Tensor, Tensor]:
-        """Loss and accuracy (K, positions) on the test set."""
-        pieces = []
-        for batch in self.test_set(held_out):
+    def test_size(self, last: bool) -> int:
+        """The number of sequences in the `last` evaluation, or in an earlier one."""
+        return self.settings.test_sequences if last else self.settings.eval_size
+
+    def scores(self, read: slice, held_out: bool = True, count: int | None = None) -> tuple[Tensor, Tensor]:
+        """Loss and accuracy (K, positions) on the first `count` sequences of the test set."""
+        count, sums = count or self.settings.test_sequences, []
+        for batch in self.test_set(held_out, count):
             logits = self.model.head(self.model.hidden(batch.tokens, read))
             labels = batch.labels[..., -logits.shape[2] :]
-            pieces.append(torch.stack([cross_entropy(logits, labels), logits.argmax(-1) == labels]).double())
-        loss, accuracy = torch.cat(pieces, 2).mean(2)
+            each = torch.stack([cross_entropy(logits, labels), logits.argmax(-1) == labels])
+            sums.append(each.double().sum(2))
+        loss, accuracy = torch.stack(sums).sum(0) / count
         return loss, accuracy
 
+    def accuracy_in_another_context(self, count: int) -> Tensor:
+        """Accuracy (K,) when each test sequence's last input follows the examples of the next sequence."""
+        query = self.read.start + 1  # the tokens of an input, up to where its label is predicted
+        right = []
+        for own, other in zip(self.test_set(count=count), self.test_set(count=count, first=1), strict=True):
+            tokens = torch.cat([other.tokens[:, :, :-query], own.tokens[:, :, -query:]], 2)
+            guesses = self.model.head(self.model.hidden(tokens, LAST)).argmax(-1)
+            right.append(guesses[..., -1] == own.labels[..., -1])
+        return torch.cat(right, 1).double().mean(1)
+
     def measure(self, step: int, last: bool) -> dict[str, Tensor]:
-        loss, accuracy = self.scores(LAST)
-        return {"test_loss": loss[:, 0], "accuracy": accuracy[:, 0]}
+        count = self.test_size(last)
+        loss, accuracy = (score[:, 0] for score in self.scores(LAST, count=count))
+        gain = accuracy - self.accuracy_in_another_context(count)
+        return {"test_loss": loss, "accuracy": accuracy, "context_gain": gain}
+
+    @classmethod
+    def shape(cls, config: C) -> list[Any]:
+        return [*super().shape(config), cast(Train, config.train).eval_sequences]
 
 
 def cross_entropy(logits: Tensor, labels: Tensor) -> Tensor:
@@ -90,11 +115,3 @@ def cross_entropy(logits: Tensor, labels: Tensor) -> Tensor:
     if logits.shape[-1] < 16:
         return -logits.movedim(-1, 0).contiguous().log_softmax(0).gather(0, labels[None])[0]
     return -logits.log_softmax(-1).gather(-1, labels[..., None])[..., 0]
-
-
-def above_chance(chance: float, ratio: float, sequences: int) -> sweeper.Plateau:
-    """The plateau ends at `ratio` times chance, or higher if so few `sequences` could get there by luck."""
-    noise = (chance * (1 - chance) / sequences) ** 0.5
-    return sweeper.Plateau(
-        metric="accuracy", above=round(max(ratio * chance, chance + 4 * noise), 3), lasting=3
-    )

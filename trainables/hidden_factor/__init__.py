@@ -4,16 +4,16 @@ from typing import Any
 
 from sweeper import Need, Plateau
 from trainables import tokenizer
-from trainables.classification import above_chance
+from trainables.classification import above_chance, from_context
 from trainables.hidden_factor.config import Config, Task
 from trainables.hidden_factor.experiment import Stack
 from trainables.transformer.module import load
 from trainables.transformer.transfer import donor_need
 
-__all__ = ["Config", "Stack", "describe", "headline", "load", "needs", "plateau", "version"]
+__all__ = ["Config", "Stack", "describe", "headline", "load", "needs", "other_plateaus", "plateau", "version"]
 
-version = 1
-headline = ("entropy", "images", "accuracy", "weights_score", "context_score")
+version = 2
+headline = ("entropy", "images", "accuracy", "context_gain", "weights_score", "context_score")
 
 
 def needs(config: Config) -> dict[str, Need]:
@@ -28,7 +28,11 @@ def _embedding(config: Config) -> dict[str, Any]:
 
 def plateau(config: Config) -> Plateau:
     """The paper's 0.17, in proportion to chance."""
-    return above_chance(config.task.chance, 0.17 / Task().chance, config.train.test_sequences)
+    return above_chance(config.task.chance, 0.17 / Task().chance, config.train.eval_size)
+
+
+def other_plateaus(config: Config) -> dict[str, Plateau]:
+    return from_context(plateau(config), config.task.chance)
 
 
 def describe(config: Config) -> dict[str, float | str]:

@@ -1,4 +1,4 @@
-"""The best that any predictor can do in the random setting. B sequences, N pairs, F factors, V labels."""
+"""The best that any predictor can do, with the context and without. B sequences, N pairs, F factors, V labels."""
 
 from collections.abc import Sequence
 
@@ -6,9 +6,12 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from trainables.classification import MappedTask
+from trainables.classification.mappings import pool
+
 
 def posterior(values: Tensor, labels: Tensor, ranges: Sequence[int]) -> Tensor:
-    """The probability (B, N, V) of each label given the pairs before it, from `values` (B, N, F)."""
+    """In the random setting, each label's probability (B, N, V) given the pairs before it. `values` is (B, N, F)."""
     said = F.one_hot(labels, max(ranges)).double()
     device, pairs = labels.device, labels.shape[1]
     allowed = torch.arange(max(ranges), device=device) < torch.tensor(ranges, device=device)[:, None]
@@ -26,3 +29,14 @@ def share_right(scores: Tensor, truth: Tensor) -> Tensor:
     """The chance of being right, when a tie for the best score is broken at random."""
     best = scores >= scores.amax(-1, keepdim=True) - 1e-12
     return best.gather(-1, truth[..., None])[..., 0] / best.sum(-1).double()
+
+
+def context_free_ceiling(task: MappedTask, seed: int, values: Tensor) -> Tensor:
+    """The accuracy of giving each image its likeliest label under the seed's pool. `values` is (images, F)."""
+    if task.mappings == "all":
+        return torch.tensor(task.chance, dtype=torch.float64)
+    mappings = pool(task, seed, task.mappings)  # (mappings, F, values): the label of each value
+    counts = torch.stack([(mappings == label).sum(0) for label in range(max(task.ranges))], -1)
+    given_factor = counts.double() / task.mappings  # (F, values, V)
+    given_image = given_factor[torch.arange(len(task.sizes)), values].mean(1)  # (images, V)
+    return given_image.amax(1).mean()

@@ -17,7 +17,7 @@ from pydantic import (
 import sweeper
 from sweeper import FieldError
 from trainables import transformer
-from trainables.classification import MappedTask
+from trainables.classification import MappedTask, Train
 from trainables.tokenizer import Config as Tokenizer
 from trainables.tokenizer.shapes3d import FACTORS
 
@@ -77,6 +77,7 @@ class Probe(sweeper.Config):
 
 
 class Config(transformer.Config):
+    train: Train = Train()
     task: Annotated[Task, AfterValidator(Task.normal)] = Task()
     probe: Probe = Probe()
     tokenizer: Tokenizer = Tokenizer()

@@ -11,7 +11,7 @@ from torch import Tensor
 
 import sweeper
 from trainables.classification import LAST, Classification, cross_entropy, warm_up_prefixes
-from trainables.hidden_factor.bayes import posterior, share_right
+from trainables.hidden_factor.bayes import context_free_ceiling, posterior, share_right
 from trainables.hidden_factor.config import Config
 from trainables.hidden_factor.data import Data, Images, Sequences
 from trainables.streams import Stream
@@ -61,6 +61,8 @@ class Stack(Classification[Config, Sequences]):
 
     def measure(self, step: int, last: bool) -> dict[str, Tensor]:
         metrics, chosen = super().measure(step, last), self.config.probe
+        if step == 0:
+            metrics["context_free_ceiling"] = self._context_free_ceilings()
         if last != (step in self.evaluations[:: chosen.every]):  # the last step may have been probed already
             middle = self.model.layers // 2
             weights, context = (
@@ -69,6 +71,10 @@ class Stack(Classification[Config, Sequences]):
             metrics["weights_score"] = self.weights_score(weights + 1)
             metrics["context_score"] = self.context_score(context + 1)
         return metrics
+
+    def _context_free_ceilings(self) -> Tensor:
+        values = self.data.test.values.cpu()
+        return torch.stack([context_free_ceiling(c.task, c.seed_of("pool"), values) for c in self.configs])
 
     def profile(self) -> dict[str, tuple[int, Tensor]]:
         depths = range(self.model.layers + 1)
@@ -81,10 +87,10 @@ class Stack(Classification[Config, Sequences]):
             right = [
                 share_right(posterior(v, labels, self.config.task.ranges), labels) for v, labels in members
             ]
-            best.append(torch.stack(right))
+            best.append(torch.stack(right).sum(1))
         return {
             "accuracy_by_examples": (0, accuracy),
-            "bayes_by_examples": (0, torch.cat(best, 1).mean(1)),
+            "bayes_by_examples": (0, torch.stack(best).sum(0) / self.settings.test_sequences),
             "weights_score_by_layer": (0, torch.stack([self.weights_score(depth) for depth in depths], 1)),
             "context_score_by_layer": (0, torch.stack([self.context_score(depth) for depth in depths], 1)),
         }
@@ -104,20 +110,24 @@ class Stack(Classification[Config, Sequences]):
     def context_score(self, depth: int) -> Tensor:
         """How well the hidden factor can be read, after so many blocks, at the last image."""
 
-        def seen(held_out: bool, count: int | None) -> tuple[Tensor, Tensor]:
+        def seen(held_out: bool, count: int) -> tuple[Tensor, Tensor]:
             states, factors = [], []
             for batch in self.test_set(held_out, count):
                 states.append(self.model.hidden(batch.tokens, LAST, depth)[:, :, 0].clone())
                 factors.append(batch.factor[..., None])
             return torch.cat(states, 1), torch.cat(factors, 1)
 
-        fit, test = seen(False, self.config.probe.sequences), seen(True, None)
+        fit, test = seen(False, self.config.probe.sequences), seen(True, self.settings.eval_size)
         return probe.score(*fit, *test, [len(self.config.task.sizes)])
 
     @classmethod
     def shape(cls, config: Config) -> list[Any]:
         task = config.task.model_dump(exclude=PER_MEMBER)
         return [*super().shape(config), task, config.probe, config.tokenizer]
+
+    @classmethod
+    def probed(cls, config: Config) -> int:
+        return max(2 * config.probe.images, config.probe.sequences + config.train.eval_size)
 
     @classmethod
     def periods(cls, config: Config) -> list[int]:

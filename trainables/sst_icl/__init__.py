@@ -7,7 +7,14 @@ import torch
 from torch import Tensor
 
 import sweeper
-from trainables.classification import LAST, Classification, Pools, above_chance, warm_up_prefixes
+from trainables.classification import (
+    LAST,
+    Classification,
+    Pools,
+    above_chance,
+    from_context,
+    warm_up_prefixes,
+)
 from trainables.sst_icl import data
 from trainables.sst_icl.config import Config
 from trainables.streams import Stream
@@ -15,10 +22,10 @@ from trainables.transformer import Interface
 from trainables.transformer.module import load
 from trainables.transformer.transfer import donor_need
 
-__all__ = ["Config", "Stack", "describe", "headline", "load", "needs", "plateau", "version"]
+__all__ = ["Config", "Stack", "describe", "headline", "load", "needs", "other_plateaus", "plateau", "version"]
 
-version = 1
-headline = ("accuracy", "seen_accuracy", "train_loss")
+version = 2
+headline = ("accuracy", "context_gain", "seen_accuracy", "train_loss")
 
 
 class Sequences(NamedTuple):
@@ -54,7 +61,8 @@ class Stack(Classification[Config, Sequences]):
 
     def measure(self, step: int, last: bool) -> dict[str, Tensor]:
         """`seen_accuracy`, on new sequences of training reviews, tells in-context learning from sentiment."""
-        return super().measure(step, last) | {"seen_accuracy": self.scores(LAST, held_out=False)[1][:, 0]}
+        _, seen = self.scores(LAST, held_out=False, count=self.test_size(last))
+        return super().measure(step, last) | {"seen_accuracy": seen[:, 0]}
 
     @classmethod
     def shape(cls, config: Config) -> list[Any]:
@@ -75,7 +83,11 @@ def needs(config: Config) -> dict[str, sweeper.Need]:
 
 
 def plateau(config: Config) -> sweeper.Plateau:
-    return above_chance(config.task.chance, 1.25, config.train.test_sequences)
+    return above_chance(config.task.chance, 1.25, config.train.eval_size)
+
+
+def other_plateaus(config: Config) -> dict[str, sweeper.Plateau]:
+    return from_context(plateau(config), config.task.chance)
 
 
 def describe(config: Config) -> dict[str, float | str]:

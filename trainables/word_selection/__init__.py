@@ -10,7 +10,7 @@ from torch import Tensor
 import sweeper
 from sweeper.nn import Seeds
 from trainables import transformer
-from trainables.classification import Classification, above_chance, cross_entropy
+from trainables.classification import Classification, above_chance, cross_entropy, from_context
 from trainables.language import Model, Train
 from trainables.streams import Stream
 from trainables.transformer import Interface
@@ -18,10 +18,10 @@ from trainables.transformer.module import load
 from trainables.transformer.transfer import donor_need
 from trainables.word_selection.data import CHOICES, Sequences, draw
 
-__all__ = ["Config", "Stack", "describe", "headline", "load", "needs", "plateau", "version"]
+__all__ = ["Config", "Stack", "describe", "headline", "load", "needs", "other_plateaus", "plateau", "version"]
 
-version = 1
-headline = ("accuracy", "test_loss")
+version = 2
+headline = ("accuracy", "context_gain", "test_loss")
 
 
 class Task(sweeper.Config):
@@ -91,7 +91,11 @@ def needs(config: Config) -> dict[str, sweeper.Need]:
 
 def plateau(config: Config) -> sweeper.Plateau:
     """The plateau is at copying any of the four words."""
-    return above_chance(1 / CHOICES, 1.4, config.train.test_sequences)
+    return above_chance(1 / CHOICES, 1.4, config.train.eval_size)
+
+
+def other_plateaus(config: Config) -> dict[str, sweeper.Plateau]:
+    return from_context(plateau(config), 1 / CHOICES)
 
 
 def describe(config: Config) -> dict[str, float | str]:
