@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any, SupportsFloat, overload
 
 from sweeper.contract import reporting
 from sweeper.contract.config import Config, FieldError, Unhashed
-from sweeper.contract.errors import InputError, RunError
+from sweeper.contract.errors import FastPathError, InputError, RunError
 from sweeper.contract.inputs import File, Input
 from sweeper.contract.need import Need
 from sweeper.contract.plateau import Plateau
@@ -22,6 +22,7 @@ if TYPE_CHECKING:
 __all__ = [
     "Checkpoint",
     "Config",
+    "FastPathError",
     "FieldError",
     "File",
     "Input",

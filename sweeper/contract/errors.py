@@ -12,6 +12,10 @@ class RunError(Exception):
     """The sweep can't go on, through no fault of its input: a full disk, say. Running it again resumes it."""
 
 
+class FastPathError(Exception):
+    """A CUDA graph or a kernel has left the GPU unusable. The stack goes on in a new process, without them."""
+
+
 def suggest(word: str, known: Iterable[str]) -> str:
     """A sentence that offers the known word nearest to a mistyped one, or else the known words."""
     choices = sorted(known)

@@ -66,6 +66,9 @@ class Trial:
     warnings: list[str] = field(default_factory=list)
     """What the user must be told. Each shows in the terminal and beside the trial's results."""
 
+    fast_paths: bool = True
+    """Whether CUDA graphs and custom kernels may be used. It is false once they have raised `FastPathError`."""
+
     diverged: bool = False
     step: int = -1
     """The latest step reported."""

@@ -1,9 +1,10 @@
 """Training PyTorch models in stacks: the config, the optimizer and the loop that they all share."""
 
 from sweeper.nn.config import Config, Seeds, Train, Varies
+from sweeper.nn.determinism import deterministic
 from sweeper.nn.loop import Loop
 from sweeper.nn.optimizer import Optimizer
 from sweeper.nn.settings import split
 from sweeper.nn.source import reseed
 
-__all__ = ["Config", "Loop", "Optimizer", "Seeds", "Train", "Varies", "reseed", "split"]
+__all__ = ["Config", "Loop", "Optimizer", "Seeds", "Train", "Varies", "deterministic", "reseed", "split"]

@@ -7,6 +7,7 @@ from typing import Any, Literal
 import torch
 from torch import Tensor
 
+from sweeper.contract.errors import FastPathError
 from sweeper.nn.member import Member, obstacle
 from sweeper.nn.optimizer import Optimizer
 from sweeper.nn.settings import UnstackableError
@@ -61,9 +62,8 @@ class Arrangement:
                     raise UnstackableError("under `vmap` its loss or gradient is not what it is alone")
                 return reason
             except Exception as error:
-                reason = (
-                    reason if way == "by seed" and isinstance(error, UnstackableError) else explain(error)
-                )
+                if way == "together" or not isinstance(error, UnstackableError):
+                    reason = explain(error)
         self.arrange("apart")
         return reason
 
@@ -107,8 +107,8 @@ def _agree(found: Sequence[Tensor], expected: Sequence[Tensor], tolerance: float
 
 
 def explain(error: Exception) -> str:
-    """Why `vmap` failed. A lack of memory is raised again, for the engine to halve the stack."""
-    if isinstance(error, MemoryError | torch.OutOfMemoryError):
+    """Why `vmap` failed. A lack of memory or a GPU's fault is no such reason, and is raised again for the engine."""
+    if isinstance(error, MemoryError | torch.OutOfMemoryError | torch.AcceleratorError | FastPathError):
         raise error
     if isinstance(error, UnstackableError):
         return str(error)

@@ -1,32 +1,92 @@
-"""A whole training step as one CUDA graph."""
+"""A whole training step as one CUDA graph, which is used only once its replays agree with the step itself."""
 
-from collections.abc import Callable, Sequence
+import warnings
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 
 import torch
 from torch import Tensor
 
+from sweeper.contract.errors import FastPathError
+from sweeper.nn.footprint import Footprint
 
-def capture(step: Callable[[], Tensor], state: Sequence[Tensor]) -> Callable[[], Tensor]:
-    """A function that replays `step` and returns a copy of its result, without waiting for the device.
+Step = Callable[[], Tensor]
 
-    Capture needs a rehearsal, in which kernels compile and libraries allocate. What that does to `state`
-    is undone.
+CHECKED_STEPS = 3
+# A replay runs the same kernels as the step, so these allow only for the few that add in any order.
+RTOL, ATOL = 1e-5, 1e-8
+
+
+class SynchronizesError(Exception):
+    """The step waits for the GPU, as `.item()` does, and so can't be captured."""
+
+
+class ReplayDiffersError(Exception):
+    """The graph does not do what the step does, as when the step reads a Python value that changes."""
+
+
+class Graph:
+    """A captured step. A call replays it and returns a copy of its result, without waiting for the GPU."""
+
+    def __init__(self, step: Step, stream: torch.cuda.Stream, footprint: Footprint) -> None:
+        self._graph = torch.cuda.CUDAGraph()
+        try:
+            with torch.cuda.graph(self._graph, stream=stream, capture_error_mode="thread_local"), footprint:
+                self._result = step()
+        except torch.OutOfMemoryError:
+            raise
+        except Exception as error:
+            raise FastPathError("Its step could not be captured as a CUDA graph.") from error
+        # A graph knows only addresses. Whatever it reads must stay alive, even if its owner replaces it.
+        self._inputs = footprint.storages
+
+    def __call__(self) -> Tensor:
+        self._graph.replay()
+        return self._result.clone()
+
+
+def capture(step: Step, state: Sequence[Tensor], checked_steps: int = CHECKED_STEPS) -> Graph:
+    """Capture `step`, and compare so many replays with as many plain steps. All their effects are undone.
+
+    `state` is what the step updates. The plain steps come first, for two reasons: a capture that fails leaves
+    CUDA unusable, so waits must be found before it, and the GPU may not hold both a graph and a plain step.
     """
-    before = [tensor.clone() for tensor in state]
-    side = torch.cuda.Stream()
-    side.wait_stream(torch.cuda.current_stream())
-    with torch.cuda.stream(side):
-        step()
-        for tensor, saved in zip(state, before, strict=True):
-            tensor.copy_(saved)
+    footprint, stream = Footprint(state), torch.cuda.Stream()
+    stream.wait_stream(torch.cuda.current_stream())
+    with torch.cuda.stream(stream):
+        with footprint.undone(), footprint:
+            step()  # kernels compile, libraries allocate and caches fill, all of which may wait
+        with footprint.undone():
+            with _synchronizing_refused(), footprint:
+                results = [step().clone() for _ in range(checked_steps)]
+            expected = _on_host([*results, *state])
     torch.cuda.synchronize()
-    del before
-    graph = torch.cuda.CUDAGraph()
-    with torch.cuda.graph(graph, stream=side):
-        result = step()
+    graph = Graph(step, stream, footprint)
+    with footprint.undone():
+        results = [graph() for _ in range(checked_steps)]
+        found = _on_host([*results, *state])
+    for replayed, plain in zip(found, expected, strict=True):
+        if not torch.allclose(replayed, plain, RTOL, ATOL, equal_nan=True):
+            raise ReplayDiffersError
+    return graph
 
-    def replay() -> Tensor:
-        graph.replay()
-        return result.clone()
 
-    return replay
+def _on_host(tensors: Sequence[Tensor]) -> list[Tensor]:
+    return [tensor.to("cpu", copy=True) for tensor in tensors]
+
+
+@contextmanager
+def _synchronizing_refused() -> Iterator[None]:
+    """Turn an operation that would wait for the GPU into a `SynchronizesError`."""
+    before = torch.cuda.get_sync_debug_mode()
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore", UserWarning)  # that this mode misses some waits
+        torch.cuda.set_sync_debug_mode("error")
+    try:
+        yield
+    except RuntimeError as error:
+        if "synchronizing" in str(error):
+            raise SynchronizesError from error
+        raise
+    finally:
+        torch.cuda.set_sync_debug_mode(before)

@@ -3,7 +3,7 @@
 import math
 from abc import abstractmethod
 from bisect import bisect_right
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from functools import cached_property
 from statistics import fmean
 from typing import Any, TypeVar
@@ -14,7 +14,8 @@ from torch import Tensor
 from sweeper.contract.stack import Prefix, Stack
 from sweeper.contract.trial import Trial
 from sweeper.nn.config import Config, Draw
-from sweeper.nn.graph import capture
+from sweeper.nn.determinism import deterministic
+from sweeper.nn.graph import CHECKED_STEPS, ReplayDiffersError, Step, SynchronizesError, capture
 from sweeper.nn.optimizer import Optimizer
 
 C = TypeVar("C", bound=Config)
@@ -58,18 +59,45 @@ class Loop(Stack[C]):
 
     def train_step(self) -> Tensor:
         """One update of every member. It returns their losses, and never waits for the device."""
-        losses = self.backward(self._step)
-        self.optimizer.step(self._step.add_(1))
+        with deterministic(self.device):
+            losses = self.backward(self._step)
+            self.optimizer.step(self._step.add_(1))
         return losses.detach()
 
     @cached_property
-    def stepper(self) -> Callable[[], Tensor]:
+    def stepper(self) -> Step:
         """`train_step` as this device runs it best."""
         return self.train_step if self.device == "cpu" else self.graph()
 
-    def graph(self, *more_state: Tensor) -> Callable[[], Tensor]:
-        """`train_step` as a CUDA graph. `more_state` is what it changes beside the optimizer's tensors."""
-        return capture(self.train_step, [self._step, *self._rows().values(), *more_state])
+    def graph(self, *more_state: Tensor) -> Step:
+        """`train_step` as a CUDA graph, if it can be one. `more_state` is what it updates beside the optimizer."""
+        if not self.trials[0].fast_paths:
+            return self.ungraphed("a graph or a kernel had left the GPU unusable")
+        state = [self._step, *self._rows().values(), *more_state]
+        steps_left = self.config.train.steps - int(self._step)  # a table by step may have no more rows
+        try:
+            graph = capture(self.train_step, state, max(1, min(CHECKED_STEPS, steps_left)))
+        except SynchronizesError:
+            return self.ungraphed("the step waits for the GPU")
+        except ReplayDiffersError:
+            self.warn(
+                "The step is not a CUDA graph, as its replays differ from it. It may keep state in Python."
+            )
+            return self.ungraphed("its replays differed from the step")
+        for trial in self.trials:
+            trial.info["cuda_graph"] = "yes"
+        return graph
+
+    def ungraphed(self, reason: str) -> Step:
+        """`train_step` itself. Each trial records why it is not a CUDA graph."""
+        for trial in self.trials:
+            trial.info["cuda_graph"] = f"no: {reason}"
+        return self.train_step
+
+    def warn(self, text: str) -> None:
+        for trial in self.trials:
+            if text not in trial.warnings:
+                trial.warnings.append(text)
 
     def take_step(self, step: int) -> Tensor:
         """The place for what a step needs from the host, which a graph can't replay."""
@@ -97,7 +125,7 @@ class Loop(Stack[C]):
                     window.clear()
 
     def _evaluate(self, step: int, last: bool = False) -> None:
-        with torch.no_grad():
+        with torch.no_grad(), deterministic(self.device):
             metrics = {name: values.tolist() for name, values in self.measure(step, last).items()}
         for member, trial in enumerate(self.trials):
             trial.report({name: values[member] for name, values in metrics.items()}, step)

@@ -27,6 +27,7 @@ class Member:
         self.weights, self.buffers = dict(module.named_parameters()), dict(module.named_buffers())
         self._spans = [-(-weight.numel() // ALIGN) * ALIGN for weight in self.weights.values()]
         self.size = sum(self._spans)
+        self._homes: list[tuple[Tensor, Tensor]] = []  # each parameter, and its view of the row
         self.trained = [name for name, weight in self.weights.items() if weight.requires_grad]
         if not self.trained:
             raise ValueError("`model` returned a module with no parameter to train.")
@@ -49,8 +50,18 @@ class Member:
         return {name: span[..., : w.numel()].view(rows.shape[:-1] + w.shape) for (name, w), span in spans}
 
     def move_to(self, row: Tensor) -> None:
-        for name, view in self.views(row).items():
-            self.weights[name].data = view.copy_(self.weights[name].data)
+        self._homes = [(self.weights[name], view) for name, view in self.views(row).items()]
+        self.reattach()
+
+    def reattach(self) -> None:
+        """Make each parameter a view of its row again, with its present values, if the module has moved it.
+
+        An RNN's `flatten_parameters` moves them on a GPU, and so does any assignment to `.data`. The optimizer
+        would go on updating the row, and the module would no longer train.
+        """
+        for weight, home in self._homes:
+            if weight.data_ptr() != home.data_ptr():
+                weight.data = home.copy_(weight.data)
 
     def write_rates(
         self, paces: Tensor, decays: Tensor, train: Train, groups: Iterable[Mapping[str, Any]] | None
@@ -99,6 +110,7 @@ class Member:
         finally:
             for part, mode in modes:
                 part.training = mode
+            self.reattach()
             for tensor, before in saved:
                 tensor.copy_(before)
 
@@ -111,6 +123,8 @@ def obstacle(members: Sequence[Member]) -> str | None:
     for name, part in members[0].module.named_modules(prefix="model"):
         if getattr(part, "padding_idx", None) is not None:
             return f"{name} has a padding_idx, which `vmap` can lose for all members but the first"
+        if isinstance(part, nn.RNNBase):  # a failed try would leave `vmap`'s tensors in its list of weights
+            return f"{name} is an RNN, and `vmap` can't run it"
     first, *others = map(_traits, members)
     for other in others:
         for name in first | other:

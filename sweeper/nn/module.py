@@ -1,7 +1,7 @@
 """A user's plain `nn.Module`, trained in a stack."""
 
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from functools import cache
 from pathlib import Path
@@ -16,12 +16,14 @@ from sweeper.contract.stack import Prefix
 from sweeper.contract.trial import Trial
 from sweeper.nn.arrangement import Arrangement, explain
 from sweeper.nn.config import Config
+from sweeper.nn.determinism import deterministic
+from sweeper.nn.graph import Step
 from sweeper.nn.loop import Loop
 from sweeper.nn.member import Member
 from sweeper.nn.optimizer import Optimizer
 from sweeper.nn.settings import Settings, Shared, split
 from sweeper.nn.source import WEIGHTS, Source, reseed
-from sweeper.nn.team import Team, moved
+from sweeper.nn.team import moved
 
 LEFT_OUT_OF_PREFIXES = ("train.steps", "train.schedule", "train.final_fraction")
 MOST_MEMBERS = 64
@@ -58,7 +60,7 @@ class Modules(Loop[Config]):
         self.arrangement = Arrangement(self.members, self._batch_seeds, self.optimizer, self._loss)
         self._reason = None
         if len(configs) > 1 or self.device != "cpu":  # alone, only a graph is worth `vmap`
-            with self._exactly():
+            with deterministic(self.device):
                 self._reason = self.arrangement.choose(self._draw(0), self.config.train.precision)
         self._announce()
 
@@ -99,15 +101,14 @@ class Modules(Loop[Config]):
         return loss
 
     def backward(self, step: Tensor) -> Tensor:
-        with self._exactly():
-            losses = self.arrangement.backward()
+        losses = self.arrangement.backward()
         self.arrangement.commit()
         return losses
 
     def take_step(self, step: int) -> Tensor:
         batches = self._draw(step)
         try:
-            self.arrangement.feed(batches, step)
+            self._feed(batches, step)
             return self.stepper()
         except Exception as error:  # a loss that depends on the step may do something new at any step
             if self.arrangement.way == "apart":
@@ -115,25 +116,26 @@ class Modules(Loop[Config]):
             self._part(f"at step {step} {explain(error)}")
         return self.take_step(step)
 
-    def graph(self, *more_state: Tensor) -> Callable[[], Tensor]:
+    def _feed(self, batches: Sequence[Any], step: int) -> None:
         team = self.arrangement.teams[0]
-        if self.arrangement.way != "together" or not isinstance(team, Team):
-            self._warn(f"The step is not a CUDA graph: {self._reason}.")
-            return self.train_step
-        try:
-            replay = super().graph(*(buffer for m in self.members for buffer in m.buffers.values()))
-        except RuntimeError as error:
-            if isinstance(error, torch.OutOfMemoryError):
-                raise
-            self._warn(f"The step is not a CUDA graph, as it can't be recorded ({str(error)[:200]}).")
-            return self.train_step
+        was_recorded = team.recorded
+        self.arrangement.feed(batches, step)
+        if was_recorded and not team.recorded:
+            self.stepper = self.ungraphed(f"the form of its batches changed at step {step}")
+
+    def graph(self, *more_state: Tensor) -> Step:
+        if self.arrangement.way != "together":
+            return self.ungraphed(str(self._reason))
+        team = self.arrangement.teams[0]
         team.recorded = True
-        return replay
+        stepper = super().graph(*(buffer for member in self.members for buffer in member.buffers.values()))
+        team.recorded = stepper != self.train_step
+        return stepper
 
     def _part(self, reason: str | None) -> None:
         self.arrangement.arrange("apart")
         self._reason = reason
-        vars(self).pop("stepper", None)
+        self.stepper = self.train_step if self.device == "cpu" else self.graph()
         self._announce()
 
     def _announce(self) -> None:
@@ -142,22 +144,12 @@ class Modules(Loop[Config]):
             trial.info["stacked"] = self.arrangement.way if teams < len(self.trials) else "apart"
         if teams > 1:
             how = "train apart" if teams == len(self.trials) else "are stacked only where their seeds agree"
-            self._warn(f"This module's members {how}: {self._reason}.")
-
-    def _warn(self, text: str) -> None:
-        for trial in self.trials:
-            trial.warnings += [text] * (text not in trial.warnings)
+            self.warn(f"This module's members {how}: {self._reason}.")
 
     def _autocast(self) -> AbstractContextManager[Any]:
         if self.config.train.precision != "bf16":
             return nullcontext()
         return torch.autocast(self.device, torch.bfloat16, cache_enabled=False)
-
-    def _exactly(self) -> AbstractContextManager[Any]:
-        """By default cuDNN rounds float32 to TF32, and may add in any order."""
-        if self.device == "cpu":
-            return nullcontext()
-        return torch.backends.cudnn.flags(enabled=True, deterministic=True, allow_tf32=False)
 
     def measure(self, step: int, last: bool) -> dict[str, Tensor]:
         """One member at a time, so `evaluate` may be any Python."""
@@ -173,7 +165,7 @@ class Modules(Loop[Config]):
     def _evaluate_one(self, place: int, step: int) -> Mapping[str, Any]:
         member, config, data = self.members[place], self._settings.focus((place,)), self._placed_data[place]
         reseed(self.configs[place].seed_of("eval"), "evaluate")
-        with member.evaluating(), self._exactly(), self._autocast():
+        with member.evaluating(), self._autocast():
             metrics = self.source.call("evaluate", model=member.module, data=data, config=config, step=step)
             if not isinstance(metrics, Mapping):
                 raise TypeError(f"`evaluate` must return a dict, and it returned {type(metrics).__name__}.")

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from functools import lru_cache
 from typing import Any
 
@@ -26,6 +27,9 @@ class Alone:
         self._flat, self._first = optimizer.flat, self.members[0]
         self._grads = self._first.views(optimizer.grad)
         self._buffers: dict[str, Tensor] = {}
+        self.recorded = (
+            False  # whether a CUDA graph reads the batch where it now lies; only a team's ever does
+        )
 
     def feed(self, batches: Sequence[Any]) -> None:
         """Take its own from every member's batch, as a copy, since a loss may change it in place."""
@@ -36,18 +40,24 @@ class Alone:
         member = self._first
         self._buffers = {name: buffer.clone() for name, buffer in member.buffers.items()}
         try:
-            with member.holding(self._buffers):
+            with member.holding(self._buffers), self._attention():
                 value = loss(member.module, self._batch, self.places, None)
         except Exception:
+            member.reattach()
             if member.is_finite():
                 raise
             return self._flat.new_full((1,), math.nan)  # it has diverged, and the others go on
         self._differentiate(value, member.weights, self.places[0])
+        member.reattach()
         return value.detach().to(self._flat.dtype)[None]
 
     def commit(self) -> None:
         for name, buffer in self._first.buffers.items():
             buffer.copy_(self._buffers[name].detach())
+
+    def _attention(self) -> AbstractContextManager[Any]:
+        """On a GPU, the backward pass of torch's fused attention adds in any order."""
+        return sdpa_kernel(SDPBackend.MATH) if self._flat.is_cuda else nullcontext()
 
     def _copy(self, leaf: Any) -> Any:
         return moved(leaf, self._flat, copy=True)
@@ -72,7 +82,7 @@ class Team(Alone):
         self._weights = self._first.views(self._flat)
         self._order = torch.arange(len(places), device=device)
         self._randomness = "same" if draws else "error"
-        self.recorded = False  # once it is, a CUDA graph reads the batch where it now lies
+        self._form: object = None  # of the last batch: all but its tensors' values
 
     def feed(self, batches: Sequence[Any]) -> None:
         distinct = {id(batches[place]): batches[place] for place in self.places}
@@ -88,13 +98,13 @@ class Team(Alone):
                 torch.stack(parts).index_select(0, rows.to(parts[0].device))
                 for parts in zip(*(own for own, _ in flattened), strict=True)
             ]
+        if self.recorded and (tree, shared, _forms(leaves)) != self._form:
+            self.recorded = False
         if not self.recorded:
             self._leaves = [moved(leaf, self._flat, copy=shared) for leaf in leaves]
-            self._tree = tree
-            self._shared = shared
+            self._tree, self._shared = tree, shared
+            self._form = tree, shared, _forms(leaves)
             return
-        if (tree, shared, _forms(leaves)) != (self._tree, self._shared, _forms(self._leaves)):
-            raise UnstackableError("the form of a batch has changed since the step was made a CUDA graph")
         for old, new in zip(self._leaves, leaves, strict=True):
             if isinstance(old, Tensor):
                 old.copy_(new, non_blocking=True)
@@ -107,15 +117,17 @@ class Team(Alone):
         }
         buffers = {name: torch.stack([m.buffers[name] for m in self.members]) for name in first.buffers}
         names = [*weights, *buffers]
+        # A graph is checked by several steps on one batch, which the loss may change in place.
+        leaves = tree_map(self._copy, self._leaves) if self.recorded else self._leaves
 
         def one(place: Tensor, *own: Tensor) -> tuple[Tensor, ...]:
             tensors = dict(zip(names, own, strict=False))
-            batch = tree_unflatten(self._leaves if self._shared else own[len(names) :], self._tree)
+            batch = tree_unflatten(leaves if self._shared else own[len(names) :], self._tree)
             with first.holding(tensors):
                 value = loss(first.module, batch, self.places, place)
             return value, *(tensors[name] for name in names[count:])
 
-        inputs = self._order, *weights.values(), *buffers.values(), *([] if self._shared else self._leaves)
+        inputs = self._order, *weights.values(), *buffers.values(), *([] if self._shared else leaves)
         with sdpa_kernel(SDPBackend.MATH):  # `vmap` would loop over the members in the other kernels
             losses, *after = torch.func.vmap(one, randomness=self._randomness)(*inputs)
         self._buffers = dict(zip(buffers, after, strict=True))
@@ -141,4 +153,4 @@ def _index(rows: tuple[int, ...]) -> Tensor:
 
 
 def _forms(leaves: Sequence[Any]) -> list[Any]:
-    return [leaf.shape if isinstance(leaf, Tensor) else leaf for leaf in leaves]
+    return [(leaf.shape, leaf.dtype) if isinstance(leaf, Tensor) else leaf for leaf in leaves]

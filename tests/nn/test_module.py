@@ -5,7 +5,6 @@ import pytest
 import torch
 from safetensors.torch import load_file
 from torch import nn
-from torch.fx.experimental.proxy_tensor import make_fx
 
 import sweeper
 from sweeper.store import codec
@@ -212,28 +211,9 @@ def test_a_property_of_the_config_reads_each_members_own_fields(tmp_path):
     follows_its_plain_loop(module, made)
 
 
-def test_a_step_recorded_once_can_be_replayed_on_new_batches(tmp_path, monkeypatch):
-    """What a CUDA graph asks of it: all that changes is in tensors that stay where they are."""
+def test_a_module_that_assigns_to_its_weights_data_goes_on_training(tmp_path):
+    def loss(model, batch, config, step):
+        model[1].weight.data = model[1].weight.data.clamp(-0.2, 0.2)
+        return modules.loss(model, batch, config, step)
 
-    def capture(step, state):
-        before = [tensor.clone() for tensor in state]
-        replay = torch.no_grad()(make_fx(lambda: step())())
-        torch._foreach_copy_(state, before)
-        return replay
-
-    monkeypatch.setattr("sweeper.nn.loop.capture", capture)
-    made = stack(module := file(model=modules.cnn), VARIED, tmp_path)
-    made.optimizer.paged = False
-    made.stepper = made.graph()
-    made.advance(0, STEPS)
-    made.finish()
-    assert made.arrangement.teams[0].recorded
-    follows_its_plain_loop(module, made)
-
-
-@pytest.mark.gpu
-def test_the_graph_on_a_gpu_follows_the_cpu(tmp_path):
-    gpu, cpu = (trained(file(model=modules.cnn), VARIED, tmp_path, device) for device in ("cuda", "cpu"))
-    assert gpu.arrangement.teams[0].recorded
-    for ours, theirs in zip(gpu.trials, cpu.trials, strict=True):
-        assert values(ours) == pytest.approx(values(theirs), rel=1e-8)
+    follows_its_plain_loop(module := file(loss=loss), trained(module, VARIED, tmp_path))

@@ -10,6 +10,7 @@ from safetensors.torch import load_file, save_file
 from torch import Tensor, nn
 
 import sweeper
+from sweeper.nn import deterministic
 from trainables.streams import Stream, normal
 from trainables.tokenizer import networks, shapes3d
 from trainables.tokenizer.config import RENDERED, SIDES, Config
@@ -57,7 +58,7 @@ class Stack(sweeper.Stack[Config]):
         for step in range(start, stop):
             images = self.images.training(self._rows.bits(step, config.batch)[0])
             noise = normal(self._noise.bits(step, config.batch * config.latent)).view(config.batch, -1)
-            with _reproducible():
+            with deterministic(self.trial.device):
                 mean, log_variance = self.encoder(images - 0.5).chunk(2, 1)
                 logits = self.decoder(mean + noise.to(mean) * (log_variance / 2).exp())
                 mismatch = F.binary_cross_entropy_with_logits(logits, images, reduction="sum")
@@ -73,7 +74,7 @@ class Stack(sweeper.Stack[Config]):
 
     def finish(self) -> None:
         tokens, done = torch.empty(shapes3d.COUNT, self.config.latent), 0
-        with torch.no_grad(), _reproducible():
+        with torch.no_grad(), deterministic(self.trial.device):
             for piece in self.images.every():
                 tokens[done : done + len(piece)] = self.encoder(piece - 0.5)[:, : self.config.latent]
                 done += len(piece)
@@ -101,8 +102,3 @@ class Stack(sweeper.Stack[Config]):
     @classmethod
     def prefixes(cls, config: Config) -> list[sweeper.Prefix]:
         return [sweeper.Prefix(config.steps, cls.shape(config))]
-
-
-def _reproducible() -> Any:
-    """By default cuDNN rounds float32 to TF32, and may add in any order."""
-    return torch.backends.cudnn.flags(enabled=True, deterministic=True, allow_tf32=False)

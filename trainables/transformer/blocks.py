@@ -3,6 +3,7 @@
 Shapes: K members, L layers, B sequences, T tokens, D width, H heads.
 """
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cache, partial
@@ -44,36 +45,54 @@ class Weights(NamedTuple):
     down_bias: Tensor
 
 
-def blocks(x: Tensor, weights: Weights, seeds: Tensor, options: Options, read: slice = EVERY) -> Tensor:
+class Site(NamedTuple):
+    """One of a block's three places of dropout."""
+
+    number: int
+    shape: tuple[int, ...]  # of one member's values at all positions, which are the last axis but one
+    read: slice  # the positions that are there
+
+
+Drop = Callable[[Tensor, Tensor, Site, float], Tensor]
+
+
+def plain_drop(values: Tensor, seed: Tensor, site: Site, rate: float) -> Tensor:
+    """Dropout, with each member's mask drawn from its `seed` (K,). A kernel may stand in for it."""
+    index = torch.arange(math.prod(site.shape), dtype=torch.int32, device=values.device).view(site.shape)
+    kept = keep(seed, site.number, index[..., site.read, :], rate).view(values.shape)
+    return values * kept * (1 / (1 - rate))
+
+
+def blocks(
+    x: Tensor, weights: Weights, seeds: Tensor, options: Options, read: slice = EVERY, drop: Drop = plain_drop
+) -> Tensor:
     """The residual stream (K, B, T, D) after L blocks, at the positions `read`. `seeds` is (K, L)."""
     layers = [
         Weights(*layer) for layer in zip(*(w.to(options.dtype).unbind(1) for w in weights), strict=True)
     ]
     for i, layer in enumerate(layers):
-        x = _block(x, layer, seeds[:, i], options, read if layer is layers[-1] else EVERY)
+        x = _block(x, layer, seeds[:, i], options, read if layer is layers[-1] else EVERY, drop)
     return x
 
 
-def _block(x: Tensor, w: Weights, seed: Tensor, options: Options, read: slice) -> Tensor:
+def _block(x: Tensor, w: Weights, seed: Tensor, options: Options, read: slice, drop: Drop) -> Tensor:
     """Positions that nobody reads still give keys and values, but get no query and no MLP."""
     K, B, T, D = x.shape
     H, low = options.heads, options.dtype
 
-    def drop(values: Tensor, site: int, *whole: int) -> Tensor:
+    def dropout(values: Tensor, site: int, *shape: int) -> Tensor:
         if not options.dropout:
             return values
-        index = torch.arange(torch.Size(whole).numel(), dtype=torch.int32, device=x.device).view(whole)
-        kept = keep(seed, site, index[..., read, :], options.dropout).view(values.shape)
-        return values * kept * (1 / (1 - options.dropout))
+        return drop(values, seed, Site(site, shape, read), options.dropout)
 
     qkv = linear(normalise(x).to(low), w.qkv, w.qkv_bias).view(K * B, T, 3, H, D // H)
     q, k, v = qkv.permute(2, 0, 3, 1, 4).flatten(1, 2).unbind()  # each (K B H, T, D / H)
     scores = torch.baddbmm(causal(T, low, x.device)[read], q[:, read], k.mT, alpha=(D // H) ** -0.5)
-    mixed = torch.bmm(drop(scores.softmax(-1), 0, B, H, T, T), v)
+    mixed = torch.bmm(dropout(scores.softmax(-1), 0, B, H, T, T), v)
     mixed = mixed.view(K, B, H, -1, D // H).transpose(2, 3).flatten(3)
-    x = x[:, :, read] + drop(linear(mixed, w.project, w.project_bias), 1, B, T, D)
+    x = x[:, :, read] + dropout(linear(mixed, w.project, w.project_bias), 1, B, T, D)
     hidden = ACTIVATIONS[options.activation](linear(normalise(x).to(low), w.up, w.up_bias))
-    return x + drop(linear(hidden, w.down, w.down_bias), 2, B, T, D)
+    return x + dropout(linear(hidden, w.down, w.down_bias), 2, B, T, D)
 
 
 def normalise(x: Tensor) -> Tensor:

@@ -7,6 +7,7 @@ from typing import Any, ClassVar, Generic, SupportsFloat, TypeVar
 
 import torch
 from torch import Tensor
+from torch.utils._pytree import tree_map_only
 
 import sweeper
 from sweeper import nn
@@ -142,7 +143,8 @@ class TaskStack(Training[Any]):
         with torch.device(self.device):
             if self.task.measure is not Task.measure:
                 self._report_own(step)
-            return {"test_loss": self._losses(states, targets)}
+            copies = tree_map_only(Tensor, Tensor.clone, targets)  # a loss may change them in place
+            return {"test_loss": self._losses(states, copies)}
 
     def _report_own(self, step: int) -> None:
         """Members may have different metrics, so each reports its own."""

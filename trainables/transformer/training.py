@@ -22,8 +22,10 @@ Hidden = Callable[[Tensor, slice], Tensor]  # the last residual stream, with thi
 
 CPU_ACTIVATIONS = 400_000  # numbers in a stack's residual stream
 GPU_BYTES = 4 * 10**9  # what a 5 GB MIG instance has beside CUDA's own context
-ROWS = 12  # a member's copies of its parameters: the optimizer's, the folded ones, and their gradients
-PASSING = 6  # blocks' worth of activations that the backward pass and an evaluation hold for a moment
+FIXED_BYTES = 5 * 10**8  # of those, for what does not grow with a stack: data, and fitting a few probes
+ROWS = 15  # a member's copies of its parameters: the optimizer's, the folded ones, and their gradients
+PASSING = 4  # blocks' worth of activations that the backward pass holds for a moment
+EVALUATING = 5  # likewise for an evaluation, which can't use the memory that the step's graph keeps
 
 
 class Training(Loop[C]):
@@ -143,9 +145,16 @@ class Training(Loop[C]):
         if device == "cpu":
             fits = CPU_ACTIVATIONS // (tokens * config.model.width)
         else:
-            activations = tokens * (config.model.layers + PASSING) * cls.kept(config)
-            fits = GPU_BYTES // (activations + ROWS * layout.size * cls.weights_dtype(config).itemsize)
+            model, itemsize = config.model, cls.weights_dtype(config).itemsize
+            activations = tokens * (model.layers + PASSING + EVALUATING) * cls.kept(config)
+            numbers = ROWS * layout.size + cls.probed(config) * model.width
+            fits = (GPU_BYTES - FIXED_BYTES) // (activations + numbers * itemsize)
         return max(1, min(64, fits))
+
+    @classmethod
+    def probed(cls, config: C) -> int:
+        """The hidden states of one member that an evaluation holds at once, for a probe."""
+        return 0
 
     @classmethod
     def kept(cls, config: C) -> int:
@@ -153,7 +162,7 @@ class Training(Loop[C]):
         model, length, high = config.model, cls.interface(config).length, cls.weights_dtype(config)
         options = Options(model.heads, model.activation, model.dropout, _low(config))
         low, dropout = options.dtype.itemsize, model.dropout > 0
-        if options.dtype == torch.bfloat16 and kernels.gpu.covers((1, 1, length, model.width), options):
+        if kernels.gpu.covers((1, 1, length, model.width), options):
             return 6 * model.width * low
         stream = 2 * high.itemsize + 14 * low + 2 * dropout  # a mask has a byte for each number
         return model.width * stream + model.heads * length * (low + (low + 1) * dropout)

@@ -1,4 +1,4 @@
-"""Without a GPU, the kernels run in Triton's interpreter, which has no bfloat16. float16 stands in for it."""
+"""The Triton kernels in the interpreter and through the compiler. tests/gpu/ has them in bf16, and in a graph."""
 
 import os
 import subprocess
@@ -15,10 +15,10 @@ from trainables.transformer.blocks import Options, Weights
 pytest.importorskip("triton", reason="Triton is built for Linux only")
 
 from trainables.transformer.kernels import check
-from trainables.transformer.kernels.gpu import adamw, dense, fused, tiles
+from trainables.transformer.kernels.gpu import adamw, dense, dropout, fused, tiles
 
 interpreted = pytest.mark.skipif(
-    torch.cuda.is_available(), reason="test_gpu.py runs the kernels on the device"
+    torch.cuda.is_available(), reason="tests/gpu/ runs the kernels on the device"
 )
 
 
@@ -95,17 +95,19 @@ def test_the_check_passes_sound_kernels_and_catches_wrong_or_oversized_ones(monk
     assert "can't run on this device" in verdict()
 
 
-def test_a_failed_check_leaves_the_plain_path(tmp_path, monkeypatch):
-    base = TINY_REGRESSION | {"task.pairs": 9, "model.heads": 1, "train.precision": "bf16"}
-    stack = make_stack(regression, [{}], tmp_path, base)
-    monkeypatch.setattr(check, "blocks", lambda *_: "disagree")
-    monkeypatch.setattr(check, "adamw", lambda *_: None)
-    assert kernels._on_gpu(stack.model, stack.optimizer, (1, 8, 17, 16)) == {
-        "adamw": None,
-        "blocks": "disagree",
-    }
-    assert stack.optimizer.update is adamw.update
-    assert stack.model.blocks is blocks.blocks
+@interpreted
+@pytest.mark.parametrize("read", [slice(None), slice(0, None, 2), slice(-1, None), slice(4, None, 6)])
+def test_the_dropout_kernel_drops_what_its_twin_does_at_the_positions_read(read):
+    torch.manual_seed(0)
+    site = blocks.Site(1, (3, 2, 17, 20), read)
+    values, grad = torch.randn(2, 2, *site.shape)[..., read, :]
+    seed = torch.randint(2**31, (2,), dtype=torch.int32)
+
+    def run(drop):
+        dropped = drop(leaf := values.clone().requires_grad_(), seed, site, 0.3)
+        return dropped, *torch.autograd.grad(dropped, leaf, grad)
+
+    torch.testing.assert_close(run(dropout.drop), run(blocks.plain_drop), rtol=0, atol=0)
 
 
 @pytest.mark.parametrize(
@@ -119,17 +121,27 @@ def test_other_shapes_are_left_to_the_plain_path(length, width, heads, batch):
 @pytest.mark.parametrize(
     ("gpu", "kilobytes", "shapes"),
     [
-        ("1g.5gb", 163, ["256,256,4,gelu_tanh,0"]),
-        ("H100", 227, ["99,128,8,relu,0.1", "31,24,2,gelu,0,frozen"]),
+        ("1g.5gb", 163, ["bf16,256,256,4,gelu_tanh,0"]),
+        ("L4", 99, ["float32,79,128,2,gelu,0.1"]),
+        ("H100", 227, ["bf16,99,128,8,relu,0.1", "float32,31,24,2,gelu,0,frozen"]),
+        ("T4", 64, ["float32,99,128,8,relu,0.1"]),
     ],
 )
-def test_every_kernel_compiles_and_fits_in_shared_memory(gpu, kilobytes, shapes, tmp_path):
+def test_every_kernel_compiles_with_fused_arithmetic_and_fits_in_shared_memory(
+    gpu, kilobytes, shapes, tmp_path
+):
     env = {name: value for name, value in os.environ.items() if name != "TRITON_INTERPRET"}
     command = [sys.executable, "-m", "tests.trainables.transformer.compile_kernels", gpu, *shapes]
     done = subprocess.run(
-        command, env=env | {"TRITON_CACHE_DIR": str(tmp_path)}, cwd=ROOT, capture_output=True, text=True
+        command,
+        env=env | {"TRITON_CACHE_DIR": str(tmp_path), "TRITON_DEFAULT_FP_FUSION": "0"},
+        cwd=ROOT,
+        capture_output=True,
+        text=True,
     )
     assert done.returncode == 0, done.stderr
     usage = [line.split() for line in done.stdout.splitlines()]
-    assert {name for name, *_ in usage} == {*tiles.Tiles._fields, "adamw"}
+    for_blocks = ["apply_dropout"] if gpu == "T4" else tiles.Tiles._fields
+    assert {name for name, *_ in usage} == {*for_blocks, "adamw"}
+    assert {fused_arithmetic for *_, fused_arithmetic in usage} == {"True"}
     assert max(int(shared) for _, shared, *_ in usage) <= kilobytes * 1024

@@ -209,3 +209,15 @@ def test_draws_follow_their_laws_and_no_call_repeats_another():
         stats.chisquare(orders.numpy()),
     ]
     assert min(test.pvalue for test in tests) > 0.001
+
+
+def test_a_loss_that_edits_its_targets_finds_the_test_set_as_it_was(project):
+    def test_losses(loss):
+        stack = stack_of(
+            project, [{}], {"(predictions[..., 0] - targets).square()": loss, "def measure": "def unused"}
+        )
+        stack.advance(0, 12)
+        return values(stack.trials[0])
+
+    edited = test_losses("(predictions[..., 0] - targets.div_(2)).square()")
+    assert edited == test_losses("(predictions[..., 0] - targets / 2).square()")

@@ -18,7 +18,9 @@ Faults = dict[str, str | None]  # by kernel: what is wrong with it, or None if i
 def install(model: Transformer, optimizer: Optimizer, batch: int, trials: Sequence[sweeper.Trial]) -> None:
     """Put in the kernels that cover this stack and pass their check."""
     shape = len(model.flat), batch, model.layout.interface.length, model.layout.model.width
-    faults = _on_gpu(model, optimizer, shape) if model.flat.is_cuda else _on_cpu(model, shape)
+    faults: Faults = {}
+    if trials[0].fast_paths:
+        faults = _on_gpu(model, optimizer, shape) if model.flat.is_cuda else _on_cpu(model, shape)
     for trial in trials:
         trial.info["kernels"] = ", ".join(name for name, fault in faults.items() if not fault) or "none"
         trial.warnings += [
@@ -50,10 +52,16 @@ def _on_gpu(model: Transformer, optimizer: Optimizer, shape: Sequence[int]) -> F
     faults = {"adamw": check.adamw(adamw.update, device)}
     if not faults["adamw"]:
         optimizer.update = adamw.update
-    if options.dtype == torch.bfloat16 and gpu.covers(shape, options):
-        faults["blocks"] = check.blocks(fused.blocks, device, shape[2], shape[3], options)
+    _, _, length, width = shape
+    if gpu.covers(shape, options) and torch.cuda.get_device_capability() >= gpu.AMPERE:
+        faults["blocks"] = check.blocks(fused.blocks, device, length, width, options)
         if not faults["blocks"]:
             model.blocks = fused.blocks
+            return faults
+    if options.dropout:
+        faults["dropout"] = check.blocks(fused.unfused, device, length, width, options)
+        if not faults["dropout"]:
+            model.blocks = fused.unfused
     return faults
 
 
@@ -67,9 +75,11 @@ def examine() -> str:
     elif find_spec("triton"):
         from trainables.transformer.kernels.gpu import adamw, fused
 
-        options = Options(8, "relu", 0.1, torch.bfloat16)
-        fault = check.adamw(adamw.update, "cuda") or check.blocks(fused.blocks, "cuda", 99, 128, options)
-        device, advice = torch.cuda.get_device_name(), "They need Ampere or later, and gcc."
+        kernels = fused.blocks if torch.cuda.get_device_capability() >= gpu.AMPERE else fused.unfused
+        fault = check.adamw(adamw.update, "cuda")
+        for dtype in (torch.float32, torch.bfloat16):
+            fault = fault or check.blocks(kernels, "cuda", 99, 128, Options(8, "relu", 0.1, dtype))
+        device, advice = torch.cuda.get_device_name(), "Triton needs gcc, and a GPU that it supports."
     else:
         fault, advice = "need Triton", "Run: pip install triton"
     if fault:

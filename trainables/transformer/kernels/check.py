@@ -7,6 +7,7 @@ from functools import cache
 import torch
 from torch import Tensor
 
+from sweeper import FastPathError
 from sweeper.nn import Optimizer
 from trainables.transformer import blocks as plain
 from trainables.transformer.blocks import Options, Weights
@@ -14,6 +15,7 @@ from trainables.transformer.model import Blocks
 
 MEMBERS, LAYERS, SEQUENCES = 2, 2, 5
 SLACK, FLOOR = 2, 1e-5  # a kernel may be this many times as far from float64 as its twin is, plus this
+FAR = 6  # deviations between a ReLU's input and 0. Nearer, rounding could flip it, and look like a fault
 
 
 @cache
@@ -26,6 +28,9 @@ def blocks(kernels: Blocks, device: str, length: int, width: int, options: Optio
     for inputs, outputs in ((width, 3 * width), (width, width), (width, 4 * width), (4 * width, width)):
         weights.append(torch.randn(MEMBERS, LAYERS, inputs, outputs, generator=random) / inputs**0.5)
         weights.append(torch.randn(MEMBERS, LAYERS, outputs, generator=random) / 10)
+    if options.activation == "relu":
+        up_bias = Weights(*weights).up_bias
+        up_bias += FAR * up_bias.sign()
 
     def run(function: Blocks, high: torch.dtype, low: torch.dtype) -> list[Tensor]:
         stream, *layers = leaves = [t.to(device, high).requires_grad_() for t in (x, *weights)]
@@ -63,13 +68,28 @@ def _fault(
 ) -> str | None:
     try:
         results = kernels()
+        if twin[0].is_cuda:
+            torch.cuda.synchronize()
+    except torch.OutOfMemoryError:  # it says nothing of the kernels, and may be other jobs' doing
+        raise
     except Exception as error:  # too little shared memory, an old device, no C compiler for the launcher
+        if twin[0].is_cuda and not _gpu_still_works():
+            raise FastPathError("A kernel failed on this GPU.") from error
         return f"can't run on this device ({type(error).__name__}: {str(error).strip()[:150]})"
     for got, usual, want in zip(results, twin, exact, strict=True):
         ours, allowed = _error(got, want), SLACK * _error(usual, want) + FLOOR
         if not ours <= allowed:
             return f"disagree with plain PyTorch (relative error {ours:.1e}, and {allowed:.1e} is allowed)"
     return None
+
+
+def _gpu_still_works() -> bool:
+    """After some errors, such as a bad address, every CUDA call of the process fails."""
+    try:
+        torch.cuda.synchronize()
+    except RuntimeError:
+        return False
+    return True
 
 
 def _error(got: Tensor, want: Tensor) -> float:

@@ -1,15 +1,31 @@
 """Triton kernels for a GPU. Only the modules below import Triton."""
 
 from collections.abc import Sequence
+from typing import NamedTuple
+
+import torch
 
 from trainables.transformer.blocks import Options
 
-WIDTHS = range(8, 257, 8)  # rows start on 16 bytes, and a tile of whole rows fits in registers
-LENGTHS, MOST_HEAD = range(16, 257), 128
+
+class Reach(NamedTuple):
+    """The largest shapes whose tiles fit in registers."""
+
+    width: int
+    head: int
+
+
+REACH = {torch.bfloat16: Reach(width=256, head=128), torch.float32: Reach(width=128, head=64)}
+LENGTHS = range(16, 257)
+WIDTH_MULTIPLE = 8  # so that rows start on 16 bytes
+AMPERE = (8, 0)  # older GPUs lack the tensor cores, and the shared memory, that the blocks' kernels need
 
 
 def covers(shape: Sequence[int], options: Options) -> bool:
     """Whether the blocks' kernels are written for a stream of this shape. Their offsets have 32 bits."""
     members, batch, length, width = shape
-    small = members * batch * length * max(4 * width, options.heads * length) < 2**31
-    return width in WIDTHS and width // options.heads <= MOST_HEAD and length in LENGTHS and small
+    reach = REACH.get(options.dtype)
+    if reach is None or width > reach.width or width // options.heads > reach.head:
+        return False
+    largest = members * batch * length * max(4 * width, options.heads * length)
+    return width % WIDTH_MULTIPLE == 0 and length in LENGTHS and largest < 2**31

@@ -4,6 +4,8 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
+from trainables.transformer.kernels.gpu.tiles import FUSE
+
 SPAN = 1024
 
 
@@ -12,7 +14,7 @@ def update(
 ) -> None:
     members, size = flat.shape
     adamw[triton.cdiv(size, SPAN), members](
-        flat, grad, mean, square, paces, decays, rates, members, size, SPAN
+        flat, grad, mean, square, paces, decays, rates, members, size, SPAN, **FUSE
     )
 
 

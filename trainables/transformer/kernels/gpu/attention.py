@@ -7,7 +7,7 @@ A tile has HEAD columns, of which D / H are real.
 import triton
 import triton.language as tl
 
-from trainables.transformer.kernels.gpu.pieces import dropout, span
+from trainables.transformer.kernels.gpu.pieces import dot, dropout, span
 
 LOG2_E = tl.constexpr(1.44269504)
 
@@ -41,12 +41,12 @@ def attend(
         j = at + tl.arange(0, 32)
         key = tl.load(base + j[:, None] * 3 * D + D, (j[:, None] < T) & real, 0.0)
         value = tl.load(base + j[:, None] * 3 * D + 2 * D, (j[:, None] < T) & real, 0.0)
-        s = tl.where(j[None, :] <= i[:, None], tl.dot(q, tl.trans(key)) * (LOG2_E / (D // H) ** 0.5), -1e30)
+        s = tl.where(j[None, :] <= i[:, None], dot(q, tl.trans(key)) * (LOG2_E / (D // H) ** 0.5), -1e30)
         new = tl.maximum(top, tl.max(s, 1))
         p, fade = tl.exp2(s - new[:, None]), tl.exp2(top - new)
         total, top = total * fade + tl.sum(p, 1), new
         p = dropout(p, seed, 0, (head % (B * H) * T + i[:, None]) * T + j[None, :], P)
-        out = tl.dot(p.to(q.dtype), value, out * fade[:, None])
+        out = dot(p.to(q.dtype), value, out * fade[:, None])
     tl.store(Out + (sequence * T + i[:, None]) * D + e, out / total[:, None], (i[:, None] < T) & real)
     tl.store(LogSum + head * T + i, top + tl.log2(total), i < T)
 
@@ -70,11 +70,11 @@ def _half_back(
     P: tl.constexpr,
 ) -> tuple[tl.tensor, tl.tensor, tl.tensor]:
     """Queries i against keys j: their part of dq, and dk and dv with theirs added."""
-    scores = tl.dot(key, tl.trans(q)) * (LOG2_E * SCALE)
+    scores = dot(key, tl.trans(q)) * (LOG2_E * SCALE)
     p = tl.where(j[:, None] <= i[None, :], tl.exp2(scores - log_sum[None, :]), 0.0)
     kept = dropout(p, seed, 0, (head * T + i[None, :]) * T + j[:, None], P)
-    ds = (kept * tl.dot(value, tl.trans(do)) - p * delta[None, :]).to(q.dtype)
-    return tl.dot(tl.trans(ds), key), tl.dot(ds, q, dk), tl.dot(kept.to(q.dtype), do, dv)
+    ds = (kept * dot(value, tl.trans(do)) - p * delta[None, :]).to(q.dtype)
+    return dot(tl.trans(ds), key), dot(ds, q, dk), dot(kept.to(q.dtype), do, dv)
 
 
 @triton.jit(do_not_specialize=["Seed", "B"])

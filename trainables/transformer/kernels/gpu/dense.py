@@ -7,7 +7,15 @@ A tile has WIDE columns, of which D are real. The rest are loaded as zeros and n
 import triton
 import triton.language as tl
 
-from trainables.transformer.kernels.gpu.pieces import activate, dropout, normalise, normalise_back, span, tile
+from trainables.transformer.kernels.gpu.pieces import (
+    activate,
+    dot,
+    dropout,
+    normalise,
+    normalise_back,
+    span,
+    tile,
+)
 
 
 @triton.jit(do_not_specialize=["M"])
@@ -34,7 +42,7 @@ def norm_qkv(
     for start in range(0, 3 * D, SIDE):
         c, within = span(start, 3 * D, SIDE)
         w = tl.load(W + (k * D + d[:, None]) * 3 * D + c, real[:, None] & within, 0.0)
-        y = tl.dot(n, w) + tl.load(Bias + k * 3 * D + c, within, 0.0)
+        y = dot(n, w) + tl.load(Bias + k * 3 * D + c, within, 0.0)
         tl.store(QKV + r[:, None] * 3 * D + c, y, ok[:, None] & within)
 
 
@@ -59,7 +67,7 @@ def norm_qkv_back(
     for start in range(0, 3 * D, SIDE):
         c, within = span(start, 3 * D, SIDE)
         w = tl.load(W + (k * D + d[:, None]) * 3 * D + c, real[:, None] & within, 0.0)
-        dn = tl.dot(tl.load(DQKV + r[:, None] * 3 * D + c, ok[:, None] & within, 0.0), tl.trans(w), dn)
+        dn = dot(tl.load(DQKV + r[:, None] * 3 * D + c, ok[:, None] & within, 0.0), tl.trans(w), dn)
     dx = normalise_back(dn, tl.load(N + at, inside, 0.0).to(tl.float32), tl.load(Scale + r, ok, 0.0), D)
     tl.store(DX + at, tl.load(DX + at, inside, 0.0) + dx, inside)
 
@@ -96,7 +104,7 @@ def tail(
     for start in tl.range(0, D, SIDE, num_stages=1):
         c, within = span(start, D, SIDE)
         mixed = tl.load(Mixed + (r[:, None] * D + c), ok[:, None] & within, 0.0)
-        a = tl.dot(mixed, tl.load(Project + (k * D + c[:, None]) * D + d, within[:, None] & real, 0.0), a)
+        a = dot(mixed, tl.load(Project + (k * D + c[:, None]) * D + d, within[:, None] & real, 0.0), a)
     a += tl.load(ProjectBias + k * D + d, real, 0.0)
     x = tl.load(X + at, inside, 0.0) + dropout(a, seed, 1, index, P)
     n, scale = normalise(x, real, D)
@@ -107,8 +115,8 @@ def tail(
     for start in range(0, 4 * D, UNITS):
         u = start + tl.arange(0, UNITS)
         up = tl.load(Up + (k * D + d[:, None]) * 4 * D + u, real[:, None], 0.0)
-        h, _ = activate(tl.dot(n, up) + tl.load(UpBias + k * 4 * D + u), ACTIVATION)
-        y = tl.dot(h.to(n.dtype), tl.load(Down + (k * 4 * D + u[:, None]) * D + d, real, 0.0), y)
+        h, _ = activate(dot(n, up) + tl.load(UpBias + k * 4 * D + u), ACTIVATION)
+        y = dot(h.to(n.dtype), tl.load(Down + (k * 4 * D + u[:, None]) * D + d, real, 0.0), y)
     y += tl.load(DownBias + k * D + d, real, 0.0)
     tl.store(Y + at, x + dropout(y, seed, 2, index, P), inside)
 
@@ -152,13 +160,13 @@ def tail_back(
     for start in range(0, 4 * D, UNITS):
         u = start + tl.arange(0, UNITS)
         up = tl.load(Up + (k * D + d[:, None]) * 4 * D + u, real[:, None], 0.0)
-        h, slope = activate(tl.dot(n, up) + tl.load(UpBias + k * 4 * D + u), ACTIVATION)
+        h, slope = activate(dot(n, up) + tl.load(UpBias + k * 4 * D + u), ACTIVATION)
         down = tl.load(Down + (k * 4 * D + u[:, None]) * D + d, real, 0.0)
-        dh = (tl.dot(dy, tl.trans(down)) * slope).to(n.dtype)
+        dh = (dot(dy, tl.trans(down)) * slope).to(n.dtype)
         if TRAINS:
             tl.store(Hidden + r[:, None] * 4 * D + u, h, ok[:, None])
             tl.store(DHidden + r[:, None] * 4 * D + u, dh, ok[:, None])
-        dn = tl.dot(dh, tl.trans(up), dn)
+        dn = dot(dh, tl.trans(up), dn)
     dx = normalise_back(dn, n.to(tl.float32), tl.load(Scale + r, ok, 0.0), D)
     dx += tl.load(G + at, inside, 0.0)
     tl.store(DX + at, dx, inside)
@@ -168,7 +176,7 @@ def tail_back(
     for start in tl.range(0, D, SIDE, num_stages=1):
         c, within = span(start, D, SIDE)
         project = tl.load(Project + (k * D + c[:, None]) * D + d, within[:, None] & real, 0.0)
-        tl.store(DMixed + (r[:, None] * D + c), tl.dot(da, tl.trans(project)), ok[:, None] & within)
+        tl.store(DMixed + (r[:, None] * D + c), dot(da, tl.trans(project)), ok[:, None] & within)
 
 
 @triton.jit(do_not_specialize=["M"])
@@ -205,7 +213,7 @@ def weight_grad(
     for start in range(split * ROWS, M, splits * ROWS):
         own = start + tl.arange(0, ROWS)[:, None]
         z = tl.load(Z + (k * M + own) * wide_z * D + j, (own < M) & real_j, 0.0)
-        dw = tl.dot(tl.trans(tl.load(A + (k * M + own) * wide_a * D + i, (own < M) & real_i, 0.0)), z, dw)
+        dw = dot(tl.trans(tl.load(A + (k * M + own) * wide_a * D + i, (own < M) & real_i, 0.0)), z, dw)
         db += z
     Out += ((k * splits + split) * 12 + t) * (D + 1) * D
     tl.store(Out + i[:, None] * D + j, dw, real_i[:, None] & real_j)

@@ -9,17 +9,22 @@ from torch import Tensor
 
 from trainables.transformer import blocks as plain
 from trainables.transformer.blocks import EVERY, Options, Weights
-from trainables.transformer.kernels.gpu import attention, covers, dense, tiles
+from trainables.transformer.kernels.gpu import attention, covers, dense, dropout, tiles
 
 Back = Callable[[Tensor, bool], tuple[Tensor, Tensor]]
 
 
 def blocks(x: Tensor, weights: Weights, seeds: Tensor, options: Options, read: slice = EVERY) -> Tensor:
     if not covers(x.shape, options):  # such as a probe's single tokens
-        return plain.blocks(x, weights, seeds, options, read)
+        return unfused(x, weights, seeds, options, read)
     inputs = (x.contiguous(), seeds.T.contiguous(), options, torch.is_grad_enabled(), *weights)
     y: Tensor = _Blocks.apply(*inputs)  # type: ignore[no-untyped-call]
-    return y[:, :, read]
+    return y[:, :, read].contiguous()  # a view would keep every position in memory
+
+
+def unfused(x: Tensor, weights: Weights, seeds: Tensor, options: Options, read: slice = EVERY) -> Tensor:
+    """The plain blocks, with a kernel for their dropout alone."""
+    return plain.blocks(x, weights, seeds, options, read, dropout.drop)
 
 
 class _Blocks(torch.autograd.Function):
@@ -53,7 +58,7 @@ def _block(x: Tensor, w: Weights, seed: Tensor, options: Options) -> tuple[Tenso
     K, B, T, D = x.shape
     M, H, P, activation = B * T, options.heads, options.dropout, options.activation
     chip = tiles.chip(x.device)
-    sizes = tiles.choose(T, D, H, chip)
+    sizes = tiles.choose(T, D, H, options.dtype, chip)
 
     def low(widths: int = 1, tokens: int = M) -> Tensor:
         return w.qkv.new_empty(K, tokens, widths * D)

@@ -5,6 +5,12 @@ import triton.language as tl
 
 
 @triton.jit
+def dot(a: tl.tensor, b: tl.tensor, total: tl.tensor | None = None) -> tl.tensor:
+    """`total + a @ b`. Triton would round float32 to TF32; three TF32 products keep nearly all its bits."""
+    return tl.dot(a, b, total, input_precision="tf32x3")
+
+
+@triton.jit
 def dropout(
     x: tl.tensor, seed: tl.tensor, SITE: tl.constexpr, index: tl.tensor, P: tl.constexpr
 ) -> tl.tensor:

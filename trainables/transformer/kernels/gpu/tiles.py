@@ -1,7 +1,7 @@
 """Tile sizes, by rule from the shape and the device, so that nothing is tuned at a start.
 
 At width 128 with heads of 16, the rules give the tiles that were fastest for eight models on an H100.
-For other shapes they keep a thread's registers and a program's shared memory near what those take.
+For other shapes, and for float32, they keep a thread's registers and a program's shared memory near what those take.
 """
 
 import math
@@ -9,9 +9,9 @@ from functools import cache
 from typing import NamedTuple
 
 import torch
-import triton
 
 Launch = dict[str, int]
+FUSE: Launch = {"enable_fp_fusion": True}  # a product and a sum in one instruction; not Triton 3.10's default
 LEAST = 16  # the shortest side of a product on the tensor cores
 HELD = 128 * 128  # numbers in the largest tile that a program holds
 
@@ -40,11 +40,40 @@ class Tiles(NamedTuple):
 def chip(device: torch.device) -> Chip:
     if device.type != "cuda":  # Triton's interpreter
         return H100
-    found = triton.runtime.driver.active.utils.get_device_properties(device.index)
-    return Chip(found["max_shared_mem"], found["multiprocessor_count"])
+    found = torch.cuda.get_device_properties(device)
+    shared = found.shared_memory_per_block_optin  # type: ignore[attr-defined]
+    return Chip(shared, found.multi_processor_count)
 
 
-def choose(length: int, width: int, heads: int, chip: Chip) -> Tiles:
+def choose(length: int, width: int, heads: int, dtype: torch.dtype, chip: Chip) -> Tiles:
+    """The launches of a block whose matrix products take operands of this type."""
+    tiles = (
+        _for_float32(length, width, heads)
+        if dtype == torch.float32
+        else _for_bf16(length, width, heads, chip)
+    )
+    return Tiles(*(launch | FUSE for launch in tiles))
+
+
+def _for_float32(length: int, width: int, heads: int) -> Tiles:
+    """An operand is held as two TF32 halves, which take four times bf16's room, so the tiles are smaller."""
+    wide, head = padded(width), padded(width // heads)
+    side, warps = min(wide, 32), 8 if wide > 32 else 4
+    qkv = {"WIDE": wide, "ROWS": 64, "SIDE": side, "num_warps": warps, "num_stages": 1}
+    mlp = qkv | {"ROWS": 32, "UNITS": 32}
+    keys = min(1024 // head, padded(-(-length // 2)))
+    return Tiles(
+        norm_qkv=qkv,
+        attend={"HEAD": head, "ROWS": 32, "num_warps": 2 if head == 16 else 4, "num_stages": 2},
+        tail=mlp,
+        tail_back=mlp,
+        attend_back={"HEAD": head, "ROWS": 16, "KEYS": keys, "num_warps": 4, "num_stages": 2},
+        norm_qkv_back=qkv,
+        weight_grad={"ROWS": 32, "SIDE": min(wide, 64), "num_warps": warps, "num_stages": 2},
+    )
+
+
+def _for_bf16(length: int, width: int, heads: int, chip: Chip) -> Tiles:
     wide, head = padded(width), padded(width // heads)
     side = min(wide, HELD // wide)  # of a slice of a matrix whose other side is whole
     units = math.gcd(4 * width, HELD // 2 // max(wide, 128))

@@ -1,0 +1,76 @@
+"""The memory that a step touches and did not allocate itself."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+import torch
+from torch import Tensor, UntypedStorage
+from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils._pytree import tree_leaves
+
+
+class Footprint(TorchDispatchMode):
+    """While it is entered, it notes each older tensor that an operation reads, and saves each that one changes.
+
+    It does not see custom kernels, so what they change must be in `state`, which is saved on the host.
+    """
+
+    def __init__(self, state: Sequence[Tensor]) -> None:
+        super().__init__()  # type: ignore[no-untyped-call]
+        self.storages: dict[int, UntypedStorage] = {}  # of the older tensors, by address
+        self._state = [(tensor, tensor.to("cpu", copy=True)) for tensor in state]
+        self._state_addresses = set(map(_address, state))
+        self._changed: dict[tuple[Any, ...], tuple[Tensor, Tensor]] = {}  # each view, and its first values
+        self._allocated: set[int] = set()
+
+    def __enter__(self) -> "Footprint":
+        self.storages, self._allocated = {}, set()
+        super().__enter__()  # type: ignore[no-untyped-call]
+        return self
+
+    def __torch_dispatch__(
+        self, func: Any, types: Any, args: Sequence[Any] = (), kwargs: Mapping[str, Any] | None = None
+    ) -> Any:
+        kwargs = kwargs or {}
+        for tensor in _tensors((args, kwargs)):
+            if _address(tensor) not in self._allocated:
+                self.storages[_address(tensor)] = tensor.untyped_storage()
+        for tensor in _written(func, args, kwargs):
+            if _address(tensor) in self.storages and _address(tensor) not in self._state_addresses:
+                self._save(tensor)
+        result = func(*args, **kwargs)
+        self._allocated.update(set(map(_address, _tensors(result))) - self.storages.keys())
+        return result
+
+    @contextmanager
+    def undone(self) -> Iterator[None]:
+        """On leaving, put back the first values of the state and of all that has been seen to change."""
+        try:
+            yield
+        finally:
+            for tensor, before in (*reversed(self._changed.values()), *self._state):
+                tensor.data.copy_(before)
+
+    def _save(self, tensor: Tensor) -> None:
+        view = (tensor.data_ptr(), tensor.dtype, tensor.shape, tensor.stride())
+        if view not in self._changed:
+            self._changed[view] = (tensor.detach(), tensor.detach().clone())
+
+
+def _address(tensor: Tensor) -> int:
+    return tensor.untyped_storage().data_ptr()
+
+
+def _tensors(values: Any) -> list[Tensor]:
+    """The dense tensors among these. A sparse one has no storage of its own."""
+    return [leaf for leaf in tree_leaves(values) if isinstance(leaf, Tensor) and leaf.layout == torch.strided]
+
+
+def _written(func: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> list[Tensor]:
+    """The arguments whose values an operation changes in place."""
+    if torch.Tag.inplace_view in func.tags:  # such as `squeeze_`, which changes only a shape
+        return []
+    parameters = func._schema.arguments
+    given = {parameter.name: value for parameter, value in zip(parameters, args, strict=False)} | dict(kwargs)
+    return _tensors([given.get(parameter.name) for parameter in parameters if parameter.is_write])

@@ -1,0 +1,70 @@
+"""`blocks.plain_drop` in one pass over memory, for the shapes and GPUs that the blocks' kernels leave out."""
+
+from typing import Any
+
+import torch
+import triton
+import triton.language as tl
+from torch import Tensor
+
+from trainables.transformer.blocks import Site
+from trainables.transformer.kernels.gpu.pieces import dropout
+from trainables.transformer.kernels.gpu.tiles import FUSE
+
+SPAN = 1024
+
+
+def drop(values: Tensor, seed: Tensor, site: Site, rate: float) -> Tensor:
+    dropped: Tensor = _Drop.apply(values, seed.contiguous(), site, rate)  # type: ignore[no-untyped-call]
+    return dropped
+
+
+class _Drop(torch.autograd.Function):
+    """The gradient is dropped as the values were, so the mask is computed again and never stored."""
+
+    @staticmethod
+    def forward(ctx: Any, values: Tensor, seed: Tensor, site: Site, rate: float) -> Tensor:
+        ctx.mask = seed, site, rate
+        return _launch(values, seed, site, rate)
+
+    @staticmethod
+    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
+        return _launch(grad, *ctx.mask), None, None, None
+
+
+def _launch(values: Tensor, seed: Tensor, site: Site, rate: float) -> Tensor:
+    values = values.contiguous()
+    out = torch.empty_like(values)
+    members, size = len(seed), values.numel() // len(seed)
+    length, columns = site.shape[-2:]
+    read = range(length)[site.read]
+    layout = (length, columns, read.start, read.step, len(read))
+    apply_dropout[triton.cdiv(size, SPAN), members](
+        values, out, seed, size, *layout, site.number, rate, SPAN, **FUSE
+    )
+    return out
+
+
+@triton.jit(do_not_specialize=["Seed"])
+def apply_dropout(
+    X: tl.tensor,
+    Out: tl.tensor,
+    Seed: tl.tensor,
+    size: int,
+    T: tl.constexpr,
+    COLUMNS: tl.constexpr,
+    FIRST: tl.constexpr,
+    STRIDE: tl.constexpr,
+    READ: tl.constexpr,
+    SITE: tl.constexpr,
+    P: tl.constexpr,
+    SPAN: tl.constexpr,
+) -> None:
+    """X holds READ of each sequence's T positions. A number's mask depends on its place among all T."""
+    k, own = tl.program_id(1), tl.program_id(0) * SPAN + tl.arange(0, SPAN)
+    at, ok = k.to(tl.int64) * size + own, own < size
+    row, column = own // COLUMNS, own % COLUMNS
+    position = FIRST + row % READ * STRIDE
+    index = (row // READ * T + position) * COLUMNS + column
+    x = tl.load(X + at, ok, 0.0).to(tl.float32)
+    tl.store(Out + at, dropout(x, tl.load(Seed + k), SITE, index, P), ok)
