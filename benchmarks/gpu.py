@@ -154,11 +154,12 @@ def _steps(name: str, scale: Scale, folder: Path) -> Iterator[Row]:
         yield _share(name, stack, ms / 1000 * len(stack.trials))
 
 
-def full_stack(shape: Shape, scale: Scale, folder: Path) -> Training[Any]:
-    """A full stack of the search space's first model of that width."""
+def full_stack(shape: Shape, scale: Scale, folder: Path, settings: Mapping[str, Any] = {}) -> Training[Any]:
+    """A full stack of the search space's first model of that width, with `settings` laid over its config."""
     trials = [t for t in sweeper.plan(shape.space, scale="paper")["trials"] if "model" in t["config"]]
     trial = next(t for t in trials if shape.width in (None, t["config"]["model"]["width"]))
-    module, values = import_module(trial["trainable"]), sweeper.Config.nest(scale.smaller, trial["config"])
+    module = import_module(trial["trainable"])
+    values = sweeper.Config.nest({**scale.smaller, **settings}, trial["config"])
     if scale.smaller and "probe" in values:
         values["probe"] |= {"images": 32, "sequences": 32}
     config = module.Config.model_validate(values)

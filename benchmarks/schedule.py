@@ -31,8 +31,7 @@ def show(seconds: float) -> None:
         tempfile.TemporaryDirectory() as folder,
         chdir(folder),
         patch.dict(os.environ, {"SWEEPER_STORE": "sweeps", "MLFLOW_TRACKING_URI": ""}),
-        patch("sweeper.planning.gpus.visible", lambda: declared),
-        patch("sweeper.planning.gpus.torch_can_use_them", lambda: True),
+        patch("sweeper.planning.gpus.usable", lambda: (declared, [])),
         patch("joblib.cpu_count", lambda: GPUS),
     ):
         Path("sleeper.py").write_text(SLEEPER)

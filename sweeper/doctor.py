@@ -26,7 +26,7 @@ class Finding(NamedTuple):
 def examine(address: str | None) -> Iterator[Finding]:
     """A package adds a check of its own, as for its kernels, with an entry point in `sweeper.checks`."""
     checks: list[tuple[str, Callable[[], str], str]] = [
-        ("devices", _devices, "Check the driver with nvidia-smi."),
+        ("devices", _devices, ""),
         *((point.name, point.load(), "") for point in entry_points(group="sweeper.checks")),
         (
             "store",
@@ -49,12 +49,12 @@ def examine(address: str | None) -> Iterator[Finding]:
 
 
 def _devices() -> str:
-    cores, present = joblib.cpu_count(), gpus.visible()
+    cores, (present, unusable) = joblib.cpu_count(), gpus.usable()
+    if unusable:
+        raise InputError(" ".join(unusable))
     if not present:
         return f"{cores} cores and no GPU: {cores} slots."
     has = ", ".join(f"{number} × {name}" for name, number in Counter(gpu.name for gpu in present).items())
-    if not gpus.torch_can_use_them():
-        raise InputError(f"There is {has}, but torch is a CPU build. Install a CUDA build of torch.")
     return f"{cores} cores and {has}: {min(cores, len(present))} slots of a whole device."
 
 

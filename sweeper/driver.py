@@ -125,7 +125,7 @@ def _settle_in(planned: Plan, driver: str) -> None:
     """Check a cluster against the sweep, and give its nodes the data that only this machine has."""
     grows = cluster.grows if cluster.has_autoscaler() else None
     planned.slots = slots.on_cluster(planned.space, list(cluster.nodes().values()), grows)
-    cluster.check_nodes(planned.store.location, driver)
+    cluster.check_nodes(planned.store.location, driver, planned.slots)
     say(placement(planned))
     for file in planned.files:
         planned.store.share(file)

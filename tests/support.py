@@ -86,7 +86,7 @@ class Log:
     """What a sweep told its progress display."""
 
     def __init__(self):
-        self.steps, self.warnings, self.statuses = 0, [], {}
+        self.steps, self.warnings, self.notices, self.statuses = 0, [], [], {}
 
     def changed(self, trial, status):
         self.statuses[trial] = status
@@ -96,6 +96,9 @@ class Log:
 
     def warned(self, message):
         self.warnings.append(message)
+
+    def informed(self, message):
+        self.notices.append(message)
 
 
 def make_stack(module, settings, folder, base=None, needs=None, device="cpu"):

@@ -36,9 +36,16 @@ def test_the_entropy_sweep_says_what_it_is_and_ends_in_an_answer(entropy):
     assert "laptop-sized" in entropy.first.stderr
     assert "3 of 3 trials done" in entropy.first.stderr
     header, _, fixed, random = entropy.first.stdout.strip().splitlines()[:4]
-    assert header.split()[:4] == ["task.mappings", "entropy", "images", "plateau_steps"]
+    assert header.split()[:5] == [
+        "task.mappings",
+        "entropy",
+        "images",
+        "plateau_steps",
+        "context_plateau_steps",
+    ]
     assert fixed.split()[:3] == ["1", "0", "rendered"]
-    assert random.split()[:4] == ["all", "12.7", "rendered", ">60"]
+    assert random.split()[:5] == ["all", "12.7", "rendered", ">60", ">60"]
+    assert "A context plateau ends when context_gain is above" in entropy.first.stdout
     assert "mlflow ui" in entropy.first.stdout
 
 
@@ -56,6 +63,7 @@ def test_mlflow_shows_exactly_what_the_store_has(entropy):
         assert not of_the_report.keys() & run.data.metrics.keys()
         assert set(row["curves"]) == {
             *("train_loss", "test_loss", "accuracy", "accuracy_by_examples", "bayes_by_examples"),
+            *("context_gain", "context_free_ceiling"),
             *("weights_score", "context_score", "weights_score_by_layer", "context_score_by_layer"),
         }
         for name, points in row["curves"].items():
@@ -111,6 +119,28 @@ def test_a_crash_or_an_error_stops_no_other_trial_and_actors_are_reused(project)
     steps = counted_steps(project)
     assert len(steps) == 39 * 10
     assert len({process for *_, process in steps}) <= min(20, 2 * os.cpu_count())
+
+
+BROKEN_GPU = """
+import os, torch
+
+def train(config, trial):
+    if config["x"] == 1:  # from now on, every call of CUDA raises
+        def broken():
+            raise torch.AcceleratorError("CUDA error: device-side assert triggered")
+        torch.cuda.is_initialized, torch.cuda.synchronize, torch.cuda.empty_cache = lambda: True, broken, broken
+        raise ValueError("an error that does not name CUDA")
+    return {"process": os.getpid()}
+"""
+
+
+def test_a_worker_whose_gpu_is_broken_is_replaced_whatever_its_trial_raised(project):
+    project.write("broken.py", BROKEN_GPU)
+    project.write("s.yaml", "trainable: broken.py\nsweep: {x: {range: 4}}\nresources: {slots: 1, gpu: 0}")
+    project.sweeper("run", "s.yaml", status=1)
+    rows = project.rows("s")
+    assert [row["status"] for row in rows] == ["done", "failed", "done", "done"]
+    assert rows[0]["metrics"]["process"] != rows[2]["metrics"]["process"]
 
 
 def test_ctrl_c_checkpoints_and_the_rerun_repeats_no_step_and_runs_the_hashed_code(project):

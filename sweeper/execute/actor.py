@@ -17,6 +17,7 @@ import ray
 from ray import tune
 
 from sweeper.contract.secrets import Scrubbed, scrub
+from sweeper.execute import device
 from sweeper.execute.attempt import Attempt
 from sweeper.execute.job import HUNG, SHIFT_SECONDS, Job, News
 from sweeper.execute.loops import PIECE_SECONDS
@@ -43,6 +44,7 @@ class Shift:
                 attempt.news.fault = "unbegun"
             else:
                 attempt.run()
+                self._stopping |= attempt.news.broke_gpu
             attempt.news.over = True
 
     def stop(self) -> None:
@@ -54,6 +56,7 @@ class Shift:
         found = {}
         while self.attempts:
             attempt = self.attempts[0]
+            attempt.watch_gpu()
             news = found[attempt.job.id] = replace(attempt.news)
             news.saved = dict(news.saved)
             news.finished = list(news.finished)
@@ -79,8 +82,10 @@ class StackTrainable(tune.Trainable):
     def reset_config(self, new_config: dict[str, Any]) -> bool:
         if new_config["home"]:
             os.environ["HOME"] = new_config["home"]  # a private Ray's own processes have another
+        if "GPU" not in new_config["resources"]:
+            device.hide_gpus()
         self._shift = Shift(pickle.loads(new_config["jobs"])) if "jobs" in new_config else None
-        self._hung = self._answered = False
+        self._hung = self._broke_gpu = self._answered = False
         if not self._shift:
             with suppress(Exception):  # a job will meet it again, and report it
                 pickle.loads(new_config["standby"]).module  # noqa: B018
@@ -89,6 +94,10 @@ class StackTrainable(tune.Trainable):
     def step(self) -> dict[str, Any]:
         if self._hung:  # the driver has heard why, and nothing else ends a thread
             os._exit(1)
+        if (
+            self._broke_gpu and self._shift and not self._shift.attempts
+        ):  # only a new process can use it again
+            ray.actor.exit_actor()
         if not (shift := self._shift):
             time.sleep(STANDBY_SECONDS)
             return {"standby": True}
@@ -106,10 +115,11 @@ class StackTrainable(tune.Trainable):
         shift.thread.join(PIECE_SECONDS)
         news, done = shift.news(), not shift.attempts
         self._hung = any(own.fault == "hung" for own in news.values())
+        self._broke_gpu |= any(own.broke_gpu for own in news.values())
         if done:
             faulthandler.cancel_dump_traceback_later()
         # The news goes as bytes, which Tune does not flatten.
-        return {"news": pickle.dumps(news), "node": node, "done": done}
+        return {"news": pickle.dumps(news), "node": node, "done": done and not self._broke_gpu}
 
     def cleanup(self) -> None:
         if self._shift and self._shift.thread.ident:

@@ -1,6 +1,7 @@
 """One attempt at a stack, on a worker: from the store, through the trainable, back to the store."""
 
 import errno
+import math
 import os
 import sys
 import time
@@ -12,10 +13,11 @@ from typing import Any
 
 from sweeper.contract import reporting
 from sweeper.contract.config import Hashing
-from sweeper.contract.errors import InputError, RunError
+from sweeper.contract.errors import FastPathError, InputError, RunError
 from sweeper.contract.secrets import scrub
 from sweeper.contract.steps import Steps
 from sweeper.execute import device, process
+from sweeper.execute.gpu_meter import GpuMeter
 from sweeper.execute.job import Job, News, Task
 from sweeper.execute.loops import FunctionLoop, StackLoop
 from sweeper.execute.recording import Leave, RecordedTrial
@@ -26,6 +28,9 @@ from sweeper.planning.trainable import describe_error, load_weights
 from sweeper.store.objects import DamagedError
 from sweeper.store.records import Commit, Failure
 from sweeper.store.store import Store
+
+# A job's GPU memory is measured until it ends, or for so long after its first report, or for so long in all.
+SETTLE_SECONDS, MOST_MEASURING_SECONDS = 10, 60
 
 
 def open_shared(location: str, driver: str, patient: bool = False) -> Store:
@@ -48,6 +53,8 @@ class Attempt:
     def __init__(self, job: Job) -> None:
         self.job, self.news, self.stopping = job, News(job.start), Event()
         self._trials: list[RecordedTrial] = []
+        self._meter: GpuMeter | None = None
+        self._first_report: float | None = None
 
     def run(self) -> None:
         began = time.monotonic()
@@ -66,17 +73,52 @@ class Attempt:
             self.news.fault = "need" if self._store.set_aside(damage) else None
             self.news.failure = Failure(error=scrub(str(damage)))
         except BaseException as error:
-            if isinstance(error, RunError) or _is_full(error):
-                self.news.fault = "store"
-            lacking = device.out_of_memory(error, self.job.slots)
-            words = str(error) if self.news.fault == "store" else lacking or describe_error(error)
-            self.news.fault = "memory" if lacking else self.news.fault
-            self.news.failure = Failure(error=scrub(words), traceback=scrub(traceback.format_exc()))
+            self._fail(error)
+        else:
+            self._sample_gpu(ended=True)
         finally:
             self.news.warnings, self.news.seconds = self.warnings(), time.monotonic() - began
             self._trials = []
-            device.release()
+            self._release_gpu()
             sys.stdout.flush()
+
+    def _fail(self, error: BaseException) -> None:
+        """Put an error in the news, with what the driver can do about it."""
+        if isinstance(error, RunError) or _is_full(error):
+            self.news.fault = "store"
+        words = str(error) if self.news.fault == "store" else describe_error(error)
+        self.news.broke_gpu = device.is_cuda_error(error)
+        if isinstance(error, FastPathError):
+            self.news.fault, words = "fast path", f"{error} {describe_error(error.__cause__ or error)}"
+        elif not self.news.broke_gpu and (lacking := device.out_of_memory(error, self.job.slots)):
+            self.news.fault, words = "memory", lacking
+        self.news.failure = Failure(error=scrub(words), traceback=scrub(traceback.format_exc()))
+
+    def _release_gpu(self) -> None:
+        if self.news.broke_gpu:
+            return
+        try:
+            device.synchronize()
+            device.release()
+        except Exception:  # the trainable has caught a CUDA error, or raised another error in its place
+            self.news.broke_gpu = True
+
+    def watch_gpu(self) -> None:
+        """Read the GPU's memory, if the job is being measured. The news has it once training is under way."""
+        trials = self._trials
+        if not self._first_report and any(trial.curves for trial in trials):
+            self._first_report = time.monotonic()
+        reporting_since = self._first_report or math.inf
+        training_since = trials[0].began if trials else math.inf
+        due = min(reporting_since + SETTLE_SECONDS, training_since + MOST_MEASURING_SECONDS)
+        self._sample_gpu(ended=time.monotonic() > due)
+
+    def _sample_gpu(self, ended: bool) -> None:
+        """Once the measurement has `ended`, other jobs may join the GPU, so it is read no more."""
+        if self._meter and not self.news.gpu_memory:
+            self._meter.sample()
+            if ended:
+                self.news.gpu_memory = self._meter.memory
 
     def _vouch(self) -> None:
         """A worker may outlive its driver by a moment, and their folders are then being cleared away."""
@@ -95,6 +137,7 @@ class Attempt:
         return list({text: None for trial in self._trials for text in trial.warnings}) or self.news.warnings
 
     def _train(self) -> None:
+        self._meter = GpuMeter() if self.job.measures else None
         trainable = self.job.trainable
         stack = trainable.stack  # imports it, as the configs need
         device.prepare(self.job.slots)
@@ -133,6 +176,7 @@ class Attempt:
             configs={name: job.needs[id][0].config for name, id in spec.needs.items()},
             loaders={name: partial(load_weights, job.needs[id][1]) for name, id in spec.needs.items()},
             info=device.record() | {"stack_size": str(len(job.tasks))},
+            fast_paths=job.fast_paths,
             task=task,
             store=self._store,
             news=self.news,

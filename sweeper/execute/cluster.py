@@ -22,7 +22,7 @@ from unittest.mock import patch
 from sweeper.contract.errors import InputError
 from sweeper.execute import device
 from sweeper.host import scratch
-from sweeper.planning.slots import Node, Slots
+from sweeper.planning.slots import Node, Slots, rounded_down
 
 TUNE = {
     "RAY_USAGE_STATS_ENABLED": "0",
@@ -75,7 +75,7 @@ def private(slots: Slots) -> Iterator[None]:
         ):
             ray.init(
                 address="local",
-                num_cpus=slots.count * slots.cpu,
+                num_cpus=slots.count * slots.per_gpu * slots.cpu,
                 num_gpus=len(slots.devices),
                 include_dashboard=False,
                 object_store_memory=100 * 2**20,
@@ -157,9 +157,11 @@ def nodes() -> dict[str, Node]:
     return found
 
 
-def request(slots: Slots) -> dict[str, float]:
+def request(slots: Slots, share: float = 1) -> dict[str, float]:
+    """Ray's resources for a job that reserves this share of a slot's GPU."""
     kind = {ACCELERATOR + slots.accelerator: 0.001} if slots.accelerator else {}
-    return {name: amount for name, amount in {"CPU": slots.cpu, "GPU": slots.gpu, **kind}.items() if amount}
+    amounts = {"CPU": slots.cpu, "GPU": rounded_down(slots.gpu * share), **kind}
+    return {name: amount for name, amount in amounts.items() if amount}
 
 
 def has_autoscaler() -> bool:
@@ -193,14 +195,14 @@ def grows(slots: Slots) -> bool:
         ray.util.remove_placement_group(group)
 
 
-def check_nodes(store: str, driver: str) -> None:
-    """Refuse a node that lacks this sweeper, or that does not see this driver's heartbeat in the store."""
+def check_nodes(store: str, driver: str, slots: Slots) -> None:
+    """Refuse a node that lacks this sweeper, does not see this driver's heartbeat, or can't use its GPUs."""
     import ray
     from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
     ours = version("sweeper")
 
-    def look() -> str | None:  # sent whole, so that it runs where sweeper is not installed
+    def look(gpus_offered: float) -> str | None:  # sent whole, so that it runs where sweeper is not installed
         try:
             theirs = version("sweeper")
         except PackageNotFoundError:
@@ -208,17 +210,22 @@ def check_nodes(store: str, driver: str) -> None:
         if theirs != ours:
             return f"It has sweeper {theirs}, and this is {ours}. Install the same on every node."
         from sweeper.execute.attempt import open_shared
+        from sweeper.planning import gpus
 
         try:
             open_shared(store, driver)
         except Exception as error:
             return str(error)
+        usable, faults = gpus.usable() if gpus_offered else ([], [])
+        if faults and len(usable) < gpus_offered:
+            return " ".join([*faults, "Or set resources.gpu to 0."])
         return None
 
+    suitable = {id: node.gpus for id, node in nodes().items() if slots.gpu and slots.on([node])}
     asked = {
         node["NodeManagerAddress"]: ray.remote(look)
         .options(num_cpus=0, scheduling_strategy=NodeAffinitySchedulingStrategy(node["NodeID"], soft=True))
-        .remote()
+        .remote(suitable.get(node["NodeID"], 0))
         for node in ray.nodes()
         if node["Alive"] and node["Resources"].get("CPU")
     }

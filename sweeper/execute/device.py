@@ -1,6 +1,7 @@
 """A worker's device and its memory. A trainable that does without torch never waits for its import."""
 
 import gc
+import os
 import platform
 import re
 import sys
@@ -11,9 +12,13 @@ from typing import Any
 
 import psutil
 
+from sweeper.planning.gpu_shares import HEADROOM
 from sweeper.planning.slots import Slots
 
-HEADROOM = 0.85
+# As torch, Triton, JAX, CuPy and NVIDIA's libraries word theirs. torch's "CUDA out of memory" is not among them.
+CUDA_ERROR = re.compile(
+    r"cuda[ _]?error|\[cuda\]|cu(blas|dnn|solver|sparse|fft)[ _]|FastPathError", re.IGNORECASE
+)
 
 
 def environment(cpu: int) -> dict[str, str]:
@@ -23,15 +28,30 @@ def environment(cpu: int) -> dict[str, str]:
     return threads | {"MALLOC_TRIM_THRESHOLD_": str(2**28), "MALLOC_MMAP_THRESHOLD_": str(2**25)}
 
 
+def hide_gpus() -> None:
+    """Ray shows a worker that asked for no GPU all those of its node."""
+    os.environ["CUDA_VISIBLE_DEVICES"] = ""
+
+
 def prepare(slots: Slots) -> None:
-    """A share of a GPU limits nothing in Ray, so torch's allocator is held to it."""
+    """A share of a GPU limits nothing in Ray, so torch's allocator is held to it.
+
+    On a whole GPU it leaves CUDA alone, so that a trial which never uses it takes none of its memory.
+    """
     if 0 < slots.gpu < 1:
-        import_module("torch")
+        cuda = import_module("torch").cuda
+        if cuda.is_available():
+            cuda.set_per_process_memory_fraction(slots.gpu)
     if torch := sys.modules.get("torch"):
         torch.set_num_threads(slots.cpu)
-        if slots.gpu and torch.cuda.is_available():
-            torch.cuda.set_per_process_memory_fraction(slots.gpu)
-            torch.cuda.reset_peak_memory_stats()
+    if cuda := _cuda():
+        cuda.reset_peak_memory_stats()
+
+
+def synchronize() -> None:
+    """Wait for the GPU. An error there shows only at the next wait, which must not be the next trial's."""
+    if cuda := _cuda():
+        cuda.synchronize()
 
 
 def release() -> None:
@@ -39,6 +59,16 @@ def release() -> None:
     if cuda := _cuda():
         gc.collect()
         cuda.empty_cache()
+
+
+def is_cuda_error(error: BaseException) -> bool:
+    """Whether this error, or one that led to it, may have left the process unable to use its GPU."""
+    cause: BaseException | None = error
+    while cause:
+        if CUDA_ERROR.search(f"{type(cause).__name__}: {cause}"):
+            return True
+        cause = cause.__cause__ or cause.__context__
+    return False
 
 
 def peak() -> int:
@@ -66,11 +96,15 @@ def out_of_memory(error: BaseException, slots: Slots) -> str | None:
     )
 
 
+def name() -> str:
+    """The GPU's name once this process has used it, and else the processor's."""
+    cuda = _cuda()
+    return str(cuda.get_device_name()) if cuda else f"{platform.machine()} CPU"
+
+
 def record() -> dict[str, str]:
     """What is stored with a trial about where it trained."""
-    cuda = _cuda()
-    name = cuda.get_device_name() if cuda else f"{platform.machine()} CPU"
-    return {"device": name, "host": platform.node(), **_versions()}
+    return {"device": name(), "host": platform.node(), **_versions()}
 
 
 @cache

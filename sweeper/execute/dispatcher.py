@@ -2,11 +2,11 @@
 
 import time
 from collections import defaultdict
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 from itertools import takewhile
 from pathlib import Path
-from typing import Protocol
+from typing import Any, Protocol
 
 from sweeper.contract.errors import RunError
 from sweeper.execute.job import SHIFT_SECONDS, Job, News
@@ -15,13 +15,14 @@ from sweeper.execute.recovery import Recovery
 from sweeper.execute.steering import Steering
 from sweeper.planning import history
 from sweeper.planning.estimate import speed_keys
+from sweeper.planning.gpu_shares import MEASURING
 from sweeper.planning.history import Stretch
 from sweeper.planning.packing import PlannedStack
 from sweeper.planning.plan import Plan
 from sweeper.planning.schedule import Schedule
 from sweeper.planning.sharing import Member
 from sweeper.store.presence import Presence
-from sweeper.store.records import Failure
+from sweeper.store.records import Failure, GpuMemory
 
 SOON_SECONDS = 45
 RECHECK_SECONDS = 2
@@ -35,6 +36,8 @@ class Progress(Protocol):
     def stepped(self, steps: int) -> None: ...
 
     def warned(self, message: str) -> None: ...
+
+    def informed(self, message: str) -> None: ...
 
 
 @dataclass
@@ -76,7 +79,7 @@ class Dispatcher:
         self._usable: dict[str, bool] = {}
         self._elsewhere: list[PlannedStack] = []  # they wait for another driver, or for a lost checkpoint
         self._rechecked, self._pace = 0.0, 0.0  # the seconds that jobs have lately taken
-        self.trainable = plan.resolver.main
+        self.trainable, self.gpu_shares = plan.resolver.main, plan.gpu_shares
 
     @property
     def left(self) -> bool:
@@ -101,26 +104,33 @@ class Dispatcher:
         """
         search, jobs = self._plan.space.sections.search, list[Job]()
         alone = search.target is not None or search.seconds or not self._pace
-        share = max(1, self._schedule.ready // self._plan.slots.count)
-        most = 1 if alone else min(share, MOST_JOBS, SHIFT_SECONDS / self._pace)
+        each = max(1, self._schedule.ready // self.gpu_shares.at_once(self.trainable.key))
+        most = 1 if alone else min(each, MOST_JOBS, SHIFT_SECONDS / self._pace)
         while len(jobs) < most and (stack := self._next()):
-            if stack.deaths and jobs:  # it goes alone, so that another death is surely its own
+            share = self.gpu_shares.share(stack.trainable, stack.crowd)
+            measures = share == MEASURING or (share == 1 and stack.crowd > 0)
+            goes_alone = stack.deaths or measures  # after a death, so that another is surely its own
+            if jobs and (goes_alone or share != jobs[0].share):
                 self._schedule.push(stack)
                 break
+            placed = {"share": share, "fast_paths": stack.members[0].trial.shape not in self._recovery.plain}
             ready = self._ready_members(stack)
             if lost := self._mending.lost(ready):
                 self._elsewhere.append(replace(stack, members=list(ready)))
                 if replay := self._mending.replay(*lost):
-                    jobs.append(Job.of(replay, self._plan, self._scratch, self._presence.id))
+                    jobs.append(self._job(replay, **placed))
                     self._mending.under_way[jobs[-1].id] = lost[0]
             elif ready:
                 regroups = bool(self._plan.stop and self._plan.stop.halving and self._recovery.waiting)
-                jobs.append(job := Job.of(ready, self._plan, self._scratch, self._presence.id, regroups))
+                jobs.append(job := self._job(ready, regroups=regroups, measures=measures, **placed))
                 self._running[job.id] = _Running(replace(stack, members=list(ready)), job, News(job.start))
                 for member in ready:
                     self._steering.begun(member.trial.id)
-                most = 1 if stack.deaths else most
+                most = 1 if goes_alone else most
         return jobs
+
+    def _job(self, members: Mapping[Member, Stretch], **settings: Any) -> Job:
+        return replace(Job.of(members, self._plan, self._scratch, self._presence.id), **settings)
 
     def _next(self) -> PlannedStack | None:
         if time.monotonic() > self._rechecked + RECHECK_SECONDS and self._elsewhere:
@@ -144,6 +154,8 @@ class Dispatcher:
         self._progress.stepped(max(0, news.steps - before.steps))
         for message in news.warnings:
             self._progress.warned(message)
+        if news.gpu_memory and not before.gpu_memory:
+            self._measured(running.stack, news.gpu_memory)
         finished = set(news.finished) - set(before.finished)
         for member in running.stack.members:
             id = member.trial.id
@@ -155,6 +167,13 @@ class Dispatcher:
                     self._schedule.reached(mark)
         if news.over:
             self.end(name)
+
+    def _measured(self, stack: PlannedStack, memory: GpuMemory) -> None:
+        before = self.gpu_shares.share(stack.trainable)
+        self.gpu_shares.measured(stack.trainable, memory, stack.crowd)
+        if self.gpu_shares.share(stack.trainable) != before:
+            self._plan.note_gpu_memory(stack.trainable, memory)
+            self._progress.informed(self.gpu_shares.describe(stack.trainable, memory))
 
     def end(self, name: str, node_lost: bool = False) -> None:
         """Its news has said so, or its worker is gone."""
@@ -174,10 +193,8 @@ class Dispatcher:
             self._pace = max(news.seconds, (self._pace + news.seconds) / 2)
         elif news.fault != "unbegun":
             self._store.commits.recover(lambda writer: writer.startswith(job.writer))
-        if undone and not news.over and not news.failure:
-            self._progress.warned("A worker has died. Its trials go on from their checkpoints.")
-        if news.fault == "memory" and len(stack.members) > 1:
-            self._progress.warned(f"A stack of {len(stack.members)} ran out of memory, and goes on as two.")
+        if undone and (warning := self._recovery.warning(stack, job, news, node_lost)):
+            self._progress.warned(warning)
         if news.fault == "need":  # it was damaged, and the driver's next round trains it again
             self._usable.clear()
             for member in undone:

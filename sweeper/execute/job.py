@@ -15,10 +15,11 @@ from sweeper.planning.sharing import Member
 from sweeper.planning.slots import Slots
 from sweeper.planning.trainable import Trainable
 from sweeper.space.search import Stop
-from sweeper.store.records import Failure, Mark, Spec, Speed
+from sweeper.store.records import Failure, GpuMemory, Mark, Spec, Speed
 
 SHIFT_SECONDS = 3  # of short jobs go to a worker at once: about what a new one takes to start
-Fault = Literal["checkpoint", "memory", "store", "need", "hung", "unbegun"]  # what the driver can act on
+# What the driver can act on
+Fault = Literal["checkpoint", "memory", "store", "need", "hung", "unbegun", "fast path"]
 HUNG = "It hung: it reported nothing for {:g} s, which is its time limit."
 
 
@@ -51,8 +52,11 @@ class Job:
     stop_key: str | None
     scratch: Path | None  # None on a cluster, whose nodes each have their own
     driver: str
-    regroups: bool  # whether what halving leaves of it goes back, to join what it leaves of others
     timeout: float | None  # seconds without a report after which it has hung
+    regroups: bool = False  # whether what halving leaves of it goes back, to join what it leaves of others
+    share: float = 1  # of its slot's GPU, which it reserves
+    measures: bool = False  # whether it has a GPU to itself, and tells how much of it it needs
+    fast_paths: bool = True
     id: str = field(default_factory=lambda: uuid.uuid4().hex[:12])
 
     @classmethod
@@ -62,7 +66,6 @@ class Job:
         plan: Plan,
         scratch: Path | None,
         driver: str,
-        regroups: bool = False,
     ) -> "Job":
         tasks, needs = [], {}
         for member, stretch in members.items():
@@ -73,9 +76,7 @@ class Job:
             for id in trial.needs.values():
                 needs[id] = plan.specs[id], plan.trials[id].trainable if id in plan.trials else None
         where = (plan.slots, plan.store.location, plan.stop_key, scratch, driver)
-        return cls(
-            trial.trainable, tasks, stretch.until, needs, *where, regroups, plan.space.sections.timeout
-        )
+        return cls(trial.trainable, tasks, stretch.until, needs, *where, plan.space.sections.timeout)
 
     @property
     def writer(self) -> str:
@@ -100,5 +101,7 @@ class News:
     failure: Failure | None = None
     fault: Fault | None = None
     speed: Speed | None = None
+    gpu_memory: GpuMemory | None = None
+    broke_gpu: bool = False  # its process can use the GPU no more, and ends once the driver has heard
     seconds: float = 0
     over: bool = False

@@ -35,6 +35,12 @@ class Loop:
         late = {t.id: halt for t in live if step != t.task.spec.steps and (halt := t.overtime(step))}
         return late | judge([(t.watch, t.curves, step) for t in live if t.watch], self._stops)
 
+    def check_device(self) -> None:
+        """Raise any error that the GPU has met, so that nothing is stored after it, and record the device."""
+        device.synchronize()
+        for trial in self.trials:
+            trial.info["device"] = device.name()
+
     def stop(self, trial: RecordedTrial, halt: Halt, overshot: bool) -> None:
         trial.stop(halt, self._stops, self.seconds, overshot)
 
@@ -50,6 +56,7 @@ class StackLoop(Loop):
     def run(self, kind: type[Stack[Any]], configs: Sequence[Any]) -> None:
         job, steps = self.job, self.job.tasks[0].spec.steps or 0
         self._stack = kind(configs, self.trials)
+        self.check_device()
         for member, trial in enumerate(self.trials):
             if checkpoint := trial.restore():
                 self._stack.load(member, checkpoint.state)
@@ -91,6 +98,7 @@ class StackLoop(Loop):
 
     def _save(self, step: int) -> None:
         """All members at once, so that the stack can always resume as it is."""
+        device.synchronize()
         with self._together():
             for member, trial in enumerate(self.trials):
                 if step != trial.task.spec.steps or trial.task.keeps:
@@ -137,6 +145,7 @@ class StackLoop(Loop):
     def _finish(self, step: int, training: float) -> None:
         job, halts = self.job, self.halts(step)
         self._stack.finish()
+        self.check_device()
         with self._together():
             for trial in self.trials:
                 if trial.id in halts:  # since the last check. It is finished for other sweeps
@@ -167,6 +176,7 @@ class FunctionLoop(Loop):
         except Exception:
             self._show(trial)
             raise
+        self.check_device()
         if self._halt:
             self.stop(trial, self._halt, overshot=False)
         elif not trial.diverged or trial.task.replay:

@@ -13,11 +13,12 @@ from sweeper.planning import gpus
 
 def command(arguments: Sequence[str], accelerator: str | None) -> tuple[list[str], dict[str, str]]:
     """`ray start` with these arguments, and what to add to its environment."""
-    present = gpus.visible()
+    present, unusable = gpus.usable()
     chosen = [gpu for gpu in present if gpu.is_a(accelerator or gpu.name)]
     names = sorted({gpu.name for gpu in present})
     if accelerator and not chosen:
-        raise InputError(f"This machine has no {accelerator}. It has {', '.join(names) or 'no GPU'}.")
+        has = f"This machine has no {accelerator}. It has {', '.join(names) or 'no GPU'}."
+        raise InputError(" ".join([has, *unusable]))
     if len({gpu.name for gpu in chosen}) > 1:
         raise InputError(
             f"Ray takes a node's GPUs to be alike, and this machine has {', '.join(names)}."
@@ -28,7 +29,9 @@ def command(arguments: Sequence[str], accelerator: str | None) -> tuple[list[str
             "Whoever reaches a node can run code on it. Set RAY_AUTH_TOKEN, the same on every node."
         )
     environment = {"RAY_AUTH_MODE": "token", "RAY_USAGE_STATS_ENABLED": "0", "RAY_worker_niceness": "0"}
-    own = []
+    for sentence in unusable:
+        print(f"warning: {sentence}", file=sys.stderr, flush=True)
+    own = ["--num-gpus=0"] if unusable else []  # or Ray would count them itself
     if chosen:
         environment["CUDA_VISIBLE_DEVICES"] = ",".join(gpu.id for gpu in chosen)
         own = [f"--num-gpus={len(chosen)}"]

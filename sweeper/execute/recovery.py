@@ -5,6 +5,7 @@ import random
 from collections import defaultdict
 
 from sweeper.execute.job import HUNG, Job, News
+from sweeper.planning.gpu_shares import lacked_room
 from sweeper.planning.packing import PlannedStack, split
 from sweeper.planning.plan import Plan
 from sweeper.planning.schedule import Schedule
@@ -16,12 +17,24 @@ DOUBT_AFTER, GIVE_UP_AFTER = 3, 12  # trials that have failed, with no point don
 DIED = "Its process died twice. It may have crashed, or run out of memory."
 
 
+def _was_crowded(job: Job, news: News, node_lost: bool) -> bool:
+    """Whether a job may have ended for lack of memory beside others. The system kills such a process outright."""
+    if job.share == 1 or node_lost:
+        return False
+    return lacked_room(news.failure) if news.failure else not news.over
+
+
+def _broke_on_a_fast_path(job: Job, news: News) -> bool:
+    return news.fault == "fast path" and job.fast_paths
+
+
 class Recovery:
     """It feeds the schedule. A stack is halved until the member at fault is alone, and only that one fails."""
 
     def __init__(self, plan: Plan, schedule: Schedule) -> None:
         self._plan, self._schedule = plan, schedule
         self.most: dict[str, int] = {}  # the members that a slot's memory holds, by shape
+        self.plain: set[str] = set()  # the shapes that train without CUDA graphs and kernels
         self._survivors: dict[object, list[Member]] = defaultdict(list)  # of halving, until they fill a stack
         self._failures, self._works = 0, any(point.trial in plan.stored for point in plan.points)
 
@@ -52,6 +65,18 @@ class Recovery:
         for part in split(members, parts):
             self._schedule.push(PlannedStack(part, deaths))
 
+    def warning(self, stack: PlannedStack, job: Job, news: News, node_lost: bool) -> str | None:
+        """What the user is told when a job leaves members undone, if anything."""
+        if not news.over and not news.failure:
+            return "A worker has died. Its trials go on from their checkpoints."
+        if _was_crowded(job, news, node_lost):
+            return "A stack ran out of memory on a shared GPU, and runs again with more of it."
+        if news.failure and _broke_on_a_fast_path(job, news):
+            return f"A stack goes on without CUDA graphs and kernels. {news.failure.error}"
+        if news.fault == "memory" and len(stack.members) > 1:
+            return f"A stack of {len(stack.members)} ran out of memory, and goes on as two."
+        return None
+
     def settle(
         self, stack: PlannedStack, job: Job, news: News, node_lost: bool, silence: float
     ) -> Failure | None:
@@ -70,8 +95,14 @@ class Recovery:
                 self._gather(undone, news.step)
             else:
                 self.requeue(undone)
+        elif not hung and _was_crowded(job, news, node_lost):
+            crowd = self._plan.gpu_shares.crowd(stack.trainable, job.share)
+            self._schedule.push(PlannedStack(undone, deaths, news.step, crowd))
+        elif _broke_on_a_fast_path(job, news):
+            self.plain.add(undone[0].trial.shape)
+            self.requeue(undone)
         elif not failure and (deaths := deaths + (1 / LOSSES_A_DEATH if node_lost else 1)) < 2:
-            self._schedule.push(PlannedStack(undone, deaths, news.step))
+            self._schedule.push(PlannedStack(undone, deaths, news.step, stack.crowd))
         elif len(stack.members) > 1:
             if news.fault == "memory":
                 self.most[undone[0].trial.shape] = math.ceil(len(stack.members) / 2)

@@ -91,8 +91,9 @@ class Steering:
         plan = self._plan
         while self.left:
             first = plan.trials[plan.points[0].trial]
-            fill = math.ceil(plan.slots.count * plan.stack_size(first) / len(plan.proposals[0]))
-            count = plan.search.batch(plan.slots.count, fill)
+            at_once = plan.gpu_shares.at_once(first.trainable.key)
+            fill = math.ceil(at_once * plan.stack_size(first) / len(plan.proposals[0]))
+            count = plan.search.batch(at_once, fill)
             if self._search.learns and not idle:
                 count -= plan.search.count if len(plan.search.record.batches) == 1 else count
             if count <= 0:

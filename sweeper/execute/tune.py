@@ -33,6 +33,7 @@ class StackSearcher(Searcher, tune.Stopper):
         self._jobs: dict[str, list[str]] = {}  # by Tune trial
         self._nodes: dict[str, str] = {}
         self._standby: set[str] = set()
+        self._reserved: dict[str, tuple[str, float]] = {}  # by Tune trial: its trainable, and its share
         self._present, self._counted = 0, 0.0
         self.error: Exception | None = None
 
@@ -44,16 +45,25 @@ class StackSearcher(Searcher, tune.Stopper):
         return None if self._dispatcher.left and not self.stop_all() else Searcher.FINISHED
 
     def _next(self, trial_id: str) -> dict[str, Any] | None:
-        busy = len(self._jobs) + len(self._standby)
-        if busy >= (self._limit or max(self._slots.count, self._present)):
+        busy, shares = len(self._reserved), self._dispatcher.gpu_shares
+        load = sum(shares.load(*reserved) for reserved in self._reserved.values())
+        if round(load, 6) >= max(self._slots.count, self._present) or (self._limit and busy >= self._limit):
             return None
         if jobs := self._dispatcher.shift():
             self._jobs[trial_id] = [job.id for job in jobs]
-            return {"jobs": pickle.dumps(jobs)}
+            return {"jobs": pickle.dumps(jobs)} | self._reserve(
+                trial_id, jobs[0].trainable.key, jobs[0].share
+            )
         if busy < min(self._present, self._dispatcher.soon_wanted()):
             self._standby.add(trial_id)
-            return {"standby": pickle.dumps(self._dispatcher.trainable)}
+            main = self._dispatcher.trainable
+            return {"standby": pickle.dumps(main)} | self._reserve(trial_id, main.key, shares.share(main.key))
         return None
+
+    def _reserve(self, trial_id: str, trainable: str, share: float) -> dict[str, Any]:
+        """A request that is more than is free waits in Ray, and by its load holds back all that come after it."""
+        self._reserved[trial_id] = trainable, share
+        return {"resources": cluster.request(self._slots, share)}
 
     def __call__(self, trial_id: str, result: object) -> bool:
         """Whether a trial should end: a standby, to give way."""
@@ -82,6 +92,7 @@ class StackSearcher(Searcher, tune.Stopper):
         self, trial_id: str, result: dict[str, Any] | None = None, error: bool = False
     ) -> None:
         self._standby.discard(trial_id)
+        self._reserved.pop(trial_id, None)
         if trial_id in self._jobs:
             self.on_trial_result(trial_id, result or {})
             jobs, node = self._jobs.pop(trial_id), self._nodes.pop(trial_id, None)
@@ -108,7 +119,9 @@ def fit(dispatcher: Dispatcher, slots: Slots, limit: int | None, home: str | Non
     searcher = StackSearcher(dispatcher, slots, limit, home)
     if not searcher.stop_all():
         tune.Tuner(
-            tune.with_resources(StackTrainable, tune.PlacementGroupFactory([cluster.request(slots)])),
+            tune.with_resources(
+                StackTrainable, lambda config: tune.PlacementGroupFactory([config["resources"]])
+            ),
             tune_config=tune.TuneConfig(
                 search_alg=searcher,
                 num_samples=-1,

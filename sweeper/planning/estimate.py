@@ -42,7 +42,9 @@ def estimate(plan: Plan, measured: Mapping[str, Speed]) -> Estimate | None:
         speeds[stack] = speed
     largest = heapq.nlargest(plan.slots.count, (speed.memory for speed in speeds.values()))
     memory = largest[0] if plan.slots.gpu else OVERHEAD_BYTES + sum(largest)
-    return Estimate(OVERHEAD_SECONDS + simulate(speeds, plan.slots.count), memory)
+    main = plan.resolver.main.key
+    at_once = plan.slots.count * plan.gpu_shares.per_gpu(main, plan.gpu_memory(main))
+    return Estimate(OVERHEAD_SECONDS + simulate(speeds, at_once), memory)
 
 
 def simulate(speeds: Mapping[PlannedStack, Speed], slots: int) -> float:

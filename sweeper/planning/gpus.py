@@ -1,13 +1,19 @@
-"""This machine's GPUs and MIG instances, as NVML lists them. It only ever reads."""
+"""This machine's GPUs and MIG instances, as NVML lists them, and whether torch can use each. It only ever reads."""
 
 import os
 import re
+import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
+from functools import cache
 from importlib.metadata import version
 from typing import Any, NamedTuple
 
 import pynvml
+
+NO_DRIVER = (pynvml.NVMLError_LibraryNotFound, pynvml.NVMLError_DriverNotLoaded)
+UNREADABLE = (pynvml.NVMLError, UnicodeDecodeError)  # some drivers give a name that is no text
+CPU_BUILD = "torch is a CPU build. Install a CUDA build of torch"
 
 
 class Gpu(NamedTuple):
@@ -15,6 +21,9 @@ class Gpu(NamedTuple):
 
     id: str  # as CUDA_VISIBLE_DEVICES takes it
     name: str  # such as NVIDIA A100-SXM4-40GB MIG 1g.5gb
+    capability: tuple[int, int] = (0, 0)
+    handle: Any = None  # NVML's
+    fault: str = ""  # why NVML can't read it
 
     @property
     def profile(self) -> str | None:
@@ -25,34 +34,86 @@ class Gpu(NamedTuple):
         return f" {_words(accelerator)} " in f" {_words(self.name)} "
 
 
+Card = tuple[str, list[Gpu]]  # a GPU's UUID, and what can be trained on in it
+
+
+class Build(NamedTuple):
+    """What the installed torch can do with GPUs."""
+
+    architectures: Sequence[str]  # that it has code for, such as sm_80 and compute_90
+    fault: str = ""  # why it can use none
+
+
 def visible() -> list[Gpu]:
-    """Those that CUDA_VISIBLE_DEVICES allows. A GPU in MIG mode stands for its instances."""
-    try:
-        pynvml.nvmlInit()
-    except pynvml.NVMLError:  # no driver
-        return []
-    try:
-        cards = [_card(index) for index in range(pynvml.nvmlDeviceGetCount())]
-    finally:
-        pynvml.nvmlShutdown()
-    allowed = os.environ.get("CUDA_VISIBLE_DEVICES")
+    """The GPUs that CUDA_VISIBLE_DEVICES allows. One in MIG mode stands for its instances."""
+    cards, allowed = _cards(), os.environ.get("CUDA_VISIBLE_DEVICES")
     if allowed is None:
         return [gpu for _, gpus in cards for gpu in gpus]
-    chosen: list[Gpu] = []
+    chosen: dict[str, Gpu] = {}
     for token in map(str.strip, allowed.split(",")):
         found = _named(token, cards)
         if found is None:  # CUDA stops at the first that it doesn't know, such as -1
             break
-        chosen += [gpu for gpu in found if gpu not in chosen]
-    return chosen
+        chosen |= {gpu.id: gpu for gpu in found}
+    return list(chosen.values())
 
 
-def torch_can_use_them() -> bool:
-    return not version("torch").endswith("+cpu")
+def usable() -> tuple[list[Gpu], list[str]]:
+    """The visible GPUs that torch can train on, and a sentence on each kind that it can't."""
+    faults = [(gpu, gpu.fault or _fault(gpu)) for gpu in visible()]
+    sentences = {f"{gpu.name} can't be used: {fault}.": None for gpu, fault in faults if fault}
+    return [gpu for gpu, fault in faults if not fault], list(sentences)
 
 
-def _named(token: str, cards: Sequence[tuple[str, list[Gpu]]]) -> list[Gpu] | None:
-    """An index, or the start of a GPU's or an instance's UUID."""
+def free_memory(id: str) -> int | None:
+    """The bytes that no process has taken on this GPU or instance. None if they can't be read."""
+    with suppress(pynvml.NVMLError):
+        for gpu in _named(id, _cards()) or ():
+            if not gpu.fault:
+                return int(pynvml.nvmlDeviceGetMemoryInfo(gpu.handle).free)
+    return None
+
+
+@cache
+def torch_build() -> Build:
+    if version("torch").endswith("+cpu"):  # this spares the import
+        return Build((), CPU_BUILD)
+    import torch
+
+    if not torch.version.cuda:
+        return Build((), CPU_BUILD)
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always")
+        if torch.cuda.is_available():
+            return Build(torch.cuda.get_arch_list())
+    reason = f" ({str(caught[0].message).partition('. ')[0]})" if caught else ""
+    advice = "Update the driver, or install torch for an older CUDA"
+    return Build((), f"torch's CUDA {torch.version.cuda} does not start on this driver{reason}. {advice}")
+
+
+def _fault(gpu: Gpu) -> str:
+    """Why torch can't use a GPU. It is empty if it can."""
+    build = torch_build()
+    if build.fault or any(_runs_on(name, gpu.capability) for name in build.architectures):
+        return build.fault
+    major, minor = gpu.capability
+    return (
+        f"it is sm_{major}{minor}, and this torch is built for {', '.join(build.architectures)}."
+        " Install a build of torch that has it"
+    )
+
+
+def _runs_on(architecture: str, capability: tuple[int, int]) -> bool:
+    """Machine code (sm) runs on later GPUs of its own generation, and PTX (compute) on any later GPU."""
+    kind, _, number = architecture.partition("_")
+    target = divmod(int(number.rstrip("af")), 10)
+    if number.endswith("a"):  # for that one architecture
+        return target == capability
+    return target <= capability and (kind == "compute" or target[0] == capability[0])
+
+
+def _named(token: str, cards: Sequence[Card]) -> list[Gpu] | None:
+    """The GPUs that an index names, or the start of a GPU's or an instance's UUID."""
     if token.isdecimal() and int(token) < len(cards):
         # An index stays one, since CUDA may number the GPUs in another order than NVML does.
         return [gpu if gpu.profile else gpu._replace(id=token) for gpu in cards[int(token)][1]]
@@ -61,27 +122,51 @@ def _named(token: str, cards: Sequence[tuple[str, list[Gpu]]]) -> list[Gpu] | No
     return matches[0] if len(token) > len("GPU-") and len(matches) == 1 else None
 
 
-def _card(index: int) -> tuple[str, list[Gpu]]:
-    """A GPU's UUID, and what can be trained on in it."""
-    with suppress(pynvml.NVMLError_NoPermission, pynvml.NVMLError_GpuIsLost):  # another job's, or broken
+def _cards() -> list[Card]:
+    """NVML is left running, as its handles last only so long. To start it again costs nothing."""
+    try:
+        pynvml.nvmlInit()
+        count = pynvml.nvmlDeviceGetCount()
+    except NO_DRIVER:
+        return []
+    except pynvml.NVMLError as error:  # as after a driver is upgraded, until the machine restarts
+        return [_unreadable(0, error)]
+    return [_card(index) for index in range(count)]
+
+
+def _card(index: int) -> Card:
+    try:
         handle = pynvml.nvmlDeviceGetHandleByIndex(index)
-        whole = _describe(handle)
-        with suppress(pynvml.NVMLError_NotSupported, pynvml.NVMLError_FunctionNotFound):
-            current, _pending = pynvml.nvmlDeviceGetMigMode(handle)
-            if current == pynvml.NVML_DEVICE_MIG_ENABLE:
-                return whole.id, list(_instances(handle))
-        return whole.id, [whole]
-    return "", []
+        capability = pynvml.nvmlDeviceGetCudaComputeCapability(handle)
+        whole = _describe(handle, capability)
+        return whole.id, list(_instances(handle, capability)) if _has_instances(handle) else [whole]
+    except pynvml.NVMLError_NoPermission:  # another job's
+        return "", []
+    except UNREADABLE as error:
+        return _unreadable(index, error)
 
 
-def _instances(handle: Any) -> Iterator[Gpu]:
+def _unreadable(index: int, error: Exception) -> Card:
+    fault = f"NVML can't read it ({error}). Check the driver with nvidia-smi"
+    return "", [Gpu(str(index), f"GPU {index}", fault=fault)]
+
+
+def _has_instances(handle: Any) -> bool:
+    try:
+        current, _pending = pynvml.nvmlDeviceGetMigMode(handle)
+    except (pynvml.NVMLError_NotSupported, pynvml.NVMLError_FunctionNotFound):
+        return False
+    return bool(current == pynvml.NVML_DEVICE_MIG_ENABLE)
+
+
+def _instances(handle: Any, capability: tuple[int, int]) -> Iterator[Gpu]:
     for index in range(pynvml.nvmlDeviceGetMaxMigDeviceCount(handle)):
-        with suppress(pynvml.NVMLError_NotFound, pynvml.NVMLError_NoPermission):  # the places have gaps
-            yield _describe(pynvml.nvmlDeviceGetMigDeviceHandleByIndex(handle, index))
+        with suppress(*UNREADABLE):  # the places have gaps, and an instance may be another job's
+            yield _describe(pynvml.nvmlDeviceGetMigDeviceHandleByIndex(handle, index), capability)
 
 
-def _describe(handle: Any) -> Gpu:
-    return Gpu(pynvml.nvmlDeviceGetUUID(handle), pynvml.nvmlDeviceGetName(handle))
+def _describe(handle: Any, capability: tuple[int, int]) -> Gpu:
+    return Gpu(pynvml.nvmlDeviceGetUUID(handle), pynvml.nvmlDeviceGetName(handle), capability, handle)
 
 
 def _words(name: str) -> str:

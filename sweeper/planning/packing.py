@@ -20,6 +20,11 @@ class PlannedStack:
     members: list[Member]
     deaths: float = 0  # times that its process has died without getting further
     died_at: int = 0  # the step
+    crowd: int = 0  # the jobs on its GPU when it last lacked room there, itself included
+
+    @property
+    def trainable(self) -> str:
+        return self.members[0].trial.trainable.key
 
     @property
     def steps(self) -> int:

@@ -1,5 +1,6 @@
 """All that is decided before training starts. A search adds to it as it proposes points."""
 
+from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping
 from functools import cached_property
 from itertools import islice
@@ -8,6 +9,7 @@ from typing import Any
 from sweeper.contract.errors import InputError
 from sweeper.contract.inputs import File, Input
 from sweeper.planning import checks, history, report, slots, sources
+from sweeper.planning.gpu_shares import GpuShares
 from sweeper.planning.identity import digest
 from sweeper.planning.packing import PlannedStack, pack, repack, size
 from sweeper.planning.savings import Savings, steps_left
@@ -20,7 +22,7 @@ from sweeper.space.document import Node
 from sweeper.space.load import SearchSpace
 from sweeper.space.points import Point
 from sweeper.space.validation import field_names, nested
-from sweeper.store.records import Grouping, Spec, Sweep, SweepPoint
+from sweeper.store.records import GpuMemory, Grouping, Spec, Sweep, SweepPoint
 from sweeper.store.store import Store
 
 
@@ -146,7 +148,7 @@ class Plan:
         earlier = self.store.sweeps.note(Grouping, self.space.name)
         if (
             earlier
-            and earlier.slots == digest(vars(self.slots))
+            and earlier.slots == self.slots.fingerprint
             and (same := repack(self.members, earlier.stacks))
         ):
             self._resumed = earlier, len(same)
@@ -160,8 +162,22 @@ class Plan:
         forks = {m.trial.id: (m.fork, m.leader) for m in self.members if m.fork and m.leader}
         ids = [[member.trial.id for member in stack.members] for stack in stacks[resumed:]]
         return Grouping(
-            slots=digest(vars(self.slots)), stacks=earlier.stacks + ids, forks=forks | earlier.forks
+            slots=self.slots.fingerprint, stacks=earlier.stacks + ids, forks=forks | earlier.forks
         )
+
+    @cached_property
+    def gpu_shares(self) -> GpuShares:
+        jobs = Counter(stack.trainable for stack in self.stacks)
+        if self.search.left:
+            jobs[self.resolver.main.key] += self.search.left * len(self.proposals[0])
+        return GpuShares(self.slots, jobs)
+
+    def gpu_memory(self, trainable: str) -> GpuMemory | None:
+        """What a job of this trainable needed when the sweep last ran on such a slot."""
+        return self.store.gpu_memory(self.slots.key(trainable, self.space.name))
+
+    def note_gpu_memory(self, trainable: str, memory: GpuMemory) -> None:
+        self.store.note_gpu_memory(self.slots.key(trainable, self.space.name), memory)
 
     def _holds(self, shape: str) -> int | None:
         """The members that a slot's memory was measured to hold, in an earlier run."""

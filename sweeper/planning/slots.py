@@ -27,7 +27,7 @@ class Node(NamedTuple):
 
 @dataclass(frozen=True)
 class Slots:
-    """Equal shares of the machines. One shape serves a whole sweep, so that Ray can reuse its actors."""
+    """Equal shares of the machines. Under `gpu: auto` a slot is a whole GPU, which several jobs may share."""
 
     count: int
     cpu: int
@@ -36,6 +36,15 @@ class Slots:
     stack: int | None  # the search space's limit on members
     accelerator: str | None = None  # as the cluster spells it
     devices: tuple[str, ...] = ()  # the ids of this machine's GPUs, for a Ray of our own
+    per_gpu: int = 1  # the most jobs that may share a slot's GPU under `gpu: auto`, as the cores allow
+    unusable: tuple[str, ...] = ()  # a sentence on each kind of GPU that was passed over
+
+    @property
+    def fingerprint(self) -> str:
+        """A digest of all in it that packing depends on."""
+        return digest(
+            {name: value for name, value in vars(self).items() if name not in ("per_gpu", "unusable")}
+        )
 
     @property
     def device(self) -> str:
@@ -58,20 +67,18 @@ class Slots:
 
 def local(space: SearchSpace) -> Slots:
     wanted = space.sections.resources
-    present = gpus.visible() if wanted.gpu else []
-    chosen = [
-        gpu for gpu in present if gpus.torch_can_use_them() and gpu.is_a(wanted.accelerator or gpu.name)
-    ]
+    present, unusable = gpus.usable() if wanted.gpu else ([], [])
+    chosen = [gpu for gpu in present if gpu.is_a(wanted.accelerator or gpu.name)]
     node = Node(joblib.cpu_count(), len(chosen))
     if found := next((slots for slots in _shapes(space) if slots.on([node])), None):
         hardware = chosen[0].name if found.gpu else f"{platform.machine()} CPU of {platform.node()}"
         count = min(found.on([node]), wanted.slots or found.on([node]))
-        return replace(
-            found, count=count, hardware=hardware, devices=tuple(g.id for g in chosen if found.gpu)
-        )
+        devices = tuple(gpu.id for gpu in chosen if found.gpu)
+        slots = replace(found, count=count, hardware=hardware, devices=devices, unusable=tuple(unusable))
+        return _shared(slots, space, [node])
     has = [f"{node.cpus:g} cores", *(f"{n} × {name}" for name, n in Counter(g.name for g in present).items())]
-    unusable = " Its torch is a CPU build." if present and not gpus.torch_can_use_them() else ""
-    raise _refuse(space, f"This machine has {', '.join(has)}{' and no GPU' * (not present)}.{unusable}")
+    lacks = "" if present or unusable else " and no GPU"
+    raise _refuse(space, " ".join([f"This machine has {', '.join(has)}{lacks}.", *unusable]))
 
 
 def on_cluster(space: SearchSpace, nodes: Sequence[Node], grows: Callable[[Slots], bool] | None) -> Slots:
@@ -84,9 +91,21 @@ def on_cluster(space: SearchSpace, nodes: Sequence[Node], grows: Callable[[Slots
         present = slots.on(nodes)
         if present or (grows and grows(slots)):
             count = wanted.slots or max(present, GROWN_SLOTS)
-            return replace(slots, count=count if grows else min(count, present))
+            return _shared(replace(slots, count=count if grows else min(count, present)), space, nodes)
     has = census(nodes)
     raise _refuse(space, f"The cluster has {has}{', and its autoscaler adds no such node' * bool(grows)}.")
+
+
+def _shared(slots: Slots, space: SearchSpace, nodes: Sequence[Node]) -> Slots:
+    """Under `gpu: auto`, let as many jobs share a GPU as there are cores beside it."""
+    wanted = space.sections.resources
+    hosts = [node for node in nodes if slots.on([node])]
+    if wanted.gpu != "auto" or not slots.gpu or not hosts:
+        return slots
+    per_gpu = min(int(node.cpus // slots.cpu // node.gpus) for node in hosts)
+    if wanted.slots:
+        per_gpu = min(per_gpu, wanted.slots // slots.count)
+    return replace(slots, per_gpu=max(1, per_gpu))
 
 
 def census(nodes: Iterable[Node]) -> str:
@@ -94,11 +113,15 @@ def census(nodes: Iterable[Node]) -> str:
     return "; ".join(f"{number} node{'s' * (number > 1)} of {node}" for node, number in kinds)
 
 
+def rounded_down(share: float) -> float:
+    """Ray counts in ten-thousandths. Rounding down keeps seven shares of 1/7 on one GPU."""
+    return int(share * 10_000 + 1e-6) / 10_000
+
+
 def _shapes(space: SearchSpace) -> list[Slots]:
     """The slots that would do, the best first."""
     wanted = space.sections.resources
-    # Ray counts in ten-thousandths. Rounding down keeps seven shares of 1/7 on one GPU.
-    shares = [1.0, 0.0] if wanted.gpu == "auto" else [int(wanted.gpu * 10_000 + 1e-6) / 10_000]
+    shares = [1.0, 0.0] if wanted.gpu == "auto" else [rounded_down(wanted.gpu)]
     return [
         Slots(0, wanted.cpu, share, "", wanted.stack) for share in shares if share or not wanted.accelerator
     ]

@@ -50,6 +50,11 @@ class Trainable:
         return {name: value for name, value in vars(self).items() if name != "_module"}
 
     @property
+    def key(self) -> str:
+        """What tells it from other trainables, and from its own earlier code."""
+        return f"{self.name} {self.code}"
+
+    @property
     def source(self) -> "Source | None":
         return _parts(self.module)[0]
 

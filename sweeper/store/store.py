@@ -17,7 +17,18 @@ from sweeper.store.contents import CURVES, OUTPUTS
 from sweeper.store.history import History
 from sweeper.store.objects import DamagedError, Objects
 from sweeper.store.presence import Presence
-from sweeper.store.records import Commit, Failure, Heartbeat, Origin, Record, Result, Searched, Spec, Speed
+from sweeper.store.records import (
+    Commit,
+    Failure,
+    GpuMemory,
+    Heartbeat,
+    Origin,
+    Record,
+    Result,
+    Searched,
+    Spec,
+    Speed,
+)
 from sweeper.store.stops import Stops
 from sweeper.store.sweeps import Sweeps
 
@@ -197,3 +208,11 @@ class Store:
 
     def note_speed(self, key: str, speed: Speed) -> None:
         self.objects.put(f"speeds/{key}.json", speed)
+
+    def gpu_memory(self, key: str) -> GpuMemory | None:
+        with suppress(DamagedError):  # only a cache
+            return self.objects.get(f"speeds/{key}.gpu.json", GpuMemory)
+        return None
+
+    def note_gpu_memory(self, key: str, memory: GpuMemory) -> None:
+        self.objects.put(f"speeds/{key}.gpu.json", memory)

@@ -58,11 +58,26 @@ def _outdated(plan: Plan) -> list[tuple[str, int]]:
 
 
 def placement(plan: Plan) -> str:
+    """Where the trials will train, and how they will share GPUs."""
     slots, replays = f"{count(plan.slots.count, 'slot')} of {plan.slots}", sum(m.replay for m in plan.members)
     again = f" and {replays:,} to replay for their weights" * bool(replays)
-    return (
+    where = (
         f"{len(plan.members) - replays:,} to train{again}, in {count(len(plan.stacks), 'stack')}, on {slots}."
     )
+    return "\n".join([where, *_gpu_sharing(plan), *plan.slots.unusable])
+
+
+def _gpu_sharing(plan: Plan) -> list[str]:
+    trainable, shares = plan.resolver.main.key, plan.gpu_shares
+    if shares.most(trainable) == 1:
+        return []
+    lines = [
+        "gpu: auto measures the memory that the first stack on a GPU needs, and then runs as many at once as"
+        f" fit: up to {shares.most(trainable):,} on a GPU, each with {count(plan.slots.cpu, 'core')}."
+    ]
+    if memory := plan.gpu_memory(trainable):
+        lines.append(f"Last time: {shares.describe(trainable, memory)}")
+    return lines
 
 
 def describe(plan: Plan, estimate: Estimate | None) -> str:

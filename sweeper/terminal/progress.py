@@ -74,6 +74,9 @@ class LiveProgress:
             self._warned.add(message)
             say(f"warning: {message}")
 
+    def informed(self, message: str) -> None:
+        say(message)
+
     def _trials(self) -> str:
         failed = f", {self._failed:,} failed" if self._failed else ""
         return f"{self._ended - self._failed:,} of {count(self._total, 'trial')} done{failed}"

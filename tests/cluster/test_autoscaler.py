@@ -37,11 +37,19 @@ CLUSTER = {
     },
     "auth": {},
 }
+DEVICES = """
+import os
+
+SEES_GPUS = os.environ.get("CUDA_VISIBLE_DEVICES") != ""
+
+def train(config, trial):
+    return {"cuda": trial.device == "cuda", "sees": SEES_GPUS}
+"""
 
 
 def test_workers_scale_from_zero_and_a_type_that_the_autoscaler_lacks_is_refused(project):
     project.write("ray_bootstrap_config.yaml", json.dumps(CLUSTER))
-    project.write("f.py", "def train(config, trial): return {'cuda': trial.device == 'cuda'}")
+    project.write("f.py", DEVICES)
     project.write("f.yaml", "trainable: f.py\nsweep: {n: {range: 3}}")
     with tempfile.TemporaryDirectory(dir="/tmp") as short, Network(["head"], project.folder) as hosts:
         env = os.environ | {"HOME": str(project.folder), "RAY_TMPDIR": short, "RAY_AUTH_TOKEN": "any"}
@@ -61,4 +69,7 @@ def test_workers_scale_from_zero_and_a_type_that_the_autoscaler_lacks_is_refused
         )
         done = head.run(*run, env=env)
         assert done.returncode == 0, done.stderr
-    assert [row["metrics"]["cuda"] for row in project.rows("f")] == [1] * 3
+        done = head.run(*run, "--set=name=cpu", "--set=n=7", "--set=resources.gpu=0", env=env)
+        assert done.returncode == 0, done.stderr
+    assert [row["metrics"] for row in project.rows("f")] == [{"cuda": 1, "sees": 1}] * 3
+    assert [row["metrics"] for row in project.rows("cpu")] == [{"cuda": 0, "sees": 0}]

@@ -1,21 +1,26 @@
 import json
 import subprocess
 import sys
+import warnings
 from collections import Counter
 
+import pynvml
 import pytest
 import torch
 
 import sweeper
-from sweeper import InputError
+from sweeper import InputError, doctor
 from sweeper.execute import node
 from sweeper.planning import gpus, slots
+from sweeper.planning.plan import Plan
 from sweeper.planning.slots import Node
 from sweeper.space.load import load
-from tests.cluster.nvml import A100, SEVEN, mig, pretend
+from sweeper.store.store import Store
+from sweeper.terminal.plan import placement
+from tests.simulated_gpu.nvml import A100, CUDA_13, SEVEN, T4, V100, broken, mig, pretend
 from tests.support import ROOT, counted_steps, counter_space
 
-MIXED = (mig("3g.20gb", None, None, None, "1g.5gb", "1g.5gb"), A100, "Tesla T4")
+MIXED = (mig("3g.20gb", None, None, None, "1g.5gb", "1g.5gb"), A100, T4)
 
 
 @pytest.mark.parametrize(
@@ -69,6 +74,48 @@ def test_what_can_never_be_met_is_refused_with_what_there_is(monkeypatch):
         slots.on_cluster(space("{cpu: 9}"), nodes, None)
 
 
+@pytest.mark.parametrize(
+    ("cards", "build", "usable", "reason"),
+    [
+        ([V100], gpus.Build(CUDA_13), [], "it is sm_70, and this torch is built for sm_75"),
+        ([V100, T4], gpus.Build(CUDA_13), [T4], "it is sm_70"),
+        ([A100], gpus.Build(["sm_86", "sm_75"]), [], "it is sm_80"),
+        ([A100], gpus.Build([], "its CUDA does not start"), [], "its CUDA does not start"),
+        ([broken(pynvml.NVML_ERROR_UNKNOWN), A100], gpus.Build(["compute_75"]), [A100], "NVML can't read it"),
+        ([broken(pynvml.NVML_ERROR_GPU_IS_LOST)], gpus.Build(CUDA_13), [], "GPU 0 can't be used"),
+    ],
+)
+def test_a_gpu_that_cannot_be_used_is_passed_over_and_said_to_be(
+    project, monkeypatch, cards, build, usable, reason
+):
+    pretend(monkeypatch, *cards)
+    monkeypatch.setattr(gpus, "torch_build", lambda: build)
+    assert [gpu.name for gpu in gpus.usable()[0]] == usable
+    plan = Plan(space("{gpu: auto}"), Store())
+    assert plan.slots.device == ("cuda" if usable else "cpu") and reason in placement(plan)
+    devices = next(doctor.examine(None))
+    assert not devices.well and reason in devices.words
+    monkeypatch.setenv("RAY_AUTH_TOKEN", "any")
+    assert f"--num-gpus={len(usable)}" in node.command([], None)[0]
+    if not usable:
+        with pytest.raises(InputError, match=reason):
+            slots.local(space("{gpu: 1}"))
+
+
+def test_a_driver_that_is_too_old_for_torch_is_named(monkeypatch):
+    def is_available():  # as torch words it
+        warnings.warn(
+            "CUDA initialization: The NVIDIA driver on your system is too old. Please", stacklevel=1
+        )
+        return False
+
+    monkeypatch.setattr(gpus, "version", lambda package: "2.13.0")
+    monkeypatch.setattr(torch.version, "cuda", "13.0")
+    monkeypatch.setattr(torch.cuda, "is_available", is_available)
+    fault = gpus.torch_build.__wrapped__().fault
+    assert "CUDA 13.0 does not start" in fault and "is too old). Update the driver" in fault
+
+
 def test_a_node_offers_its_instances_to_ray_and_needs_a_token(monkeypatch):
     pretend(monkeypatch, *MIXED)
     monkeypatch.delenv("RAY_AUTH_TOKEN", raising=False)
@@ -97,7 +144,7 @@ def train(config, trial):
 
 def script(project, code):
     head = f"import json, pytest, sys, sweeper; sys.path.append({str(ROOT)!r})\n"
-    head += "from tests.cluster.nvml import *\n"
+    head += "from tests.simulated_gpu.nvml import *\n"
     done = subprocess.run([sys.executable, "-c", head + code], capture_output=True, text=True, timeout=900)
     assert done.returncode == 0, done.stderr
     return json.loads(done.stdout.splitlines()[-1])
@@ -150,36 +197,3 @@ def test_a_claim_holds_only_while_its_driver_lives(project):
         dies = "from sweeper.store.store import Store; Store().attend('x').__enter__().claim('b')"
         subprocess.run([sys.executable, "-c", dies], check=True)
         assert (project.folder / "sweeps/claims/b.json").exists() and mine.claim("b")
-
-
-HOG = """
-import torch
-
-def train(config, trial):
-    total = torch.cuda.get_device_properties(0).total_memory
-    held = torch.empty(int(config["share"] * total), dtype=torch.uint8, device="cuda")
-    trial.report({"held": held.numel()})
-"""
-
-
-@pytest.mark.gpu
-def test_a_share_of_a_gpu_is_held_to_its_memory(project):
-    project.write("hog.py", HOG)
-    project.write("s.yaml", "trainable: hog.py\nsweep: {share: [0.2, 0.3]}\nresources: {gpu: 0.25}")
-    assert "It ran out of memory" in project.sweeper("run", "s.yaml", status=1).stdout
-    assert [row["status"] for row in project.rows("s")] == ["done", "failed"]
-
-
-@pytest.mark.gpu
-def test_a_real_stack_that_does_not_fit_its_share_is_split(project):
-    share = 2**31 / torch.cuda.get_device_properties(0).total_memory
-    options = [
-        "transfer.depth=0",
-        "seed={range: 16}",
-        "train.steps=20",
-        f"resources={{gpu: {share:.3f}, slots: 1}}",
-    ]
-    done = project.sweeper(
-        "run", "model_recycling", "--scale", "paper", *(f"--set={option}" for option in options)
-    )
-    assert "ran out of memory, and goes on as two" in done.stderr

@@ -1,0 +1,77 @@
+import pytest
+
+from sweeper.planning import slots
+from sweeper.planning.gpu_shares import MEASURING, GpuShares, lacked_room
+from sweeper.planning.slots import Node
+from sweeper.space.load import load
+from sweeper.store.records import Failure, GpuMemory
+from tests.simulated_gpu.nvml import A100, SEVEN, pretend
+
+GB = 10**9
+
+
+def shares_on(monkeypatch, cards, jobs=1000, resources="{gpu: auto}"):
+    """On a machine of 32 cores."""
+    pretend(monkeypatch, *cards)
+    return GpuShares(slots.local(load("entropy_plateau", None, [f"resources={resources}"])), {"mine": jobs})
+
+
+@pytest.mark.parametrize(
+    ("cards", "jobs", "resources", "needed", "at_once"),
+    [
+        ([A100], 1000, "{gpu: auto}", 0, 32),
+        ([A100], 1000, "{gpu: auto}", 4 * GB, 8),
+        ([A100], 1000, "{gpu: auto}", 39 * GB, 1),
+        ([A100], 1000, "{cpu: 8}", GB, 4),
+        ([A100], 1000, "{slots: 3}", GB, 3),
+        ([A100], 1000, "{gpu: 1}", GB, 1),
+        ([A100], 1000, "{gpu: 0.5}", GB, 2),
+        ([SEVEN], 1000, "{gpu: auto}", 0, 28),
+        ([A100] * 4, 1000, "{gpu: auto}", 10 * GB, 12),
+        ([A100] * 4, 6, "{gpu: auto}", GB, 8),  # two on a GPU, and not all six on the first
+    ],
+)
+def test_as_many_run_as_memory_and_cores_allow(monkeypatch, cards, jobs, resources, needed, at_once):
+    shares = shares_on(monkeypatch, cards, jobs, resources)
+    shares.measured("mine", GpuMemory(needed=needed, free=40 * GB))
+    assert shares.at_once("mine") == at_once
+
+
+def test_a_job_keeps_its_gpu_only_until_it_is_measured(monkeypatch):
+    shares = shares_on(monkeypatch, [A100])
+    assert (shares.share("mine"), shares.load("mine", MEASURING)) == (MEASURING, 1)
+    shares.measured("mine", GpuMemory(needed=4 * GB, free=40 * GB))
+    assert (shares.share("mine"), shares.load("mine", MEASURING)) == (1 / 8, MEASURING)
+    assert shares_on(monkeypatch, [A100] * 4, jobs=4).share("mine") == 1
+
+
+def test_a_job_that_lacked_room_runs_alone_and_only_its_success_there_thins_the_crowd(monkeypatch):
+    shares = shares_on(monkeypatch, [A100])
+    shares.measured("mine", GpuMemory(needed=2 * GB, free=40 * GB))
+    crowd = shares.crowd("mine", shares.share("mine"))
+    assert (crowd, shares.share("mine", crowd), shares.at_once("mine")) == (17, 1, 17)
+    shares.measured("mine", GpuMemory(needed=GB, free=40 * GB), crowd)
+    assert (shares.share("mine", crowd), shares.at_once("mine")) == (1 / 8, 8)
+    assert shares.share("mine", 8) == 1
+
+
+def test_a_cluster_shares_by_its_node_with_the_fewest_cores_a_gpu():
+    nodes = [Node(64, 0), Node(32, 2), Node(8, 1)]
+    found = slots.on_cluster(load("entropy_plateau", None, []), nodes, None)
+    assert (found.count, found.per_gpu) == (3, 8)
+
+
+@pytest.mark.parametrize(
+    ("words", "lacked"),
+    [
+        ("torch.OutOfMemoryError: CUDA out of memory. Tried to allocate 2.00 MiB", True),
+        ("RuntimeError: CUDA error: CUBLAS_STATUS_ALLOC_FAILED when calling `cublasCreate(handle)`", True),
+        ("XlaRuntimeError: RESOURCE_EXHAUSTED: Failed to allocate request for 1.00GiB", True),
+        ("CUDA error: CUDA-capable device(s) is/are busy or unavailable", True),
+        ("The command was killed by signal 9.", True),
+        ("CUDA error: device-side assert triggered", False),
+        ("KeyError: 'lr'", False),
+    ],
+)
+def test_a_lack_of_room_is_known_in_any_librarys_words(words, lacked):
+    assert lacked_room(Failure(error="It failed.", traceback=words)) == lacked
