@@ -47,7 +47,7 @@ class Resources(Config):
     """What one stack runs on."""
 
     gpu: Literal["auto"] | float = Field(
-        "auto", description='`auto` (a whole GPU if there is one), 0, 1, or a share such as 0.25 or "1/7".'
+        "auto", description='`auto` (shared by measured memory), 0, 1, or a share such as 0.25 or "1/7".'
     )
     cpu: PositiveInt = Field(1, description="Cores, and so threads.")
     accelerator: str | None = Field(

@@ -5,8 +5,8 @@ import sys
 
 CHURN = """
 import gc, threading, time
-from types import SimpleNamespace
 from sweeper.execute import cluster
+from sweeper.planning.slots import Slots
 
 def churn():
     while cycles:
@@ -14,7 +14,7 @@ def churn():
         [[] for _ in range(2000)]
         time.sleep(0)
 
-with cluster.private(SimpleNamespace(cpu=1, count=1, devices=[])):
+with cluster.private(Slots(count=1, cpu=1, gpu=0, hardware="CPU", stack=None)):
     import ray
 
     gc.freeze()  # so that even a full collection is quick, and frequent

@@ -70,19 +70,26 @@ def _deep_copy(tensor):
     return tensor.detach().clone().requires_grad_(tensor.requires_grad)
 
 
+def _stand_in(device):
+    """The device that holds the tensors of this one, and whether this one is the GPU."""
+    is_gpu = torch.device(device).type == "cuda"
+    return "cpu" if is_gpu else device, is_gpu
+
+
 def _on_the_cpu(func, args, kwargs):
     """The same call with `cpu` for its device, and whether that was the GPU. It edits `kwargs`."""
     name, to_gpu = getattr(func, "__name__", ""), None
     if func in _device._device_constructors() and kwargs.get("device") is None:
         kwargs["device"] = _device.CURRENT_DEVICE
     if kwargs.get("device") is not None:
-        to_gpu, kwargs["device"] = torch.device(kwargs["device"]).type == "cuda", "cpu"
+        kwargs["device"], to_gpu = _stand_in(kwargs["device"])
     if name in ("cpu", "cuda"):
         func, args, to_gpu = Tensor.to, (args[0], "cpu"), name == "cuda"
     elif name in ("to", "type_as") and args[1:] and isinstance(args[1], Tensor):
         func, args, to_gpu = Tensor.to, (args[0], args[1].dtype), on_gpu(args[1])
     elif name == "to" and args[1:] and isinstance(args[1], str | torch.device):
-        args, to_gpu = (args[0], "cpu", *args[2:]), torch.device(args[1]).type == "cuda"
+        device, to_gpu = _stand_in(args[1])
+        args = (args[0], device, *args[2:])
     elif name == "as_tensor" and isinstance(args[0], Tensor) and to_gpu is not None:
         func = Tensor.to
     if func is Tensor.to and to_gpu is not None and to_gpu != on_gpu(args[0]):

@@ -26,16 +26,24 @@ interpreted = pytest.mark.skipif(
 @pytest.mark.parametrize(
     ("members", "sequences", "length", "width", "options"),
     [
-        (1, 1, 99, 128, Options(8, "relu", 0.1, torch.float32)),
-        (2, 2, 35, 48, Options(4, "gelu", 0.1, torch.float32)),
-        (1, 1, 70, 96, Options(4, "gelu", 0, torch.float32)),
-        (1, 1, 20, 256, Options(4, "gelu_tanh", 0.1, torch.float32)),
-        (1, 1, 17, 136, Options(2, "gelu", 0.1, torch.float32)),
-        (1, 1, 256, 24, Options(1, "gelu_tanh", 0.2, torch.float32)),
-        (2, 2, 17, 16, Options(2, "gelu", 0.5, torch.float32)),
+        (1, 1, 99, 128, Options(8, "relu", 0.1, torch.bfloat16)),
+        (2, 2, 35, 48, Options(4, "gelu", 0.1, torch.bfloat16)),
+        (1, 1, 70, 96, Options(4, "gelu", 0, torch.bfloat16)),
+        (1, 1, 20, 256, Options(4, "gelu_tanh", 0.1, torch.bfloat16)),
+        (1, 1, 17, 136, Options(2, "gelu", 0.1, torch.bfloat16)),
+        (1, 1, 256, 24, Options(1, "gelu_tanh", 0.2, torch.bfloat16)),
+        (2, 2, 17, 16, Options(2, "gelu", 0.5, torch.bfloat16)),
+        (1, 1, 70, 128, Options(2, "relu", 0.1, torch.float32)),
+        (2, 2, 35, 40, Options(2, "gelu", 0.1, torch.float32)),
     ],
 )
-def test_the_blocks_kernels_match_their_twin_forward_and_backward(members, sequences, length, width, options):
+def test_the_blocks_kernels_match_their_twin_forward_and_backward(
+    members, sequences, length, width, options, monkeypatch
+):
+    """The tiles are those of the options' type. The numbers are always float32, for a tight tolerance."""
+    chosen_tiles = tiles.choose(length, width, options.heads, options.dtype, tiles.H100)
+    monkeypatch.setattr(tiles, "choose", lambda *_: chosen_tiles)
+    monkeypatch.setitem(kernels.gpu.REACH, torch.float32, kernels.gpu.REACH[options.dtype])
     torch.manual_seed(0)
     x, grad = torch.randn(2, members, sequences, length, width)
     shapes = [(width, 3 * width), (width, width), (width, 4 * width), (4 * width, width)]
@@ -49,7 +57,7 @@ def test_the_blocks_kernels_match_their_twin_forward_and_backward(members, seque
         return y, [y, *torch.autograd.grad(y, leaves, grad[:, :, ::2].to(dtype))]
 
     (y, ours), (_, exact) = run(fused.blocks, torch.float32), run(blocks.blocks, torch.float64)
-    assert "_Blocks" in y.grad_fn.next_functions[0][0].name()
+    assert "_Blocks" in y.grad_fn.next_functions[0][0].next_functions[0][0].name()
     for got, want in zip(ours, exact, strict=True):
         assert (got - want).norm() < 2e-6 * want.norm()
 
@@ -77,6 +85,7 @@ def test_a_stack_on_the_kernels_trains_as_on_the_plain_path(tmp_path):
 def test_the_check_passes_sound_kernels_and_catches_wrong_or_oversized_ones(monkeypatch):
     import triton
 
+    monkeypatch.setitem(kernels.gpu.REACH, torch.float16, kernels.gpu.REACH[torch.bfloat16])
     verdict = lambda: check.blocks.__wrapped__(
         fused.blocks, "cpu", 16, 16, Options(1, "gelu", 0.1, torch.float16)
     )
