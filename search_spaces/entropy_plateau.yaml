@@ -10,7 +10,7 @@ config:
     pairs: 16
     sequences: null
   model: {layers: 2, heads: 4, width: 48, weight_std: 0.08, position_std: 0.1, input_std: 0.3}
-  train: {steps: 1000, batch: 32, lr: 1e-3, test_sequences: 512}
+  train: {steps: 900, batch: 32, lr: 1e-3, test_sequences: 512}
   # With one or two mappings, accuracy passes the threshold within a few steps.
   train.eval_every: {every: 50, at: {value: [1, 2, 4, 8, 16]}}
   probe: {every: 5, images: 2048, sequences: 1024}
