@@ -27,9 +27,9 @@ report:
       lines: {chance: chance}
   values:
     first_context_score: {at: context_score_by_layer, step: 1}
-    context_gain: {difference: [context_score_by_layer, first_context_score]}
+    context_score_rise: {difference: [context_score_by_layer, first_context_score]}
   claims:
-    context: {says: The context score is higher after the last block than after the first, of: context_gain, above: 0}
+    context: {says: The context score is higher after the last block than after the first, of: context_score_rise, above: 0}
     weights:
       says: Mixing leaves a higher weights score after the last block
       of: weights_score_by_layer

@@ -4,7 +4,19 @@ from sweeper.nn.config import Config, Seeds, Train, Varies
 from sweeper.nn.determinism import deterministic
 from sweeper.nn.loop import Loop
 from sweeper.nn.optimizer import Optimizer
+from sweeper.nn.python_state import globals_of
 from sweeper.nn.settings import split
 from sweeper.nn.source import reseed
 
-__all__ = ["Config", "Loop", "Optimizer", "Seeds", "Train", "Varies", "deterministic", "reseed", "split"]
+__all__ = [
+    "Config",
+    "Loop",
+    "Optimizer",
+    "Seeds",
+    "Train",
+    "Varies",
+    "deterministic",
+    "globals_of",
+    "reseed",
+    "split",
+]

@@ -10,8 +10,9 @@ from torch import Tensor
 from sweeper.contract.errors import FastPathError
 from sweeper.nn.member import Member, obstacle
 from sweeper.nn.optimizer import Optimizer
+from sweeper.nn.python_state import host_randomness
 from sweeper.nn.settings import UnstackableError
-from sweeper.nn.source import host_randomness, reseed
+from sweeper.nn.source import reseed
 from sweeper.nn.team import Alone, Loss, Team
 
 Way = Literal["together", "by seed", "apart"]
@@ -71,15 +72,20 @@ class Arrangement:
         self._step = step
         for team in self.teams:
             team.feed(batches)
+        self._reseed(self.teams[0])  # here, and not in the step, which may be a CUDA graph
 
     def backward(self) -> Tensor:
         """The members' losses on what they were fed. Their gradients go to the optimizer."""
         losses = []
         for team in self.teams:
-            if self.way != "together":
-                reseed(self._seeds[team.places[0]], "loss", self._step)
+            if team is not self.teams[0]:
+                self._reseed(team)
             losses.append(team.backward(self._loss))
         return torch.cat(losses)[self._order] if len(losses) > 1 else losses[0]
+
+    def _reseed(self, team: Alone) -> None:
+        if self.way != "together":  # members that are together draw nothing
+            reseed(self._seeds[team.places[0]], "loss", self._step)
 
     def commit(self) -> None:
         """Keep what the last pass did to the buffers."""

@@ -1,14 +1,13 @@
 """The settings under which a GPU repeats a computation bit for bit, in the precision that was asked for."""
 
 from collections.abc import Iterator
-from contextlib import AbstractContextManager, contextmanager, nullcontext
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 
 import torch
 import torch.utils.deterministic
 
-WARN = (
-    1  # torch's mode that takes a deterministic algorithm where there is one, and warns where there is none
-)
+# torch's mode that takes a deterministic algorithm where there is one, and warns where there is none
+WARN = 1
 
 
 def deterministic(device: str) -> AbstractContextManager[None]:
@@ -18,13 +17,17 @@ def deterministic(device: str) -> AbstractContextManager[None]:
 
 @contextmanager
 def _on_gpu() -> Iterator[None]:
-    mode, fills = torch.get_deterministic_debug_mode(), torch.utils.deterministic.fill_uninitialized_memory  # type: ignore[attr-defined]
-    torch.set_deterministic_debug_mode(max(mode, WARN))
-    # That mode would also write NaN over every new buffer.
-    torch.utils.deterministic.fill_uninitialized_memory = False  # type: ignore[attr-defined]
-    try:
-        with torch.backends.cudnn.flags(enabled=True, deterministic=True, allow_tf32=False):
-            yield
-    finally:
-        torch.set_deterministic_debug_mode(mode)
-        torch.utils.deterministic.fill_uninitialized_memory = fills  # type: ignore[attr-defined]
+    cudnn, buffers = torch.backends.cudnn, torch.utils.deterministic
+    mode = torch.get_deterministic_debug_mode()
+    # Reading `allow_tf32` raises once a user has set `fp32_precision`, but setting it sets both.
+    allowed_tf32 = cudnn.conv.fp32_precision == "tf32"  # type: ignore[attr-defined]
+    with ExitStack() as undo:
+        undo.callback(torch.set_deterministic_debug_mode, mode)
+        torch.set_deterministic_debug_mode(max(mode, WARN))
+        undo.callback(setattr, cudnn, "allow_tf32", allowed_tf32)
+        cudnn.allow_tf32 = False
+        # The deterministic mode would also write NaN over every new buffer.
+        for owner, name in ((cudnn, "benchmark"), (buffers, "fill_uninitialized_memory")):
+            undo.callback(setattr, owner, name, getattr(owner, name))
+            setattr(owner, name, False)
+        yield

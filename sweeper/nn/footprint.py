@@ -9,6 +9,11 @@ from torch import Tensor, UntypedStorage
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
+UNDECLARED_WRITES = (
+    "running_mean",
+    "running_var",
+)  # batch norm changes these, and its schema does not say so
+
 
 class Footprint(TorchDispatchMode):
     """While it is entered, it notes each older tensor that an operation reads, and saves each that one changes.
@@ -25,6 +30,7 @@ class Footprint(TorchDispatchMode):
         self._allocated: set[int] = set()
 
     def __enter__(self) -> "Footprint":
+        """All that exists by now counts as older. The first values that were saved before are kept."""
         self.storages, self._allocated = {}, set()
         super().__enter__()  # type: ignore[no-untyped-call]
         return self
@@ -40,17 +46,20 @@ class Footprint(TorchDispatchMode):
             if _address(tensor) in self.storages and _address(tensor) not in self._state_addresses:
                 self._save(tensor)
         result = func(*args, **kwargs)
-        self._allocated.update(set(map(_address, _tensors(result))) - self.storages.keys())
+        for tensor in _tensors(result):
+            if _address(tensor) not in self.storages:
+                self._allocated.add(_address(tensor))
         return result
 
     @contextmanager
-    def undone(self) -> Iterator[None]:
+    def undoing(self) -> Iterator[None]:
         """On leaving, put back the first values of the state and of all that has been seen to change."""
         try:
             yield
         finally:
+            # Where views overlap, the one that was saved first has the true first values, and so goes last.
             for tensor, before in (*reversed(self._changed.values()), *self._state):
-                tensor.data.copy_(before)
+                tensor.detach().copy_(before)
 
     def _save(self, tensor: Tensor) -> None:
         view = (tensor.data_ptr(), tensor.dtype, tensor.shape, tensor.stride())
@@ -63,8 +72,9 @@ def _address(tensor: Tensor) -> int:
 
 
 def _tensors(values: Any) -> list[Tensor]:
-    """The dense tensors among these. A sparse one has no storage of its own."""
-    return [leaf for leaf in tree_leaves(values) if isinstance(leaf, Tensor) and leaf.layout == torch.strided]
+    """The tensors among these that have memory of their own. Sparse ones lack it, as do autograd's zeros."""
+    tensors = (leaf for leaf in tree_leaves(values) if isinstance(leaf, Tensor))
+    return [tensor for tensor in tensors if tensor.layout == torch.strided and not tensor._is_zerotensor()]
 
 
 def _written(func: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> list[Tensor]:
@@ -73,4 +83,5 @@ def _written(func: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> list[
         return []
     parameters = func._schema.arguments
     given = {parameter.name: value for parameter, value in zip(parameters, args, strict=False)} | dict(kwargs)
-    return _tensors([given.get(parameter.name) for parameter in parameters if parameter.is_write])
+    written = [p.name for p in parameters if p.is_write or p.name in UNDECLARED_WRITES]
+    return _tensors([given.get(name) for name in written])

@@ -3,6 +3,7 @@
 import warnings
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from functools import cache
 
 import torch
 from torch import Tensor
@@ -51,24 +52,38 @@ def capture(step: Step, state: Sequence[Tensor], checked_steps: int = CHECKED_ST
     `state` is what the step updates. The plain steps come first, for two reasons: a capture that fails leaves
     CUDA unusable, so waits must be found before it, and the GPU may not hold both a graph and a plain step.
     """
-    footprint, stream = Footprint(state), torch.cuda.Stream()
+    footprint, stream = Footprint(state), _side_stream()
     stream.wait_stream(torch.cuda.current_stream())
-    with torch.cuda.stream(stream):
-        with footprint.undone(), footprint:
-            step()  # kernels compile, libraries allocate and caches fill, all of which may wait
-        with footprint.undone():
-            with _synchronizing_refused(), footprint:
-                results = [step().clone() for _ in range(checked_steps)]
-            expected = _on_host([*results, *state])
-    torch.cuda.synchronize()
+    try:
+        with torch.cuda.stream(stream):
+            with footprint.undoing():
+                _observed(step, footprint, 1)  # kernels compile and caches fill, which may wait
+            with footprint.undoing():
+                with _synchronizing_refused():
+                    results = _observed(step, footprint, checked_steps)
+                expected = _on_host([*results, *state])
+    finally:
+        torch.cuda.synchronize()  # whatever comes next runs on another stream
     graph = Graph(step, stream, footprint)
-    with footprint.undone():
+    with footprint.undoing():
         results = [graph() for _ in range(checked_steps)]
         found = _on_host([*results, *state])
     for replayed, plain in zip(found, expected, strict=True):
         if not torch.allclose(replayed, plain, RTOL, ATOL, equal_nan=True):
             raise ReplayDiffersError
     return graph
+
+
+@cache
+def _side_stream() -> torch.cuda.Stream:
+    """The one stream for captures. cuBLAS keeps a workspace for each stream that it has run on."""
+    return torch.cuda.Stream()
+
+
+def _observed(step: Step, footprint: Footprint, count: int) -> list[Tensor]:
+    """The results of so many plain steps, whose reads and writes go into the footprint."""
+    with footprint:
+        return [step().clone() for _ in range(count)]
 
 
 def _on_host(tensors: Sequence[Tensor]) -> list[Tensor]:

@@ -15,7 +15,8 @@ from sweeper.contract.stack import Prefix, Stack
 from sweeper.contract.trial import Trial
 from sweeper.nn.config import Config, Draw
 from sweeper.nn.determinism import deterministic
-from sweeper.nn.graph import CHECKED_STEPS, ReplayDiffersError, Step, SynchronizesError, capture
+from sweeper.nn.graph import Step
+from sweeper.nn.graphed_step import GraphedStep
 from sweeper.nn.optimizer import Optimizer
 
 C = TypeVar("C", bound=Config)
@@ -67,32 +68,32 @@ class Loop(Stack[C]):
     @cached_property
     def stepper(self) -> Step:
         """`train_step` as this device runs it best."""
-        return self.train_step if self.device == "cpu" else self.graph()
+        if self.device == "cpu":
+            return self.train_step
+        if obstacle := self.graph_obstacle():
+            self.note_graph(obstacle)
+            return self.train_step
+        return GraphedStep(self)
 
-    def graph(self, *more_state: Tensor) -> Step:
-        """`train_step` as a CUDA graph, if it can be one. `more_state` is what it updates beside the optimizer."""
-        if not self.trials[0].fast_paths:
-            return self.ungraphed("a graph or a kernel had left the GPU unusable")
-        state = [self._step, *self._rows().values(), *more_state]
-        steps_left = self.config.train.steps - int(self._step)  # a table by step may have no more rows
-        try:
-            graph = capture(self.train_step, state, max(1, min(CHECKED_STEPS, steps_left)))
-        except SynchronizesError:
-            return self.ungraphed("the step waits for the GPU")
-        except ReplayDiffersError:
-            self.warn(
-                "The step is not a CUDA graph, as its replays differ from it. It may keep state in Python."
-            )
-            return self.ungraphed("its replays differed from the step")
-        for trial in self.trials:
-            trial.info["cuda_graph"] = "yes"
-        return graph
+    def graph_obstacle(self) -> str | None:
+        """Why the step can't be a CUDA graph, if that is known before it runs."""
+        return None if self.trials[0].fast_paths else "a graph or a kernel had left the GPU unusable"
 
-    def ungraphed(self, reason: str) -> Step:
-        """`train_step` itself. Each trial records why it is not a CUDA graph."""
+    def graph_state(self) -> list[Tensor]:
+        """The tensors that a step updates."""
+        return [self._step, *self._rows().values()]
+
+    def user_objects(self) -> list[object]:
+        """The user's objects that a step runs or reads. They are watched for changes that a graph would miss."""
+        return []
+
+    def note_graph(self, obstacle: str | None) -> None:
+        """Record with each trial that its step is a CUDA graph, or why it is not."""
         for trial in self.trials:
-            trial.info["cuda_graph"] = f"no: {reason}"
-        return self.train_step
+            trial.info["cuda_graph"] = f"no: {obstacle}" if obstacle else "yes"
+
+    def steps_left(self) -> int:
+        return self.config.train.steps - int(self._step)
 
     def warn(self, text: str) -> None:
         for trial in self.trials:
@@ -111,6 +112,8 @@ class Loop(Stack[C]):
         for end in due:
             self._train(start, end)
             self._evaluate(start := end)
+            if isinstance(self.stepper, GraphedStep):
+                self.stepper.review()
         if start < stop:
             self._train(start, stop)
 

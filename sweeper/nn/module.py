@@ -17,10 +17,11 @@ from sweeper.contract.trial import Trial
 from sweeper.nn.arrangement import Arrangement, explain
 from sweeper.nn.config import Config
 from sweeper.nn.determinism import deterministic
-from sweeper.nn.graph import Step
+from sweeper.nn.graphed_step import GraphedStep
 from sweeper.nn.loop import Loop
 from sweeper.nn.member import Member
 from sweeper.nn.optimizer import Optimizer
+from sweeper.nn.python_state import globals_of
 from sweeper.nn.settings import Settings, Shared, split
 from sweeper.nn.source import WEIGHTS, Source, reseed
 from sweeper.nn.team import moved
@@ -59,7 +60,7 @@ class Modules(Loop[Config]):
         self.optimizer = self._make_optimizer(like)
         self.arrangement = Arrangement(self.members, self._batch_seeds, self.optimizer, self._loss)
         self._reason = None
-        if len(configs) > 1 or self.device != "cpu":  # alone, only a graph is worth `vmap`
+        if len(configs) > 1:
             with deterministic(self.device):
                 self._reason = self.arrangement.choose(self._draw(0), self.config.train.precision)
         self._announce()
@@ -117,25 +118,29 @@ class Modules(Loop[Config]):
         return self.take_step(step)
 
     def _feed(self, batches: Sequence[Any], step: int) -> None:
-        team = self.arrangement.teams[0]
-        was_recorded = team.recorded
         self.arrangement.feed(batches, step)
-        if was_recorded and not team.recorded:
-            self.stepper = self.ungraphed(f"the form of its batches changed at step {step}")
+        if isinstance(self.stepper, GraphedStep) and self.arrangement.teams[0].batch_moved:
+            self.stepper.restart("its batches change in form")
 
-    def graph(self, *more_state: Tensor) -> Step:
-        if self.arrangement.way != "together":
-            return self.ungraphed(str(self._reason))
-        team = self.arrangement.teams[0]
-        team.recorded = True
-        stepper = super().graph(*(buffer for member in self.members for buffer in member.buffers.values()))
-        team.recorded = stepper != self.train_step
-        return stepper
+    def graph_obstacle(self) -> str | None:
+        if len(self.members) > 1 and self.arrangement.way != "together":
+            return self._reason
+        return super().graph_obstacle()
+
+    def graph_state(self) -> list[Tensor]:
+        buffers = [buffer for member in self.members for buffer in member.buffers.values()]
+        return [*super().graph_state(), *buffers]
+
+    def user_objects(self) -> list[object]:
+        """Only the first member's module runs in a step that can be a graph."""
+        return [self.members[0].module, *globals_of(self.source.module)]
 
     def _part(self, reason: str | None) -> None:
         self.arrangement.arrange("apart")
         self._reason = reason
-        self.stepper = self.train_step if self.device == "cpu" else self.graph()
+        self.stepper = self.train_step
+        if self.device != "cpu":
+            self.note_graph(reason)
         self._announce()
 
     def _announce(self) -> None:

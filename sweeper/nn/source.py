@@ -124,11 +124,6 @@ def draw_key(seed: int, purpose: str, step: int) -> int:
     return (_key(seed, purpose) + step * 0x9E3779B1) % 2**32
 
 
-def host_randomness() -> tuple[Any, ...]:
-    """The state of the generators that `vmap` does not watch."""
-    return random.getstate(), *(np.asarray(part).tobytes() for part in np.random.get_state())
-
-
 @cache
 def _key(seed: int, purpose: str) -> int:
     return int.from_bytes(hashlib.sha256(f"{seed}/{purpose}".encode()).digest()[:4])

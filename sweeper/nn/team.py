@@ -9,7 +9,7 @@ from typing import Any
 import torch
 from torch import Tensor
 from torch.nn.attention import SDPBackend, sdpa_kernel
-from torch.utils._pytree import tree_flatten, tree_map, tree_unflatten
+from torch.utils._pytree import TreeSpec, tree_flatten, tree_unflatten
 
 from sweeper.nn.member import Member
 from sweeper.nn.optimizer import Optimizer
@@ -27,21 +27,42 @@ class Alone:
         self._flat, self._first = optimizer.flat, self.members[0]
         self._grads = self._first.views(optimizer.grad)
         self._buffers: dict[str, Tensor] = {}
-        self.recorded = (
-            False  # whether a CUDA graph reads the batch where it now lies; only a team's ever does
-        )
+        self._leaves: list[Any] = []  # of the batch
+        self._form: object = None  # of the batch on a GPU: all but its tensors' values
+        self.batch_moved = False  # whether the last batch is not where a CUDA graph would read it
 
     def feed(self, batches: Sequence[Any]) -> None:
         """Take its own from every member's batch, as a copy, since a loss may change it in place."""
-        self._batch = tree_map(self._copy, batches[self.places[0]])
+        leaves, tree = tree_flatten(batches[self.places[0]])
+        self._hold(leaves, tree, shared=True)
+
+    def _hold(self, leaves: list[Any], tree: TreeSpec, shared: bool) -> None:
+        """Keep a batch, which is `shared` if it has no member axis. On a GPU it goes where the last one lay."""
+        self._tree, self._shared = tree, shared
+        if self._flat.is_cuda:
+            form = tree, shared, _forms(leaves)
+            if form == self._form:
+                self.batch_moved = False
+                for held, leaf in zip(self._leaves, leaves, strict=True):
+                    if isinstance(held, Tensor):
+                        held.copy_(leaf, non_blocking=True)
+                return
+            self.batch_moved, self._form = self._form is not None, form
+        self._leaves = [moved(leaf, self._flat, copy=shared) for leaf in leaves]
+
+    def _batch_leaves(self) -> list[Any]:
+        """On a GPU these are copies: a graph is checked by several steps on one batch, which a loss may change."""
+        if not self._flat.is_cuda:
+            return self._leaves
+        return [moved(leaf, self._flat, copy=True) for leaf in self._leaves]
 
     def backward(self, loss: Loss) -> Tensor:
         """The members' losses. Their gradients go to the optimizer."""
-        member = self._first
+        member, batch = self._first, tree_unflatten(self._batch_leaves(), self._tree)
         self._buffers = {name: buffer.clone() for name, buffer in member.buffers.items()}
         try:
             with member.holding(self._buffers), self._attention():
-                value = loss(member.module, self._batch, self.places, None)
+                value = loss(member.module, batch, self.places, None)
         except Exception:
             member.reattach()
             if member.is_finite():
@@ -58,9 +79,6 @@ class Alone:
     def _attention(self) -> AbstractContextManager[Any]:
         """On a GPU, the backward pass of torch's fused attention adds in any order."""
         return sdpa_kernel(SDPBackend.MATH) if self._flat.is_cuda else nullcontext()
-
-    def _copy(self, leaf: Any) -> Any:
-        return moved(leaf, self._flat, copy=True)
 
     def _differentiate(self, value: Tensor, weights: Any, rows: int | slice | Tensor) -> None:
         names = self._first.trained
@@ -82,7 +100,6 @@ class Team(Alone):
         self._weights = self._first.views(self._flat)
         self._order = torch.arange(len(places), device=device)
         self._randomness = "same" if draws else "error"
-        self._form: object = None  # of the last batch: all but its tensors' values
 
     def feed(self, batches: Sequence[Any]) -> None:
         distinct = {id(batches[place]): batches[place] for place in self.places}
@@ -98,16 +115,7 @@ class Team(Alone):
                 torch.stack(parts).index_select(0, rows.to(parts[0].device))
                 for parts in zip(*(own for own, _ in flattened), strict=True)
             ]
-        if self.recorded and (tree, shared, _forms(leaves)) != self._form:
-            self.recorded = False
-        if not self.recorded:
-            self._leaves = [moved(leaf, self._flat, copy=shared) for leaf in leaves]
-            self._tree, self._shared = tree, shared
-            self._form = tree, shared, _forms(leaves)
-            return
-        for old, new in zip(self._leaves, leaves, strict=True):
-            if isinstance(old, Tensor):
-                old.copy_(new, non_blocking=True)
+        self._hold(leaves, tree, shared)
 
     def backward(self, loss: Loss) -> Tensor:
         first, count = self._first, len(self._weights)
@@ -117,8 +125,7 @@ class Team(Alone):
         }
         buffers = {name: torch.stack([m.buffers[name] for m in self.members]) for name in first.buffers}
         names = [*weights, *buffers]
-        # A graph is checked by several steps on one batch, which the loss may change in place.
-        leaves = tree_map(self._copy, self._leaves) if self.recorded else self._leaves
+        leaves = self._batch_leaves()
 
         def one(place: Tensor, *own: Tensor) -> tuple[Tensor, ...]:
             tensors = dict(zip(names, own, strict=False))
@@ -153,4 +160,11 @@ def _index(rows: tuple[int, ...]) -> Tensor:
 
 
 def _forms(leaves: Sequence[Any]) -> list[Any]:
-    return [(leaf.shape, leaf.dtype) if isinstance(leaf, Tensor) else leaf for leaf in leaves]
+    return list(map(_form, leaves))
+
+
+def _form(leaf: Any) -> Any:
+    """What two batches must have in common at a leaf. An object that may hold anything is like no other."""
+    if isinstance(leaf, Tensor):
+        return leaf.shape, leaf.dtype
+    return leaf if isinstance(leaf, int | float | str | None) else object()

@@ -6,6 +6,7 @@ import pytest
 import torch
 
 from sweeper import FastPathError
+from sweeper.nn import deterministic
 from sweeper.nn.graph import ReplayDiffersError, SynchronizesError, capture
 from tests.gpu.stacks import trained
 from trainables import regression
@@ -78,3 +79,14 @@ def test_a_wait_that_shows_only_in_the_capture_is_the_fast_paths_fault(simulated
 
     with pytest.raises(FastPathError):
         capture(step, [state])
+
+
+def test_the_deterministic_settings_are_put_back_and_allow_either_of_torchs_ways_to_set_tf32():
+    cudnn = torch.backends.cudnn
+    with deterministic("cuda"):
+        assert torch.are_deterministic_algorithms_enabled() and not cudnn.allow_tf32
+    assert cudnn.allow_tf32 and not torch.are_deterministic_algorithms_enabled()
+    cudnn.conv.fp32_precision = "ieee"
+    with deterministic("cuda"):
+        assert cudnn.conv.fp32_precision != "tf32"
+    cudnn.allow_tf32 = True

@@ -1,11 +1,13 @@
 """A user's module follows its own plain loop on a GPU, whether or not its step can be a graph."""
 
+import random
+
 import pytest
 import torch
 import torch.nn.functional as F
 from torch import nn
 
-from tests.gpu.stacks import hand_over
+from tests.gpu.stacks import assert_same_curves, hand_over
 from tests.nn import modules
 from tests.nn.modules import STEPS, file, stack, trained
 from tests.nn.test_module import VARIED, Averaging, Recurrent, follows_its_plain_loop
@@ -79,7 +81,7 @@ CASES = {
     "batches of varying size": (
         {"batch": of_varying_size},
         "together",
-        "no: the form of its batches changed",
+        "no: its batches change in form",
     ),
     "lstm": ({"model": Recurrent}, "apart", "no: model.lstm is an RNN"),
     "lstm that flattens itself": ({"model": Flattening}, "apart", "no: "),
@@ -114,6 +116,85 @@ def test_the_check_of_a_graph_takes_no_step_past_the_last(tmp_path):
         table = torch.ones(config.train.steps, device=step.device)
         return modules.loss(model, batch, config, step) * table.index_select(0, step[None])[0]
 
-    made = stack(file(loss=loss), [{"train.steps": 2}], tmp_path, "cuda")
-    made.advance(0, 2)
+    made = stack(file(loss=loss), [{"train.steps": 3}], tmp_path, "cuda")
+    made.advance(0, 3)
     assert made.trials[0].info["cuda_graph"] == "yes"
+
+
+class Stateful(nn.Linear):
+    """It keeps in Python what its `change` makes of each output."""
+
+    def __init__(self, change, **attributes):
+        super().__init__(16, 3)
+        vars(self).update(change=change, **attributes)
+
+    def forward(self, x):
+        y = super().forward(x.flatten(1))
+        return self.change(self, y) if self.training else y
+
+
+def counting(model, y):
+    model.calls += 1
+    return y if model.calls < 15 else 2 * y
+
+
+def initialised_from_data(model, y):
+    if not model.ready:
+        model.bias.data.sub_(y.detach().mean(0))
+        model.ready = True
+    return y
+
+
+def averaged_lazily(model, y):
+    if model.mean is None:
+        model.mean = torch.ones_like(y[0])
+    return y - model.mean.lerp_(y.detach().mean(0), 0.1)
+
+
+def carried(model, y):
+    y, model.last = y + model.last, y.detach().mean()
+    return y
+
+
+def noisy(model, y):
+    return y + torch.randn(3, generator=model.generator, dtype=y.dtype, device="cpu").to(y.device)
+
+
+def annealing(model, data, step):
+    model.temperature = 1 + step
+    return {}
+
+
+CHANGES = "no: the step changes values in Python"
+ALONE = {
+    "a counter": (lambda: Stateful(counting, calls=0), None, CHANGES),
+    "a first step that initialises": (lambda: Stateful(initialised_from_data, ready=False), None, "yes"),
+    "an average that is made late": (lambda: Stateful(averaged_lazily, mean=None), None, "yes"),
+    "a carried tensor": (lambda: Stateful(carried, last=0), None, CHANGES),
+    "a generator of its own": (lambda: Stateful(noisy, generator=torch.Generator()), None, CHANGES),
+    "a rare draw": (
+        lambda: Stateful(lambda _, y: y * (1 + (random.random() < 0.1))),
+        None,
+        "no: the step draws",
+    ),
+    "a value that evaluate sets": (lambda: Stateful(lambda m, y: y / m.temperature), annealing, "yes"),
+    "a gradient of zeros": (lambda: Stateful(lambda _, y: y * y.sgn()), None, "yes"),
+    "a conjugate": (lambda: Stateful(lambda _, y: (1j * torch.fft.fft(y).conj()).real), None, "yes"),
+}
+
+
+@pytest.mark.parametrize("case", ALONE)
+def test_a_lone_module_with_state_in_python_trains_as_on_the_cpu(tmp_path, case):
+    model, evaluate, graph = ALONE[case]
+    module = file(model=model, evaluate=evaluate)
+    on_gpu, on_cpu = (trained(module, [{}], tmp_path, device) for device in ("cuda", "cpu"))
+    assert_same_curves(on_gpu, on_cpu)
+    assert on_gpu.trials[0].info["cuda_graph"].startswith(graph) and not on_gpu.trials[0].warnings
+
+
+def test_a_stack_whose_every_evaluation_changes_it_gives_up_its_graph(tmp_path):
+    module = file(model=lambda: Stateful(lambda m, y: y / m.temperature, temperature=1), evaluate=annealing)
+    settings = [{"train.eval_every": 3, "seed": seed} for seed in (0, 1)]
+    on_gpu, on_cpu = (trained(module, settings, tmp_path, device) for device in ("cuda", "cpu"))
+    assert_same_curves(on_gpu, on_cpu)
+    assert on_gpu.trials[0].info["cuda_graph"] == "no: evaluating changes values in Python"

@@ -109,6 +109,6 @@ def _controls(gpu):
         "empty_cache": empty_cache,
         # The simulated GPU draws from the CPU's generator.
         "manual_seed": lambda seed: None,
-        "get_rng_state": lambda device=None: None,
+        "get_rng_state": lambda device=None: torch.get_rng_state(),
         "set_rng_state": lambda state, device=None: None,
     }

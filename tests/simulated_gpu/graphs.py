@@ -20,6 +20,7 @@ class Address:
     def __init__(self, tensor):
         self.allocation, self.dtype = tensor.untyped_storage().allocation, tensor.dtype
         self.layout = tensor.storage_offset(), tensor.shape, tensor.stride()
+        self.is_conj = tensor.is_conj()
 
 
 class Graph:
@@ -76,7 +77,8 @@ class Graph:
             if self._own[allocation] is None:
                 self._own[allocation] = torch.UntypedStorage(allocation.size)
             storage = self._own[allocation]
-        return torch.empty(0, dtype=address.dtype).set_(storage, *address.layout)
+        tensor = torch.empty(0, dtype=address.dtype).set_(storage, *address.layout)
+        return tensor.conj() if address.is_conj else tensor
 
     def _take_back(self):
         """A capture runs nothing. Older tensors are as they were, and its own hold nothing until a replay."""

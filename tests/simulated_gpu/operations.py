@@ -6,7 +6,7 @@ from functools import partial
 import torch
 
 # What a CPU raises at once, and a GPU by an assertion in the kernel
-ASSERTS = re.compile(r"out of (range|bounds)|should be between 0 and 1|Expected Tensor with single nonzero")
+ASSERTS = re.compile(r"out of (range|bounds)|should be between 0 and 1")
 
 
 def kernel(gpu, func):
@@ -21,10 +21,11 @@ def _run(gpu, func, shuffle, *args, **kwargs):
     try:
         return func(*(shuffle(gpu.order, *args) if shuffle else args), **kwargs)
     except (IndexError, RuntimeError) as error:
-        if not ASSERTS.search(str(error)):
+        is_late = func.overloadpacket is torch.ops.aten._assert_async  # it shows only at the next call
+        if not (is_late or ASSERTS.search(str(error))):
             raise
         gpu.error = "device-side assert triggered"
-        if func.overloadpacket is not torch.ops.aten._assert_async:  # that one shows only at the next call
+        if not is_late:
             gpu.check()
 
 

@@ -111,7 +111,9 @@ class Dispatch(TorchDispatchMode):
                 with self:
                     if (result := func.decompose(*args, **kwargs)) is not NotImplemented:
                         return result
-            if not self._runs_on_gpu(name, args, kwargs):
+            if name == "_efficientzerotensor" or not self._runs_on_gpu(
+                name, args, kwargs
+            ):  # it has no memory
                 return func(*args, **kwargs)
             if name in WAITING or (name in INDEXING and _takes_a_mask(name, args)):
                 self.gpu.wait(name)

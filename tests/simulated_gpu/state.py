@@ -57,7 +57,7 @@ def on_gpu(tensor):
         tensor = get_unwrapped(tensor)
     if tensor.is_sparse:
         tensor = tensor._values()
-    return hasattr(tensor.untyped_storage(), "allocation")
+    return not tensor._is_zerotensor() and hasattr(tensor.untyped_storage(), "allocation")
 
 
 @contextmanager

@@ -5,7 +5,7 @@ import itertools
 import pytest
 import torch
 
-from sweeper.nn import Loop
+from sweeper.nn import loop
 from tests.gpu.stacks import assert_same_curves, trained
 from tests.simulated_gpu.graphs import FreedMemoryError
 from trainables import regression
@@ -14,20 +14,31 @@ pytestmark = pytest.mark.usefixtures("simulated_gpu")
 LOSS, MEASURE = regression.Stack.loss, regression.Stack.measure
 
 
-def bare_graph(stack, undoes_warm_up=True):
+class BareGraph:
     """A capture by torch's own recipe, with none of the checks that would find these faults first."""
-    state = [stack._step, *stack._rows().values()] if undoes_warm_up else [stack._step]
-    before = [tensor.clone() for tensor in state]
-    stack.train_step()
-    torch._foreach_copy_(state, before)
-    with torch.cuda.graph(graph := torch.cuda.CUDAGraph()):
-        losses = stack.train_step()
 
-    def replay():
-        graph.replay()
-        return losses.clone()
+    def __init__(self, stack):
+        before = [tensor.clone() for tensor in self.undone(stack)]
+        stack.train_step()
+        torch._foreach_copy_(self.undone(stack), before)
+        self._graph = torch.cuda.CUDAGraph()
+        with torch.cuda.graph(self._graph):
+            self._losses = stack.train_step()
 
-    return replay
+    def __call__(self):
+        self._graph.replay()
+        return self._losses.clone()
+
+    def undone(self, stack):
+        return stack.graph_state()
+
+    def review(self):
+        pass
+
+
+class WarmedUpForGood(BareGraph):
+    def undone(self, stack):
+        return [stack._step]
 
 
 def in_the_loss(change):
@@ -59,14 +70,14 @@ FAULTS = {
     "a copy to the device": (in_the_loss(lambda x, _: x + torch.zeros(2).to(x.device)), WAITED),
     "a counter in Python": (in_the_loss(counting), WRONG),
     "a replaced tensor": ((regression.Stack, "measure", replacing_a_tensor), (FreedMemoryError, "freed")),
-    "a warm-up that is not undone": ((Loop, "graph", lambda stack: bare_graph(stack, False)), WRONG),
+    "a warm-up that is not undone": ((loop, "GraphedStep", WarmedUpForGood), WRONG),
     "a result left on the GPU": ((regression.Stack, "_guesses", guesses_left_on_the_gpu), MIXED),
 }
 
 
 @pytest.fixture(autouse=True)
 def _captured_bare(monkeypatch):
-    monkeypatch.setattr(Loop, "graph", bare_graph)
+    monkeypatch.setattr(loop, "GraphedStep", BareGraph)
 
 
 def test_with_no_fault_the_bare_graph_follows_the_cpu(tmp_path, simulated_gpu):

@@ -91,10 +91,10 @@ class Classification(Training[C], Generic[C, S]):
 
     def accuracy_in_another_context(self, count: int) -> Tensor:
         """Accuracy (K,) when each test sequence's last input follows the examples of the next sequence."""
-        query = self.read.start + 1  # the tokens of an input, up to where its label is predicted
+        query_length = self.read.start + 1  # every input is as long as the first, which ends at `read.start`
         right = []
         for own, other in zip(self.test_set(count=count), self.test_set(count=count, first=1), strict=True):
-            tokens = torch.cat([other.tokens[:, :, :-query], own.tokens[:, :, -query:]], 2)
+            tokens = torch.cat([other.tokens[:, :, :-query_length], own.tokens[:, :, -query_length:]], 2)
             guesses = self.model.head(self.model.hidden(tokens, LAST)).argmax(-1)
             right.append(guesses[..., -1] == own.labels[..., -1])
         return torch.cat(right, 1).double().mean(1)

@@ -1,5 +1,7 @@
 """The two rules by which a classification task's plateau ends."""
 
+from typing import cast
+
 from sweeper import Plateau
 
 LASTING = 3  # evaluations in a row
@@ -17,5 +19,5 @@ def from_context(accuracy_rule: Plateau, chance: float) -> dict[str, Plateau]:
 
     With few mappings, a model that ignores the context passes the paper's rule. It can't pass this one.
     """
-    margin = (accuracy_rule.above or chance) - chance
+    margin = cast(float, accuracy_rule.above) - chance
     return {"context_plateau": Plateau(metric="context_gain", above=round(margin, 3), lasting=LASTING)}

@@ -97,8 +97,11 @@ class TaskStack(Training[Any]):
                 f"{self.task.__name__}.sample gave {tokens.dtype} tokens of shape {tuple(tokens.shape[1:])},"
                 f" and its interface asks for {'integers' if interface.ids else 'reals'} of shape {wanted}."
             )
-        if interface.ids and (tokens.is_cpu or step is None):  # a GPU's step must not wait for the answer
+        if interface.ids and (tokens.is_cpu or step is None):
             self._check_ids(tokens)
+        elif interface.ids:  # a GPU's step must not wait for the answer
+            in_range = (tokens >= 0) & (tokens < interface.inputs)
+            torch._assert_async(in_range.all(), f"{self.task.__name__}.sample gave an id out of range.")
         return tokens.to(torch.int64 if interface.ids else self.dtype), [targets for _, targets in samples]
 
     def _check_ids(self, tokens: Tensor) -> None:
@@ -124,6 +127,9 @@ class TaskStack(Training[Any]):
                 f"{name} gave two different batches for one step."
                 " Take every random number from `draw`, and change nothing in `sample`."
             ) from None
+
+    def user_objects(self) -> list[object]:
+        return [*self.tasks, *nn.globals_of(sys.modules[self.task.__module__])]
 
     def _losses(self, states: Tensor, targets: list[Any]) -> Tensor:
         members = zip(self.tasks, self.model.head(states).unbind(), targets, strict=True)

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 import sweeper
-from sweeper.nn import Loop, Optimizer
+from sweeper.nn import Loop, Optimizer, deterministic
 from trainables.streams import Stream
 from trainables.transformer import kernels, transfer
 from trainables.transformer.blocks import Options
@@ -107,7 +107,7 @@ class Training(Loop[C]):
 
     def finish(self) -> None:
         super().finish()
-        with torch.no_grad():
+        with torch.no_grad(), deterministic(self.device):
             for name, (first, table) in self.profile().items():
                 for trial, row in zip(self.trials, table.tolist(), strict=True):
                     for place, value in enumerate(row, first):

@@ -29,8 +29,8 @@ def blocks(kernels: Blocks, device: str, length: int, width: int, options: Optio
         weights.append(torch.randn(MEMBERS, LAYERS, inputs, outputs, generator=random) / inputs**0.5)
         weights.append(torch.randn(MEMBERS, LAYERS, outputs, generator=random) / 10)
     if options.activation == "relu":
-        up_bias = Weights(*weights).up_bias
-        up_bias += FAR * up_bias.sign()
+        layer = Weights(*weights)
+        weights = list(layer._replace(up_bias=FAR * layer.up_bias.sign()))
 
     def run(function: Blocks, high: torch.dtype, low: torch.dtype) -> list[Tensor]:
         stream, *layers = leaves = [t.to(device, high).requires_grad_() for t in (x, *weights)]

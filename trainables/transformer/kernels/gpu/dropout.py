@@ -38,10 +38,9 @@ def _launch(values: Tensor, seed: Tensor, site: Site, rate: float) -> Tensor:
     members, size = len(seed), values.numel() // len(seed)
     length, columns = site.shape[-2:]
     read = range(length)[site.read]
-    layout = (length, columns, read.start, read.step, len(read))
-    apply_dropout[triton.cdiv(size, SPAN), members](
-        values, out, seed, size, *layout, site.number, rate, SPAN, **FUSE
-    )
+    layout = {"T": length, "COLUMNS": columns, "FIRST": read.start, "STRIDE": read.step, "READ": len(read)}
+    grid = triton.cdiv(size, SPAN), members
+    apply_dropout[grid](values, out, seed, size, SITE=site.number, P=rate, SPAN=SPAN, **layout, **FUSE)
     return out
 
 
@@ -64,7 +63,7 @@ def apply_dropout(
     k, own = tl.program_id(1), tl.program_id(0) * SPAN + tl.arange(0, SPAN)
     at, ok = k.to(tl.int64) * size + own, own < size
     row, column = own // COLUMNS, own % COLUMNS
-    position = FIRST + row % READ * STRIDE
-    index = (row // READ * T + position) * COLUMNS + column
+    position = FIRST + (row % READ) * STRIDE
+    index = ((row // READ) * T + position) * COLUMNS + column
     x = tl.load(X + at, ok, 0.0).to(tl.float32)
     tl.store(Out + at, dropout(x, tl.load(Seed + k), SITE, index, P), ok)

@@ -1,0 +1,105 @@
+"""When a training step is replayed as a CUDA graph, and when it runs plainly."""
+
+from collections.abc import Callable, Sequence
+from typing import Protocol
+
+from torch import Tensor
+
+from sweeper.nn.graph import CHECKED_STEPS, Graph, ReplayDiffersError, SynchronizesError, capture
+from sweeper.nn.python_state import PythonState, random_state
+
+WATCHED_STEPS = 2  # the first may fill caches, and the second must change nothing in Python
+MOST_RESTARTS = 3
+
+
+class Training(Protocol):
+    """What a graph needs of the loop."""
+
+    def train_step(self) -> Tensor: ...
+
+    def steps_left(self) -> int: ...
+
+    def graph_state(self) -> Sequence[Tensor]: ...
+
+    def user_objects(self) -> Sequence[object]: ...
+
+    def note_graph(self, obstacle: str | None) -> None: ...
+
+    def warn(self, text: str) -> None: ...
+
+
+class GraphedStep:
+    """Each call is one training step, which is a graph's replay wherever that does the same.
+
+    A graph repeats the GPU's work and none of Python's. So a user's step first runs plainly, under watch, and is
+    captured only if it draws no random numbers and leaves the user's objects as they were.
+    """
+
+    def __init__(self, training: Training) -> None:
+        self._training, self._restarts = training, 0
+        self._next: Callable[[], Tensor]
+        self._begin()
+
+    def __call__(self) -> Tensor:
+        return self._next()
+
+    def review(self) -> None:
+        """Start again if the user's objects are no longer those that were captured, as after an evaluation."""
+        if isinstance(self._next, Graph) and self._python_state() != self._captured:
+            self.restart("evaluating changes values in Python")
+
+    def restart(self, reason: str) -> None:
+        """Drop the graph, which is out of date. If that keeps happening, no other is made."""
+        if self._restarts < MOST_RESTARTS:
+            self._restarts += 1
+            self._begin()
+        else:
+            self._run_plainly(reason)
+
+    def _begin(self) -> None:
+        self._watched = 0
+        self._next = self._watch if self._training.user_objects() else self._capture
+
+    def _watch(self) -> Tensor:
+        objects, generators = self._python_state(), random_state()
+        losses = self._training.train_step()
+        self._watched += 1
+        if random_state() != generators:
+            self._run_plainly("the step draws random numbers")
+        elif self._watched == WATCHED_STEPS and self._python_state() != objects:
+            self._run_plainly("the step changes values in Python")
+        elif self._watched == WATCHED_STEPS:
+            self._next, self._captured = self._capture_if_unchanged, objects
+        return losses
+
+    def _capture_if_unchanged(self) -> Tensor:
+        """An evaluation may have come since the last step that was watched."""
+        if self._python_state() == self._captured:
+            return self._capture()
+        self.restart("evaluating changes values in Python")
+        return self._next()
+
+    def _capture(self) -> Tensor:
+        training = self._training
+        checked_steps = max(1, min(CHECKED_STEPS, training.steps_left()))  # a table by step has no more rows
+        try:
+            self._next = capture(training.train_step, training.graph_state(), checked_steps)
+        except SynchronizesError:
+            self._run_plainly("the step waits for the GPU")
+        except ReplayDiffersError:
+            self._run_plainly("its replays differed from the step")
+            training.warn(
+                "The step is not a CUDA graph, as its replays differ from it. If it keeps hidden state in"
+                " Python, the check has advanced that state by a few steps."
+            )
+        else:
+            self._captured = self._python_state()
+            training.note_graph(None)
+        return self._next()
+
+    def _run_plainly(self, reason: str) -> None:
+        self._next, self._restarts = self._training.train_step, MOST_RESTARTS
+        self._training.note_graph(reason)
+
+    def _python_state(self) -> PythonState:
+        return PythonState(self._training.user_objects())
