@@ -55,7 +55,7 @@ def _devices() -> str:
     if not present:
         return f"{cores} cores and no GPU: {cores} slots."
     has = ", ".join(f"{number} × {name}" for name, number in Counter(gpu.name for gpu in present).items())
-    return f"{cores} cores and {has}: {min(cores, len(present))} slots of a whole device."
+    return f"{cores} cores and {has}. By default, stacks share a device as far as its memory allows."
 
 
 def _store() -> str:

@@ -94,9 +94,8 @@ class StackTrainable(tune.Trainable):
     def step(self) -> dict[str, Any]:
         if self._hung:  # the driver has heard why, and nothing else ends a thread
             os._exit(1)
-        if (
-            self._broke_gpu and self._shift and not self._shift.attempts
-        ):  # only a new process can use it again
+        # Only a new process can use the GPU again. This one ends once the driver has heard of all its jobs.
+        if self._broke_gpu and self._shift and not self._shift.attempts:
             ray.actor.exit_actor()
         if not (shift := self._shift):
             time.sleep(STANDBY_SECONDS)

@@ -54,7 +54,7 @@ class Attempt:
         self.job, self.news, self.stopping = job, News(job.start), Event()
         self._trials: list[RecordedTrial] = []
         self._meter: GpuMeter | None = None
-        self._first_report: float | None = None
+        self._measured_by = math.inf  # the time at which its measurement ends
 
     def run(self) -> None:
         began = time.monotonic()
@@ -75,7 +75,7 @@ class Attempt:
         except BaseException as error:
             self._fail(error)
         else:
-            self._sample_gpu(ended=True)
+            self._sample_gpu(last=True)
         finally:
             self.news.warnings, self.news.seconds = self.warnings(), time.monotonic() - began
             self._trials = []
@@ -105,19 +105,18 @@ class Attempt:
 
     def watch_gpu(self) -> None:
         """Read the GPU's memory, if the job is being measured. The news has it once training is under way."""
-        trials = self._trials
-        if not self._first_report and any(trial.curves for trial in trials):
-            self._first_report = time.monotonic()
-        reporting_since = self._first_report or math.inf
-        training_since = trials[0].began if trials else math.inf
-        due = min(reporting_since + SETTLE_SECONDS, training_since + MOST_MEASURING_SECONDS)
-        self._sample_gpu(ended=time.monotonic() > due)
+        trials, now = self._trials, time.monotonic()
+        if trials:
+            self._measured_by = min(self._measured_by, trials[0].began + MOST_MEASURING_SECONDS)
+        if any(trial.curves for trial in trials):
+            self._measured_by = min(self._measured_by, now + SETTLE_SECONDS)
+        self._sample_gpu(last=now > self._measured_by)
 
-    def _sample_gpu(self, ended: bool) -> None:
-        """Once the measurement has `ended`, other jobs may join the GPU, so it is read no more."""
+    def _sample_gpu(self, last: bool) -> None:
+        """After the `last` sample other jobs may join the GPU, so it is read no more."""
         if self._meter and not self.news.gpu_memory:
             self._meter.sample()
-            if ended:
+            if last:
                 self.news.gpu_memory = self._meter.memory
 
     def _vouch(self) -> None:
@@ -137,7 +136,7 @@ class Attempt:
         return list({text: None for trial in self._trials for text in trial.warnings}) or self.news.warnings
 
     def _train(self) -> None:
-        self._meter = GpuMeter() if self.job.measures else None
+        self._meter = GpuMeter() if self.job.reservation.measures else None
         trainable = self.job.trainable
         stack = trainable.stack  # imports it, as the configs need
         device.prepare(self.job.slots)

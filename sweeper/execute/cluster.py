@@ -221,11 +221,11 @@ def check_nodes(store: str, driver: str, slots: Slots) -> None:
             return " ".join([*faults, "Or set resources.gpu to 0."])
         return None
 
-    suitable = {id: node.gpus for id, node in nodes().items() if slots.gpu and slots.on([node])}
+    gpus_to_use = {id: node.gpus for id, node in nodes().items() if slots.gpu and slots.on([node])}
     asked = {
         node["NodeManagerAddress"]: ray.remote(look)
         .options(num_cpus=0, scheduling_strategy=NodeAffinitySchedulingStrategy(node["NodeID"], soft=True))
-        .remote(suitable.get(node["NodeID"], 0))
+        .remote(gpus_to_use.get(node["NodeID"], 0))
         for node in ray.nodes()
         if node["Alive"] and node["Resources"].get("CPU")
     }

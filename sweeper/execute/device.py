@@ -12,13 +12,12 @@ from typing import Any
 
 import psutil
 
+from sweeper.contract.errors import FastPathError
 from sweeper.planning.gpu_shares import HEADROOM
 from sweeper.planning.slots import Slots
 
 # As torch, Triton, JAX, CuPy and NVIDIA's libraries word theirs. torch's "CUDA out of memory" is not among them.
-CUDA_ERROR = re.compile(
-    r"cuda[ _]?error|\[cuda\]|cu(blas|dnn|solver|sparse|fft)[ _]|FastPathError", re.IGNORECASE
-)
+CUDA_ERROR = re.compile(r"cuda[ _]?error|\[cuda\]|cu(blas|dnn|solver|sparse|fft)[ _]", re.IGNORECASE)
 
 
 def environment(cpu: int) -> dict[str, str]:
@@ -54,6 +53,12 @@ def synchronize() -> None:
         cuda.synchronize()
 
 
+def refused_allocations() -> int:
+    """The times that torch has run out of GPU memory in this process, whether or not the error was caught."""
+    cuda = _cuda()
+    return int(cuda.memory_stats().get("num_ooms", 0)) if cuda else 0
+
+
 def release() -> None:
     """Hand back a finished stack's GPU memory, for the next one on this actor."""
     if cuda := _cuda():
@@ -65,7 +70,7 @@ def is_cuda_error(error: BaseException) -> bool:
     """Whether this error, or one that led to it, may have left the process unable to use its GPU."""
     cause: BaseException | None = error
     while cause:
-        if CUDA_ERROR.search(f"{type(cause).__name__}: {cause}"):
+        if isinstance(cause, FastPathError) or CUDA_ERROR.search(f"{type(cause).__name__}: {cause}"):
             return True
         cause = cause.__cause__ or cause.__context__
     return False

@@ -6,7 +6,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 from itertools import takewhile
 from pathlib import Path
-from typing import Any, Protocol
+from typing import Protocol
 
 from sweeper.contract.errors import RunError
 from sweeper.execute.job import SHIFT_SECONDS, Job, News
@@ -15,7 +15,7 @@ from sweeper.execute.recovery import Recovery
 from sweeper.execute.steering import Steering
 from sweeper.planning import history
 from sweeper.planning.estimate import speed_keys
-from sweeper.planning.gpu_shares import MEASURING
+from sweeper.planning.gpu_shares import Reservation
 from sweeper.planning.history import Stretch
 from sweeper.planning.packing import PlannedStack
 from sweeper.planning.plan import Plan
@@ -74,7 +74,7 @@ class Dispatcher:
         self._plan, self._store, self._presence, self._scratch = plan, plan.store, presence, scratch
         self._steering, self._progress, self._track = steering, progress, track
         self._schedule, self._unended = Schedule(plan.stacks), len(plan.members)
-        self._recovery, self._mending = Recovery(plan, self._schedule), Mending(plan)
+        self._recovery, self._mending = Recovery(plan, self._schedule, progress.warned), Mending(plan)
         self._running: dict[str, _Running] = {}
         self._usable: dict[str, bool] = {}
         self._elsewhere: list[PlannedStack] = []  # they wait for another driver, or for a lost checkpoint
@@ -89,6 +89,16 @@ class Dispatcher:
     def gave_up(self) -> bool:
         return self._recovery.hopeless and self.left
 
+    @property
+    def measuring(self) -> bool:
+        """Whether all jobs must wait for the measurement of one that has reserved only a share of its GPU."""
+        return any(running.job.is_kept_alone(running.news) for running in self._on_shares())
+
+    def _on_shares(self) -> list[_Running]:
+        if not self.gpu_shares.sharing:
+            return []
+        return [running for running in self._running.values() if running.job.reservation.share < 1]
+
     def has_ready(self) -> bool:
         return self._recovery.waiting or not self._unended
 
@@ -102,35 +112,45 @@ class Dispatcher:
 
         A Tune trial costs more than a short job does, and Tune gives up on a new actor whenever an old one is free.
         """
-        search, jobs = self._plan.space.sections.search, list[Job]()
-        alone = search.target is not None or search.seconds or not self._pace
-        each = max(1, self._schedule.ready // self.gpu_shares.at_once(self.trainable.key))
-        most = 1 if alone else min(each, MOST_JOBS, SHIFT_SECONDS / self._pace)
+        jobs, most = list[Job](), self._most_jobs_in_a_shift()
         while len(jobs) < most and (stack := self._next()):
-            share = self.gpu_shares.share(stack.trainable, stack.crowd)
-            measures = share == MEASURING or (share == 1 and stack.crowd > 0)
-            goes_alone = stack.deaths or measures  # after a death, so that another is surely its own
-            if jobs and (goes_alone or share != jobs[0].share):
+            reservation = self.gpu_shares.reserve(
+                stack.trainable, stack.failed_among, bool(self._on_shares())
+            )
+            goes_alone = (
+                stack.deaths or reservation.measures
+            )  # after a death, so that another is surely its own
+            if jobs and (goes_alone or reservation != jobs[0].reservation):
                 self._schedule.push(stack)
                 break
-            placed = {"share": share, "fast_paths": stack.members[0].trial.shape not in self._recovery.plain}
             ready = self._ready_members(stack)
             if lost := self._mending.lost(ready):
                 self._elsewhere.append(replace(stack, members=list(ready)))
                 if replay := self._mending.replay(*lost):
-                    jobs.append(self._job(replay, **placed))
+                    jobs.append(self._job(replay, reservation._replace(measures=False)))
                     self._mending.under_way[jobs[-1].id] = lost[0]
             elif ready:
                 regroups = bool(self._plan.stop and self._plan.stop.halving and self._recovery.waiting)
-                jobs.append(job := self._job(ready, regroups=regroups, measures=measures, **placed))
+                jobs.append(job := self._job(ready, reservation, regroups))
                 self._running[job.id] = _Running(replace(stack, members=list(ready)), job, News(job.start))
                 for member in ready:
                     self._steering.begun(member.trial.id)
                 most = 1 if goes_alone else most
         return jobs
 
-    def _job(self, members: Mapping[Member, Stretch], **settings: Any) -> Job:
-        return replace(Job.of(members, self._plan, self._scratch, self._presence.id), **settings)
+    def _most_jobs_in_a_shift(self) -> float:
+        search = self._plan.space.sections.search
+        if search.target is not None or search.seconds or not self._pace:
+            return 1
+        for_each_worker = max(1, self._schedule.ready // self.gpu_shares.at_once(self.trainable.key))
+        return min(for_each_worker, MOST_JOBS, SHIFT_SECONDS / self._pace)
+
+    def _job(
+        self, members: Mapping[Member, Stretch], reservation: Reservation, regroups: bool = False
+    ) -> Job:
+        job = Job.of(members, self._plan, self._scratch, self._presence.id)
+        fast_paths = next(iter(members)).trial.shape not in self._recovery.plain
+        return replace(job, reservation=reservation, regroups=regroups, fast_paths=fast_paths)
 
     def _next(self) -> PlannedStack | None:
         if time.monotonic() > self._rechecked + RECHECK_SECONDS and self._elsewhere:
@@ -169,9 +189,7 @@ class Dispatcher:
             self.end(name)
 
     def _measured(self, stack: PlannedStack, memory: GpuMemory) -> None:
-        before = self.gpu_shares.share(stack.trainable)
-        self.gpu_shares.measured(stack.trainable, memory, stack.crowd)
-        if self.gpu_shares.share(stack.trainable) != before:
+        if self.gpu_shares.measured(stack.trainable, memory):
             self._plan.note_gpu_memory(stack.trainable, memory)
             self._progress.informed(self.gpu_shares.describe(stack.trainable, memory))
 
@@ -193,8 +211,16 @@ class Dispatcher:
             self._pace = max(news.seconds, (self._pace + news.seconds) / 2)
         elif news.fault != "unbegun":
             self._store.commits.recover(lambda writer: writer.startswith(job.writer))
-        if undone and (warning := self._recovery.warning(stack, job, news, node_lost)):
-            self._progress.warned(warning)
+        alone_at_last = stack.failed_among and job.reservation.share == 1
+        if (
+            alone_at_last
+            and not undone
+            and self.gpu_shares.succeeded_alone(stack.trainable, stack.failed_among)
+        ):
+            per_gpu = self.gpu_shares.per_gpu(stack.trainable)
+            self._progress.informed(
+                f"A stack succeeded only alone, so each GPU now runs {per_gpu:,} at once."
+            )
         if news.fault == "need":  # it was damaged, and the driver's next round trains it again
             self._usable.clear()
             for member in undone:

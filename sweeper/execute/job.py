@@ -9,6 +9,7 @@ from typing import Any, Literal
 
 from sweeper.contract.inputs import File
 from sweeper.contract.steps import Steps
+from sweeper.planning.gpu_shares import Reservation
 from sweeper.planning.history import Stretch
 from sweeper.planning.plan import Plan
 from sweeper.planning.sharing import Member
@@ -54,8 +55,7 @@ class Job:
     driver: str
     timeout: float | None  # seconds without a report after which it has hung
     regroups: bool = False  # whether what halving leaves of it goes back, to join what it leaves of others
-    share: float = 1  # of its slot's GPU, which it reserves
-    measures: bool = False  # whether it has a GPU to itself, and tells how much of it it needs
+    reservation: Reservation = field(default_factory=Reservation)
     fast_paths: bool = True
     id: str = field(default_factory=lambda: uuid.uuid4().hex[:12])
 
@@ -77,6 +77,13 @@ class Job:
                 needs[id] = plan.specs[id], plan.trials[id].trainable if id in plan.trials else None
         where = (plan.slots, plan.store.location, plan.stop_key, scratch, driver)
         return cls(trial.trainable, tasks, stretch.until, needs, *where, plan.space.sections.timeout)
+
+    def is_kept_alone(self, news: "News") -> bool:
+        """Whether it is still being measured, so that no other job may join its GPU yet."""
+        return self.reservation.measures and not news.gpu_memory
+
+    def may_have_neighbours(self, news: "News") -> bool:
+        return self.reservation.share < 1 and not self.is_kept_alone(news)
 
     @property
     def writer(self) -> str:

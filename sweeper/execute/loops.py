@@ -26,7 +26,7 @@ CHECKPOINT_SHARE = 0.02  # of the time, at most: slow checkpoints are taken less
 class Loop:
     def __init__(self, job: Job, trials: Sequence[RecordedTrial], news: News, stopping: Event) -> None:
         self.job, self.trials, self.news, self.stopping = job, list(trials), news, stopping
-        self.began = time.monotonic()
+        self.began, self._refused_before = time.monotonic(), device.refused_allocations()
         self._stops = trials[0].store.stops(job.stop_key or "")
         self._together = trials[0].store.commits.together
 
@@ -36,8 +36,14 @@ class Loop:
         return late | judge([(t.watch, t.curves, step) for t in live if t.watch], self._stops)
 
     def check_device(self) -> None:
-        """Raise any error that the GPU has met, so that nothing is stored after it, and record the device."""
+        """Raise any error that the GPU has met, so that nothing is stored after it, and record the device.
+
+        A caught lack of memory counts on a shared GPU: what the trial did about it depends on its neighbours.
+        """
         device.synchronize()
+        refused = device.refused_allocations() > self._refused_before or self.trials[0].script_lacked_memory
+        if refused and self.job.may_have_neighbours(self.news):
+            raise MemoryError("It went on after running out of memory on a shared GPU.")
         for trial in self.trials:
             trial.info["device"] = device.name()
 
@@ -80,6 +86,7 @@ class StackLoop(Loop):
             halt = next(halts) if halt == step else halt
             before, stop = time.monotonic(), min(step + piece, halt)
             self._stack.advance(step, stop)
+            self.check_device()
             now = time.monotonic()
             piece = max(1, min(4 * piece, int((stop - step) * PIECE_SECONDS / max(now - before, 1e-6))))
             self.news.steps += (stop - step) * len(self.trials)
@@ -98,7 +105,6 @@ class StackLoop(Loop):
 
     def _save(self, step: int) -> None:
         """All members at once, so that the stack can always resume as it is."""
-        device.synchronize()
         with self._together():
             for member, trial in enumerate(self.trials):
                 if step != trial.task.spec.steps or trial.task.keeps:
@@ -210,6 +216,7 @@ class FunctionLoop(Loop):
         self._due = time.monotonic() + CHECKPOINT_SECONDS
 
     def _checkpointed(self, state: Any, step: int) -> None:
+        self.check_device()
         trial = self.trials[0]
         kept = step in wanted(trial.task.history, step)
 

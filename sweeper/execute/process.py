@@ -157,6 +157,7 @@ def _relay(reports: BinaryIO, trial: RecordedTrial) -> None:
     while (line := reports.readline()).endswith(b"\n"):
         message = json.loads(line)
         trial.warnings += message.get("warnings", ())
+        trial.script_lacked_memory |= message.get("lacked_memory", False)
         by_step: dict[int, dict[str, float]] = {}
         for given, value in message.get("metrics", {}).items():
             curve, step = trial.curves.get(name := metric_name(given)), message.get("step")

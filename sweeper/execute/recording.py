@@ -37,6 +37,7 @@ class RecordedTrial(Trial):
     heard: float = field(default_factory=time.monotonic)  # its last sign of life
     earlier: float = 0  # seconds of training up to the checkpoint that it resumed from
     latest: Mark | None = None
+    script_lacked_memory: bool = False  # whether torch ran out of GPU memory in its script, caught or not
 
     def report(self, metrics: Mapping[str, SupportsFloat], step: int | None = None) -> None:
         super().report(metrics, step)

@@ -3,8 +3,10 @@
 import math
 import random
 from collections import defaultdict
+from collections.abc import Callable
+from dataclasses import replace
 
-from sweeper.execute.job import HUNG, Job, News
+from sweeper.execute.job import HUNG, Fault, Job, News
 from sweeper.planning.gpu_shares import lacked_room
 from sweeper.planning.packing import PlannedStack, split
 from sweeper.planning.plan import Plan
@@ -17,22 +19,20 @@ DOUBT_AFTER, GIVE_UP_AFTER = 3, 12  # trials that have failed, with no point don
 DIED = "Its process died twice. It may have crashed, or run out of memory."
 
 
-def _was_crowded(job: Job, news: News, node_lost: bool) -> bool:
-    """Whether a job may have ended for lack of memory beside others. The system kills such a process outright."""
-    if job.share == 1 or node_lost:
-        return False
-    return lacked_room(news.failure) if news.failure else not news.over
-
-
-def _broke_on_a_fast_path(job: Job, news: News) -> bool:
-    return news.fault == "fast path" and job.fast_paths
+def _symptom_of_crowding(failure: Failure | None, fault: Fault | None) -> str | None:
+    """How a job ended, if the jobs beside it may be to blame. The system kills a process that lacks room."""
+    if failure is None:
+        return "died twice"
+    if fault == "hung":
+        return "passed its time limit"
+    return "ran out of memory" if lacked_room(failure) else None
 
 
 class Recovery:
     """It feeds the schedule. A stack is halved until the member at fault is alone, and only that one fails."""
 
-    def __init__(self, plan: Plan, schedule: Schedule) -> None:
-        self._plan, self._schedule = plan, schedule
+    def __init__(self, plan: Plan, schedule: Schedule, warn: Callable[[str], None]) -> None:
+        self._plan, self._schedule, self._warn = plan, schedule, warn
         self.most: dict[str, int] = {}  # the members that a slot's memory holds, by shape
         self.plain: set[str] = set()  # the shapes that train without CUDA graphs and kernels
         self._survivors: dict[object, list[Member]] = defaultdict(list)  # of halving, until they fill a stack
@@ -65,18 +65,6 @@ class Recovery:
         for part in split(members, parts):
             self._schedule.push(PlannedStack(part, deaths))
 
-    def warning(self, stack: PlannedStack, job: Job, news: News, node_lost: bool) -> str | None:
-        """What the user is told when a job leaves members undone, if anything."""
-        if not news.over and not news.failure:
-            return "A worker has died. Its trials go on from their checkpoints."
-        if _was_crowded(job, news, node_lost):
-            return "A stack ran out of memory on a shared GPU, and runs again with more of it."
-        if news.failure and _broke_on_a_fast_path(job, news):
-            return f"A stack goes on without CUDA graphs and kernels. {news.failure.error}"
-        if news.fault == "memory" and len(stack.members) > 1:
-            return f"A stack of {len(stack.members)} ran out of memory, and goes on as two."
-        return None
-
     def settle(
         self, stack: PlannedStack, job: Job, news: News, node_lost: bool, silence: float
     ) -> Failure | None:
@@ -88,6 +76,8 @@ class Recovery:
         deaths = 0 if got_further else stack.deaths
         if not undone:
             return None
+        if not news.over and not news.failure:
+            self._warn("A worker has died. Its trials go on from their checkpoints.")
         if news.fault == "unbegun":
             self._schedule.push(stack)
         elif news.fault == "checkpoint" or (news.paused and not failure):
@@ -95,22 +85,31 @@ class Recovery:
                 self._gather(undone, news.step)
             else:
                 self.requeue(undone)
-        elif not hung and _was_crowded(job, news, node_lost):
-            crowd = self._plan.gpu_shares.crowd(stack.trainable, job.share)
-            self._schedule.push(PlannedStack(undone, deaths, news.step, crowd))
-        elif _broke_on_a_fast_path(job, news):
+        elif failure and news.fault == "fast path" and job.fast_paths:
+            self._warn(f"A stack goes on without CUDA graphs and kernels. {failure.error}")
             self.plain.add(undone[0].trial.shape)
             self.requeue(undone)
         elif not failure and (deaths := deaths + (1 / LOSSES_A_DEATH if node_lost else 1)) < 2:
-            self._schedule.push(PlannedStack(undone, deaths, news.step, stack.crowd))
+            self._schedule.push(replace(stack, members=undone, deaths=deaths, died_at=news.step))
+        elif job.may_have_neighbours(news) and (symptom := _symptom_of_crowding(failure, news.fault)):
+            self._warn(f"A stack {symptom} on a shared GPU, and runs again with more of it.")
+            jobs_on_gpu = self._jobs_on_gpu(stack, job)
+            self._schedule.push(replace(stack, members=undone, died_at=news.step, failed_among=jobs_on_gpu))
         elif len(stack.members) > 1:
             if news.fault == "memory":
+                self._warn(f"A stack of {len(stack.members)} ran out of memory, and goes on as two.")
                 self.most[undone[0].trial.shape] = math.ceil(len(stack.members) / 2)
             self.requeue(undone, 2)
         else:
             self._failures += 1
             return failure or Failure(error=DIED)
         return None
+
+    def _jobs_on_gpu(self, stack: PlannedStack, job: Job) -> int:
+        """The most jobs that may have shared a job's GPU. One that was measured has reserved less than its part."""
+        if job.reservation.measures:
+            return self._plan.gpu_shares.per_gpu(stack.trainable)
+        return round(1 / job.reservation.share)
 
     def _gather(self, members: list[Member], step: int) -> None:
         trial = members[0].trial

@@ -33,7 +33,7 @@ class StackSearcher(Searcher, tune.Stopper):
         self._jobs: dict[str, list[str]] = {}  # by Tune trial
         self._nodes: dict[str, str] = {}
         self._standby: set[str] = set()
-        self._reserved: dict[str, tuple[str, float]] = {}  # by Tune trial: its trainable, and its share
+        self._reserved: dict[str, float] = {}  # the share of a slot, by Tune trial
         self._present, self._counted = 0, 0.0
         self.error: Exception | None = None
 
@@ -45,24 +45,27 @@ class StackSearcher(Searcher, tune.Stopper):
         return None if self._dispatcher.left and not self.stop_all() else Searcher.FINISHED
 
     def _next(self, trial_id: str) -> dict[str, Any] | None:
-        busy, shares = len(self._reserved), self._dispatcher.gpu_shares
-        load = sum(shares.load(*reserved) for reserved in self._reserved.values())
-        if round(load, 6) >= max(self._slots.count, self._present) or (self._limit and busy >= self._limit):
+        dispatcher, busy = self._dispatcher, len(self._reserved)
+        if self._is_full() or dispatcher.measuring:
             return None
-        if jobs := self._dispatcher.shift():
+        if jobs := dispatcher.shift():
             self._jobs[trial_id] = [job.id for job in jobs]
-            return {"jobs": pickle.dumps(jobs)} | self._reserve(
-                trial_id, jobs[0].trainable.key, jobs[0].share
-            )
-        if busy < min(self._present, self._dispatcher.soon_wanted()):
+            return {"jobs": pickle.dumps(jobs)} | self._reserve(trial_id, jobs[0].reservation.share)
+        # A standby takes a whole slot, and its actor would serve no job that takes a share.
+        if busy < min(self._present, dispatcher.soon_wanted()) and not dispatcher.gpu_shares.sharing:
             self._standby.add(trial_id)
-            main = self._dispatcher.trainable
-            return {"standby": pickle.dumps(main)} | self._reserve(trial_id, main.key, shares.share(main.key))
+            return {"standby": pickle.dumps(dispatcher.trainable)} | self._reserve(trial_id, 1)
         return None
 
-    def _reserve(self, trial_id: str, trainable: str, share: float) -> dict[str, Any]:
-        """A request that is more than is free waits in Ray, and by its load holds back all that come after it."""
-        self._reserved[trial_id] = trainable, share
+    def _is_full(self) -> bool:
+        """The last request may be for more than was free. It then waits in Ray, and holds back all later ones."""
+        if self._limit and len(self._reserved) >= self._limit:
+            return True
+        slots_taken = round(sum(self._reserved.values()), 6)
+        return slots_taken >= max(self._slots.count, self._present)
+
+    def _reserve(self, trial_id: str, share: float) -> dict[str, Any]:
+        self._reserved[trial_id] = share
         return {"resources": cluster.request(self._slots, share)}
 
     def __call__(self, trial_id: str, result: object) -> bool:

@@ -42,8 +42,9 @@ def estimate(plan: Plan, measured: Mapping[str, Speed]) -> Estimate | None:
         speeds[stack] = speed
     largest = heapq.nlargest(plan.slots.count, (speed.memory for speed in speeds.values()))
     memory = largest[0] if plan.slots.gpu else OVERHEAD_BYTES + sum(largest)
-    main = plan.resolver.main.key
-    at_once = plan.slots.count * plan.gpu_shares.per_gpu(main, plan.gpu_memory(main))
+    main, at_once = plan.resolver.main.key, plan.slots.count
+    if main in plan.gpu_shares.sharing and (needed := plan.gpu_memory(main)):
+        at_once *= plan.gpu_shares.fitting(main, needed)
     return Estimate(OVERHEAD_SECONDS + simulate(speeds, at_once), memory)
 
 

@@ -3,18 +3,16 @@
 import math
 import re
 from collections.abc import Mapping
+from typing import NamedTuple
 
 from sweeper.planning.slots import Slots
 from sweeper.store.records import Failure, GpuMemory
 
 HEADROOM = 0.85
-# A job that is being measured reserves just over half a GPU. So no two such jobs are put on one GPU, and
-# yet the rest of it can be used as soon as the measurement is in, without waiting for the job's end.
-MEASURING = 0.5001
 # The ways in which libraries, and the system, say that there was no room.
 NO_ROOM = re.compile(
-    r"out of memory|MemoryError|MemoryAllocation|ALLOC_FAILED|RESOURCE_EXHAUSTED|busy or unavailable|signal 9"
-    r"|_STATUS_(NOT_INITIALIZED|INTERNAL_ERROR)|unable to find (a valid cuDNN algorithm|an engine)",
+    r"out[ _]?of[ _]?memory|\bOOM\b|Memory(Error|Allocation)|RESOURCE_?EXHAUSTED|ALLOC_FAILED|failed to allocate"
+    r"|busy or unavailable|signal 9|CU\w+_(NOT_INITIALIZED|INTERNAL_ERROR)|unable to find (a valid cuDNN|an engine)",
     re.IGNORECASE,
 )
 
@@ -24,67 +22,83 @@ def lacked_room(failure: Failure) -> bool:
     return bool(NO_ROOM.search(f"{failure.error}\n{failure.traceback}"))
 
 
-class GpuShares:
-    """A share is the part of a slot that a job reserves. It limits no memory: it sets how many run at once.
+class Reservation(NamedTuple):
+    """The part of a slot that a job reserves. It limits no memory: it sets how many jobs run at once."""
 
-    Every job sees a GPU, even after others were found to use none, so what a trial computes never depends
-    on its share. Trainables are known by their `Trainable.key`.
+    share: float = 1
+    measures: bool = False  # whether the job starts on a GPU of its own, and tells how much of it it needs
+
+
+class GpuShares:
+    """Trainables are known here by their `Trainable.key`.
+
+    Every job sees a GPU, even after others were found to use none, so that no trial's device depends on timing.
     """
 
-    def __init__(self, slots: Slots, jobs: Mapping[str, int]) -> None:
-        """`jobs` is the number that each trainable has to run."""
-        self._slots, self._jobs = slots, jobs
-        self._fitting: dict[str, int] = {}  # the jobs that a GPU's memory holds, by trainable
+    def __init__(self, slots: Slots, jobs: Mapping[str, int], timed: bool = False) -> None:
+        """`jobs` is the number that each trainable has to run. If they are `timed`, none may slow another."""
+        self._slots, self._jobs, self._timed = slots, jobs, timed
+        self._fitting: dict[str, int] = {}  # the jobs that a GPU has room for, by trainable
+
+    @property
+    def sharing(self) -> list[str]:
+        """The trainables whose jobs may share a GPU."""
+        return [trainable for trainable in self._jobs if self.most(trainable) > 1]
 
     def most(self, trainable: str) -> int:
         """The jobs on a GPU if memory is no limit. Ray fills one GPU before the next, so few jobs share less."""
         spread = math.ceil(self._jobs.get(trainable, 1) / self._slots.count)
         return max(1, min(self._slots.per_gpu, spread))
 
-    def per_gpu(self, trainable: str, memory: GpuMemory | None = None) -> int:
-        """The jobs that run on a GPU at once. Until one is measured that is 1, or what this `memory` foretells."""
-        unmeasured = _fitting(memory) if memory else 1
-        return min(self.most(trainable), self._fitting.get(trainable, unmeasured))
+    def fitting(self, trainable: str, memory: GpuMemory) -> int:
+        """The jobs that would run on a GPU at once, if each needed this memory."""
+        if not memory.needed:
+            return self.most(trainable)
+        by_memory = 1 if self._timed else int(HEADROOM * memory.free / memory.needed)
+        return max(1, min(self.most(trainable), by_memory))
+
+    def per_gpu(self, trainable: str) -> int:
+        """The jobs that now run on a GPU at once, which is 1 until one has been measured."""
+        return self._fitting.get(trainable, 1)
 
     def at_once(self, trainable: str) -> int:
         """The jobs that now run at once on all the slots."""
         return self._slots.count * self.per_gpu(trainable)
 
-    def share(self, trainable: str, crowd: int = 0) -> float:
-        """What a job reserves. One that has lacked room in a `crowd` of so many gets fewer neighbours, or none."""
-        if crowd and self.per_gpu(trainable) >= crowd:
-            return 1
+    def reserve(self, trainable: str, failed_among: int = 0, others_share: bool = False) -> Reservation:
+        """What the next job gets. One that has `failed_among` so many on a GPU gets fewer neighbours, or none.
+
+        The first job is measured. It reserves the least share, so that others can join it before it ends, and
+        must be kept alone until then. If `others_share` GPUs already, only a whole one keeps it alone.
+        """
+        if failed_among and self.per_gpu(trainable) >= failed_among:
+            return Reservation(1, measures=True)
         if self.most(trainable) > 1 and trainable not in self._fitting:
-            return MEASURING
-        return 1 / self.per_gpu(trainable)
+            return Reservation(1 if others_share else 1 / self.most(trainable), measures=True)
+        return Reservation(1 / self.per_gpu(trainable))
 
-    def load(self, trainable: str, share: float) -> float:
-        """The part of a slot that a job keeps from others: all of it, while it is being measured."""
-        return 1 if share == MEASURING and trainable not in self._fitting else share
+    def measured(self, trainable: str, memory: GpuMemory) -> bool:
+        """Take in what a job needed alone. It returns whether that sets how many share, or lowers it."""
+        return self._limit(trainable, self.fitting(trainable, memory))
 
-    def crowd(self, trainable: str, share: float) -> int:
-        """The most jobs that may have been on the GPU of one with this share."""
-        return self.per_gpu(trainable) if share == MEASURING else round(1 / share)
+    def succeeded_alone(self, trainable: str, failed_among: int) -> bool:
+        """A job's neighbours were at fault, so at most half as many will share. It returns whether that is fewer."""
+        return self._limit(trainable, max(1, failed_among // 2))
 
-    def measured(self, trainable: str, memory: GpuMemory, crowd: int = 0) -> None:
-        """Take in what a job needed alone. If it had lacked room in a `crowd`, at most half as many will share."""
-        limits = [_fitting(memory), self._fitting.get(trainable, self._slots.per_gpu)]
-        if crowd > 1:
-            limits.append(crowd // 2)
-        self._fitting[trainable] = min(limits)
+    def _limit(self, trainable: str, jobs: int) -> bool:
+        if jobs >= self._fitting.get(trainable, math.inf):
+            return False
+        self._fitting[trainable] = jobs
+        return True
 
     def describe(self, trainable: str, memory: GpuMemory) -> str:
         """A sentence on a measurement, and on what follows from it."""
+        stack = f"A stack of {trainable.partition(' ')[0]}"
         if not memory.free:
             found = "The GPU's memory can't be read"
         elif not memory.needed:
-            found = "A stack takes no GPU memory"
+            found = f"{stack} takes no GPU memory"
         else:
-            found = f"A stack takes {memory.needed / 1e9:.1f} GB of the {memory.free / 1e9:.1f} GB that a GPU has free"
-        return f"{found}, so each GPU runs {self.per_gpu(trainable, memory):,} at once."
-
-
-def _fitting(memory: GpuMemory) -> int:
-    if not memory.needed:
-        return 2**31
-    return max(1, int(HEADROOM * memory.free / memory.needed))
+            found = f"{stack} takes {memory.needed / 1e9:.1f} GB of the {memory.free / 1e9:.1f} GB that a GPU has free"
+            found += ", and `stop.seconds` times it" if self._timed else ""
+        return f"{found}, so each GPU runs {self.fitting(trainable, memory):,} at once."

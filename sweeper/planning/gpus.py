@@ -94,8 +94,10 @@ def torch_build() -> Build:
 def _fault(gpu: Gpu) -> str:
     """Why torch can't use a GPU. It is empty if it can."""
     build = torch_build()
-    if build.fault or any(_runs_on(name, gpu.capability) for name in build.architectures):
+    if build.fault:
         return build.fault
+    if not build.architectures or any(_runs_on(name, gpu.capability) for name in build.architectures):
+        return ""
     major, minor = gpu.capability
     return (
         f"it is sm_{major}{minor}, and this torch is built for {', '.join(build.architectures)}."

@@ -20,7 +20,7 @@ class PlannedStack:
     members: list[Member]
     deaths: float = 0  # times that its process has died without getting further
     died_at: int = 0  # the step
-    crowd: int = 0  # the jobs on its GPU when it last lacked room there, itself included
+    failed_among: int = 0  # the jobs that shared its GPU when it last failed there, itself included
 
     @property
     def trainable(self) -> str:

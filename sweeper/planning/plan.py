@@ -168,9 +168,10 @@ class Plan:
     @cached_property
     def gpu_shares(self) -> GpuShares:
         jobs = Counter(stack.trainable for stack in self.stacks)
-        if self.search.left:
-            jobs[self.resolver.main.key] += self.search.left * len(self.proposals[0])
-        return GpuShares(self.slots, jobs)
+        if self.search.left:  # each point to come may bring needs of its own
+            for trainable in self._trainables:
+                jobs[trainable.key] += self.search.left * len(self.proposals[0])
+        return GpuShares(self.slots, jobs, timed=bool(self.stop and self.stop.seconds))
 
     def gpu_memory(self, trainable: str) -> GpuMemory | None:
         """What a job of this trainable needed when the sweep last ran on such a slot."""

@@ -1,5 +1,6 @@
 """What a machine or a cluster offers a sweep."""
 
+import math
 import platform
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
@@ -104,7 +105,7 @@ def _shared(slots: Slots, space: SearchSpace, nodes: Sequence[Node]) -> Slots:
         return slots
     per_gpu = min(int(node.cpus // slots.cpu // node.gpus) for node in hosts)
     if wanted.slots:
-        per_gpu = min(per_gpu, wanted.slots // slots.count)
+        per_gpu = min(per_gpu, math.ceil(wanted.slots / slots.count))
     return replace(slots, per_gpu=max(1, per_gpu))
 
 

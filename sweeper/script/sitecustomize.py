@@ -1,5 +1,6 @@
 """Python runs this as a script starts. Its imports then get the hashed text, and its MLflow calls are heard."""
 
+import atexit
 import inspect
 import os
 import shutil
@@ -12,7 +13,7 @@ from pathlib import Path
 from types import CodeType, ModuleType
 from typing import Any
 
-from sweeper_script import hashed, send
+from sweeper_script import hashed, send, send_lack_of_memory
 
 _prefixes: dict[str, str] = {}  # by MLflow run
 _get_code, _exec_module = SourceFileLoader.get_code, SourceFileLoader.exec_module
@@ -100,6 +101,7 @@ def _copy(source: Path, place: Path) -> None:
 
 
 SourceFileLoader.get_code, SourceFileLoader.exec_module = get_code, exec_module  # type: ignore[method-assign,assignment]
+atexit.register(send_lack_of_memory)
 
 # The environment's own sitecustomize, which this one hides
 _spec = PathFinder.find_spec(

@@ -14,9 +14,20 @@ from typing import Any
 
 
 def send(metrics: Mapping[str, float], step: int | None = None, *warnings: str) -> None:
+    _write({"metrics": metrics, "step": step, "warnings": warnings})
+
+
+def send_lack_of_memory() -> None:
+    """Tell the worker if torch has run out of GPU memory here. The script may have caught the error."""
+    cuda = getattr(sys.modules.get("torch"), "cuda", None)
+    if cuda and cuda.is_initialized() and cuda.memory_stats().get("num_ooms"):
+        _write({"lacked_memory": True})
+
+
+def _write(message: Mapping[str, Any]) -> None:
     """One short write to the end of a file, so that several processes can report at once."""
     with Path(os.environ["SWEEPER_REPORTS"]).open("ab", buffering=0) as file:
-        file.write(json.dumps({"metrics": metrics, "step": step, "warnings": warnings}).encode() + b"\n")
+        file.write(json.dumps(message).encode() + b"\n")
 
 
 @cache

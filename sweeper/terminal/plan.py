@@ -68,16 +68,15 @@ def placement(plan: Plan) -> str:
 
 
 def _gpu_sharing(plan: Plan) -> list[str]:
-    trainable, shares = plan.resolver.main.key, plan.gpu_shares
-    if shares.most(trainable) == 1:
+    shares = plan.gpu_shares
+    if not shares.sharing:
         return []
     lines = [
-        "gpu: auto measures the memory that the first stack on a GPU needs, and then runs as many at once as"
-        f" fit: up to {shares.most(trainable):,} on a GPU, each with {count(plan.slots.cpu, 'core')}."
+        "gpu: auto measures the GPU memory that the first stack needs, and then runs as many at once as fit:"
+        f" up to {max(map(shares.most, shares.sharing)):,} on a GPU, each with {count(plan.slots.cpu, 'core')}."
     ]
-    if memory := plan.gpu_memory(trainable):
-        lines.append(f"Last time: {shares.describe(trainable, memory)}")
-    return lines
+    measured = {trainable: memory for trainable in shares.sharing if (memory := plan.gpu_memory(trainable))}
+    return lines + [f"By the last run: {shares.describe(*each)}" for each in measured.items()]
 
 
 def describe(plan: Plan, estimate: Estimate | None) -> str:

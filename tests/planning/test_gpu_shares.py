@@ -1,7 +1,7 @@
 import pytest
 
 from sweeper.planning import slots
-from sweeper.planning.gpu_shares import MEASURING, GpuShares, lacked_room
+from sweeper.planning.gpu_shares import GpuShares, Reservation, lacked_room
 from sweeper.planning.slots import Node
 from sweeper.space.load import load
 from sweeper.store.records import Failure, GpuMemory
@@ -37,22 +37,32 @@ def test_as_many_run_as_memory_and_cores_allow(monkeypatch, cards, jobs, resourc
     assert shares.at_once("mine") == at_once
 
 
-def test_a_job_keeps_its_gpu_only_until_it_is_measured(monkeypatch):
+def test_the_first_job_is_measured_on_a_share_that_leaves_room_for_all_the_others(monkeypatch):
     shares = shares_on(monkeypatch, [A100])
-    assert (shares.share("mine"), shares.load("mine", MEASURING)) == (MEASURING, 1)
+    assert shares.reserve("mine") == Reservation(1 / 32, measures=True)
+    assert shares.reserve("mine", others_share=True) == Reservation(1, measures=True)
     shares.measured("mine", GpuMemory(needed=4 * GB, free=40 * GB))
-    assert (shares.share("mine"), shares.load("mine", MEASURING)) == (1 / 8, MEASURING)
-    assert shares_on(monkeypatch, [A100] * 4, jobs=4).share("mine") == 1
+    assert shares.reserve("mine") == Reservation(1 / 8)
+    assert shares_on(monkeypatch, [A100] * 4, jobs=4).reserve("mine") == Reservation(1)
 
 
-def test_a_job_that_lacked_room_runs_alone_and_only_its_success_there_thins_the_crowd(monkeypatch):
+def test_a_job_that_failed_among_others_runs_alone_and_only_its_success_there_makes_fewer_share(monkeypatch):
     shares = shares_on(monkeypatch, [A100])
     shares.measured("mine", GpuMemory(needed=2 * GB, free=40 * GB))
-    crowd = shares.crowd("mine", shares.share("mine"))
-    assert (crowd, shares.share("mine", crowd), shares.at_once("mine")) == (17, 1, 17)
-    shares.measured("mine", GpuMemory(needed=GB, free=40 * GB), crowd)
-    assert (shares.share("mine", crowd), shares.at_once("mine")) == (1 / 8, 8)
-    assert shares.share("mine", 8) == 1
+    assert shares.reserve("mine", failed_among=17) == Reservation(1, measures=True)
+    assert not shares.measured("mine", GpuMemory(needed=GB, free=40 * GB)) and shares.at_once("mine") == 17
+    assert shares.succeeded_alone("mine", failed_among=17)
+    assert shares.reserve("mine", failed_among=17) == Reservation(1 / 8)
+    assert shares.reserve("mine", failed_among=8).share == 1
+
+
+def test_trials_with_a_budget_of_seconds_share_only_if_they_leave_the_gpu_alone(project, monkeypatch):
+    pretend(monkeypatch, A100)
+    project.write("f.py", "def train(config, trial): ...")
+    file = project.write("s.yaml", "trainable: f.py\nsweep: {n: {range: 50}}\nstop: {seconds: 60}")
+    plan = project.plan(file, "resources.gpu=auto")
+    memories = (GpuMemory(needed=needed, free=40 * GB) for needed in (GB, 0))
+    assert [plan.gpu_shares.fitting(plan.resolver.main.key, memory) for memory in memories] == [1, 32]
 
 
 def test_a_cluster_shares_by_its_node_with_the_fewest_cores_a_gpu():
@@ -68,6 +78,8 @@ def test_a_cluster_shares_by_its_node_with_the_fewest_cores_a_gpu():
         ("RuntimeError: CUDA error: CUBLAS_STATUS_ALLOC_FAILED when calling `cublasCreate(handle)`", True),
         ("XlaRuntimeError: RESOURCE_EXHAUSTED: Failed to allocate request for 1.00GiB", True),
         ("CUDA error: CUDA-capable device(s) is/are busy or unavailable", True),
+        ("CudaAPIError: [2] Call to cuMemAlloc results in CUDA_ERROR_OUT_OF_MEMORY", True),
+        ("ResourceExhaustedError: OOM when allocating tensor with shape[64,512]", True),
         ("The command was killed by signal 9.", True),
         ("CUDA error: device-side assert triggered", False),
         ("KeyError: 'lr'", False),

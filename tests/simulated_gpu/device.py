@@ -72,6 +72,7 @@ def _queries(gpu):
         "get_device_capability": lambda device=None: gpu.capability,
         "get_sync_debug_mode": lambda: gpu.sync_debug_mode,
         "is_current_stream_capturing": lambda: gpu.graph is not None,
+        "memory_stats": lambda: {"num_ooms": gpu.memory.refusals},
         "max_memory_reserved": lambda: gpu.memory.peak,
     }
 

@@ -1,7 +1,9 @@
 """The simulated GPU's memory. Processes that share the GPU tell each other their use through a folder."""
 
+import fcntl
 import os
 import weakref
+from contextlib import contextmanager
 
 import psutil
 
@@ -41,7 +43,7 @@ class Memory:
     def __init__(self, total, folder=None):
         self.total, self.fraction, self._folder = total, 1.0, folder
         self.has_context = False
-        self.peak = 0
+        self.peak = self.refusals = 0
         self._common, self._graph_pools = Pool(), weakref.WeakSet()
 
     @property
@@ -60,7 +62,8 @@ class Memory:
         if graph_pool:
             self._graph_pools.add(graph_pool)
         if (more := pool.live + size - pool.reserved) > 0:
-            self._reserve(pool, more)
+            with self._alone():
+                self._reserve(pool, more)
         pool.live += size
         storage.allocation = Allocation(storage, graph_pool)
         weakref.finalize(storage, pool.free, size)
@@ -69,11 +72,22 @@ class Memory:
         self._common.reserved = self._common.live
         self._publish()
 
+    @contextmanager
+    def _alone(self):
+        """Keep other processes from taking the same room meanwhile."""
+        if not self._folder:
+            yield
+            return
+        with (self._folder / "lock").open("w") as lock:
+            fcntl.flock(lock, fcntl.LOCK_EX)
+            yield
+
     def _reserve(self, pool, more):
         import torch
 
         room = self.total - CONTEXT_BYTES - used_by_processes(self._folder, but=os.getpid())
         if self.reserved + more > min(room, self.fraction * self.total):
+            self.refusals += 1
             raise torch.OutOfMemoryError(f"CUDA out of memory. Tried to allocate {more / 2**20:.2f} MiB.")
         pool.reserved += more
         self.peak = max(self.peak, self.reserved)
