@@ -72,7 +72,6 @@ def _panel(title: str, lines: list[Line], summaries: dict[int, Numbers], figure:
             if (low < high).any():
                 panel.series.append(Series("band", **style, x=x, y=low, top=high))  # type: ignore[arg-type]
             panel.series += _plateau_ends(line, x, middle)
-            panel.series += _level(line, x, figure)
         x, middle, *_ = np.concatenate([part for line in alike for part in (gap, summaries[id(line)])], 1)[
             :, 1:
         ]
@@ -84,8 +83,7 @@ def _panel(title: str, lines: list[Line], summaries: dict[int, Numbers], figure:
             panel.series.append(
                 Series("reference", line.label, line.colour, np.full(2, step.value), height, dash=1)
             )
-    if figure.level and lines:  # one entry in the legend, for the levels of all colours
-        panel.series.append(Series("reference", figure.level, GREY, np.empty(0), np.empty(0), dash=1))
+    panel.series += _levels(lines, summaries, figure.level) if figure.level else []
     panel.series += references(figure, lines, panel)
     return panel
 
@@ -128,12 +126,17 @@ def _plateau_ends(line: Line, x: Numbers, y: Numbers) -> list[Series]:
     return found
 
 
-def _level(line: Line, x: Numbers, figure: Figure) -> list[Series]:
-    """A dotted line in the curve's colour, at the median of the figure's `level` over the curve's seeds."""
-    level = statistics.typical(line.done, figure.level, None) if figure.level else None
-    if level is None or not len(x):
-        return []
-    return [Series("reference", line.label, line.colour, x, np.full(len(x), level.value), dash=1)]
+def _levels(lines: Sequence[Line], summaries: dict[int, Numbers], name: str) -> list[Series]:
+    """For each curve, a dotted line of its colour at the median of this value. They share one entry in the legend."""
+    found = []
+    for line in lines:
+        if level := statistics.typical(line.done, name, None):
+            x = summaries[id(line)][0]
+            found.append(
+                Series("reference", line.label, line.colour, x, np.full(len(x), level.value), dash=1)
+            )
+    nowhere = np.full(1, np.nan)
+    return [*found, Series("reference", name, GREY, nowhere, nowhere, dash=1)] if found else []
 
 
 def _over_seeds(curves: Sequence[Curve], until: int | None) -> Numbers:

@@ -20,6 +20,13 @@ def test_a_full_stack_fits_the_smallest_mig_instance(name):
         assert 2e9 < counted.peak_memory() < 4e9
 
 
+def test_a_narrow_model_with_a_wide_head_fits_too():
+    with census(
+        STACKS["word_selection"][0], {"model.width": 64, "model.layers": 2, "task.weights_loss": 1}
+    ) as counted:
+        assert counted.peak_memory() < 4e9
+
+
 def test_the_float32_step_moves_under_half_of_what_plain_pytorch_does():
     with census(*STACKS["recycling, float32"]) as counted:
         with_kernels = counted.step().bytes

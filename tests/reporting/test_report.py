@@ -85,7 +85,8 @@ def test_a_second_plateau_is_a_value_and_a_marker_and_each_curve_has_its_own_lev
     ends = [(series.label, series.marker, series.x[0]) for series in drawn(panel, "end")]
     assert ends == [("1", "circle", 6), ("1", "diamond", 8), ("0.6", "circle", 9)]
     assert "A diamond marks the median end of the late plateau." in chart.notes
-    levels = [(series.colour, series.y[0]) for series in drawn(panel, "reference") if len(series.y)]
+    levels = [(series.colour, series.y[0]) for series in drawn(panel, "reference")[:-1]]
+    assert drawn(panel, "reference")[-1].label == "floor"
     assert levels == [
         (line.colour, floor) for line, floor in zip(drawn(panel, "line"), (0.01, 0.006), strict=True)
     ]

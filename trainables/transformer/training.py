@@ -24,6 +24,7 @@ CPU_ACTIVATIONS = 400_000  # numbers in a stack's residual stream
 GPU_BYTES = 4 * 10**9  # what a 5 GB MIG instance has beside CUDA's own context
 FIXED_BYTES = 5 * 10**8  # of those, for what does not grow with a stack: data, and fitting a few probes
 ROWS = 15  # a member's copies of its parameters: the optimizer's, the folded ones, and their gradients
+LOGIT_COPIES = 4  # the logits, their softmax, and the gradient of each
 PASSING = 4  # blocks' worth of activations that the backward pass holds for a moment
 EVALUATING = 5  # likewise for an evaluation, which can't use the memory that the step's graph keeps
 
@@ -147,7 +148,8 @@ class Training(Loop[C]):
         else:
             model, itemsize = config.model, cls.weights_dtype(config).itemsize
             activations = tokens * (model.layers + PASSING + EVALUATING) * cls.kept(config)
-            numbers = ROWS * layout.size + cls.probed(config) * model.width
+            logits = tokens * (layout.interface.outputs or layout.interface.inputs)
+            numbers = ROWS * layout.size + LOGIT_COPIES * logits + cls.probed(config) * model.width
             fits = (GPU_BYTES - FIXED_BYTES) // (activations + numbers * itemsize)
         return max(1, min(64, fits))
 
