@@ -45,7 +45,7 @@ class Alone:
                 self.batch_moved = False
                 for held, leaf in zip(self._leaves, leaves, strict=True):
                     if isinstance(held, Tensor):
-                        held.copy_(leaf, non_blocking=True)
+                        held.detach().copy_(leaf.detach(), non_blocking=True)
                 return
             self.batch_moved, self._form = self._form is not None, form
         self._leaves = [moved(leaf, self._flat, copy=shared) for leaf in leaves]
@@ -166,5 +166,5 @@ def _forms(leaves: Sequence[Any]) -> list[Any]:
 def _form(leaf: Any) -> Any:
     """What two batches must have in common at a leaf. An object that may hold anything is like no other."""
     if isinstance(leaf, Tensor):
-        return leaf.shape, leaf.dtype
+        return leaf.shape, leaf.dtype, leaf.requires_grad
     return leaf if isinstance(leaf, int | float | str | None) else object()
