@@ -12,7 +12,7 @@ WATCHED_STEPS = 2  # the first may fill caches, and the second must change nothi
 MOST_RESTARTS = 3
 
 
-class Training(Protocol):
+class Trainer(Protocol):
     """What a graph needs of the loop."""
 
     def train_step(self) -> Tensor: ...
@@ -35,8 +35,8 @@ class GraphedStep:
     captured only if it draws no random numbers and leaves the user's objects as they were.
     """
 
-    def __init__(self, training: Training) -> None:
-        self._training, self._restarts = training, 0
+    def __init__(self, trainer: Trainer) -> None:
+        self._trainer, self._restarts = trainer, 0
         self._next: Callable[[], Tensor]
         self._begin()
 
@@ -58,12 +58,13 @@ class GraphedStep:
 
     def _begin(self) -> None:
         self._watched = 0
-        self._next = self._watch if self._training.user_objects() else self._capture
+        self._next = self._watch if self._trainer.user_objects() else self._capture
 
     def _watch(self) -> Tensor:
         objects, generators = self._python_state(), random_state()
-        losses = self._training.train_step()
+        losses = self._trainer.train_step()
         self._watched += 1
+        self._trainer.note_graph("it ended before its step was captured")  # unless something follows
         if random_state() != generators:
             self._run_plainly("the step draws random numbers")
         elif self._watched == WATCHED_STEPS and self._python_state() != objects:
@@ -80,26 +81,26 @@ class GraphedStep:
         return self._next()
 
     def _capture(self) -> Tensor:
-        training = self._training
-        checked_steps = max(1, min(CHECKED_STEPS, training.steps_left()))  # a table by step has no more rows
+        trainer = self._trainer
+        checked_steps = max(1, min(CHECKED_STEPS, trainer.steps_left()))  # a table by step has no more rows
         try:
-            self._next = capture(training.train_step, training.graph_state(), checked_steps)
+            self._next = capture(trainer.train_step, trainer.graph_state(), checked_steps)
         except SynchronizesError:
             self._run_plainly("the step waits for the GPU")
         except ReplayDiffersError:
             self._run_plainly("its replays differed from the step")
-            training.warn(
+            trainer.warn(
                 "The step is not a CUDA graph, as its replays differ from it. If it keeps hidden state in"
                 " Python, the check has advanced that state by a few steps."
             )
         else:
             self._captured = self._python_state()
-            training.note_graph(None)
+            trainer.note_graph(None)
         return self._next()
 
     def _run_plainly(self, reason: str) -> None:
-        self._next, self._restarts = self._training.train_step, MOST_RESTARTS
-        self._training.note_graph(reason)
+        self._next, self._restarts = self._trainer.train_step, MOST_RESTARTS
+        self._trainer.note_graph(reason)
 
     def _python_state(self) -> PythonState:
-        return PythonState(self._training.user_objects())
+        return PythonState(self._trainer.user_objects())

@@ -17,9 +17,9 @@ pytestmark = pytest.mark.usefixtures("cuda")
 @pytest.mark.parametrize("name", TRAINABLES)
 def test_a_graphed_and_resumed_stack_follows_the_cpu(name, tmp_path):
     first, second = (stacks.stack(name, tmp_path, "cuda") for _ in range(2))
-    first.advance(0, 4)
+    first.advance(0, 3)
     hand_over(first, second)
-    second.advance(4, 6)
+    second.advance(3, 6)
     second.finish()
     assert_same_curves(second, trained(name, tmp_path, "cpu"))
     assert [(trial.info["cuda_graph"], trial.warnings) for trial in second.trials] == [("yes", [])] * 2
