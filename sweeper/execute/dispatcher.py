@@ -117,9 +117,8 @@ class Dispatcher:
             reservation = self.gpu_shares.reserve(
                 stack.trainable, stack.failed_among, bool(self._on_shares())
             )
-            goes_alone = (
-                stack.deaths or reservation.measures
-            )  # after a death, so that another is surely its own
+            # A stack that has died goes alone, so that another death is surely its own.
+            goes_alone = stack.deaths or reservation.measures
             if jobs and (goes_alone or reservation != jobs[0].reservation):
                 self._schedule.push(stack)
                 break
@@ -193,6 +192,12 @@ class Dispatcher:
             self._plan.note_gpu_memory(stack.trainable, memory)
             self._progress.informed(self.gpu_shares.describe(stack.trainable, memory))
 
+    def _succeeded_alone(self, stack: PlannedStack) -> None:
+        """Let fewer jobs share a GPU, as this stack failed only beside others."""
+        if self.gpu_shares.succeeded_alone(stack.trainable, stack.failed_among):
+            jobs = self.gpu_shares.per_gpu(stack.trainable)
+            self._progress.informed(f"A stack succeeded only alone, so each GPU now runs {jobs:,} at once.")
+
     def end(self, name: str, node_lost: bool = False) -> None:
         """Its news has said so, or its worker is gone."""
         self._mending.ended(name)
@@ -211,16 +216,8 @@ class Dispatcher:
             self._pace = max(news.seconds, (self._pace + news.seconds) / 2)
         elif news.fault != "unbegun":
             self._store.commits.recover(lambda writer: writer.startswith(job.writer))
-        alone_at_last = stack.failed_among and job.reservation.share == 1
-        if (
-            alone_at_last
-            and not undone
-            and self.gpu_shares.succeeded_alone(stack.trainable, stack.failed_among)
-        ):
-            per_gpu = self.gpu_shares.per_gpu(stack.trainable)
-            self._progress.informed(
-                f"A stack succeeded only alone, so each GPU now runs {per_gpu:,} at once."
-            )
+        if stack.failed_among and job.reservation.share == 1 and not undone:
+            self._succeeded_alone(stack)
         if news.fault == "need":  # it was damaged, and the driver's next round trains it again
             self._usable.clear()
             for member in undone:

@@ -10,7 +10,7 @@ NOISE_BYTES = 32 * 2**20  # a display's use varies by about this, and a CUDA con
 
 
 class GpuMeter:
-    """It reads the whole device through NVML, and so counts CUDA's context, any library and child processes.
+    """Measures a job's GPU memory by reading the whole device, which counts any library and child processes.
 
     NVML's figures for single processes would not do: in a container they are under the host's process ids.
     """

@@ -11,7 +11,7 @@ WARN = 1
 
 
 def deterministic(device: str) -> AbstractContextManager[None]:
-    """By default a GPU adds some sums in any order, an embedding's gradient among them, and cuDNN uses TF32."""
+    """A context in which a GPU adds every sum in one order, and cuDNN does not round float32 to TF32."""
     return nullcontext() if device == "cpu" else _on_gpu()
 
 

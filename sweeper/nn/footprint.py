@@ -9,10 +9,8 @@ from torch import Tensor, UntypedStorage
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
-UNDECLARED_WRITES = (
-    "running_mean",
-    "running_var",
-)  # batch norm changes these, and its schema does not say so
+# Batch norm changes these arguments, and its schema does not say so.
+UNDECLARED_WRITES = ("running_mean", "running_var")
 
 
 class Footprint(TorchDispatchMode):

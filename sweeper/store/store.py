@@ -4,6 +4,7 @@ import os
 from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
+from typing import TypeVar
 
 from obstore.exceptions import BaseError
 
@@ -37,6 +38,9 @@ FORMAT = 1
 
 class Format(Record):
     format: int
+
+
+Measurement = TypeVar("Measurement", Speed, GpuMemory)
 
 
 class Store:
@@ -202,17 +206,19 @@ class Store:
     # Speeds
 
     def speed(self, key: str) -> Speed | None:
-        with suppress(DamagedError):  # only a cache
-            return self.objects.get(f"speeds/{key}.json", Speed)
-        return None
+        return self._cached(f"speeds/{key}.json", Speed)
 
     def note_speed(self, key: str, speed: Speed) -> None:
         self.objects.put(f"speeds/{key}.json", speed)
 
     def gpu_memory(self, key: str) -> GpuMemory | None:
-        with suppress(DamagedError):  # only a cache
-            return self.objects.get(f"speeds/{key}.gpu.json", GpuMemory)
-        return None
+        return self._cached(f"speeds/{key}.gpu.json", GpuMemory)
 
     def note_gpu_memory(self, key: str, memory: GpuMemory) -> None:
         self.objects.put(f"speeds/{key}.gpu.json", memory)
+
+    def _cached(self, path: str, kind: type[Measurement]) -> Measurement | None:
+        """Read a measurement. A damaged one counts as absent, since it can be taken again."""
+        with suppress(DamagedError):
+            return self.objects.get(path, kind)
+        return None
