@@ -5,7 +5,7 @@ from typing import Protocol
 
 from torch import Tensor
 
-from sweeper.nn.graph import CHECKED_STEPS, Graph, ReplayDiffersError, SynchronizesError, capture
+from sweeper.nn.graph import CHECKED_STEPS, ReplayDiffersError, SynchronizesError, capture
 from sweeper.nn.python_state import PythonState, random_state
 
 WATCHED_STEPS = 2  # the first may fill caches, and the second must change nothing in Python
@@ -38,15 +38,13 @@ class GraphedStep:
     def __init__(self, trainer: Trainer) -> None:
         self._trainer, self._restarts = trainer, 0
         self._next: Callable[[], Tensor]
+        self._settled: PythonState  # the user's objects as the graph knows them
         self._begin()
 
     def __call__(self) -> Tensor:
+        if self._watched == WATCHED_STEPS and self._python_state() != self._settled:
+            self.restart("evaluating changes values in Python, or making a batch does")
         return self._next()
-
-    def review(self) -> None:
-        """Start again if the user's objects are no longer those that were captured, as after an evaluation."""
-        if isinstance(self._next, Graph) and self._python_state() != self._captured:
-            self.restart("evaluating changes values in Python")
 
     def restart(self, reason: str) -> None:
         """Drop the graph, which is out of date. If that keeps happening, no other is made."""
@@ -70,15 +68,8 @@ class GraphedStep:
         elif self._watched == WATCHED_STEPS and self._python_state() != objects:
             self._run_plainly("the step changes values in Python")
         elif self._watched == WATCHED_STEPS:
-            self._next, self._captured = self._capture_if_unchanged, objects
+            self._next, self._settled = self._capture, objects
         return losses
-
-    def _capture_if_unchanged(self) -> Tensor:
-        """An evaluation may have come since the last step that was watched."""
-        if self._python_state() == self._captured:
-            return self._capture()
-        self.restart("evaluating changes values in Python")
-        return self._next()
 
     def _capture(self) -> Tensor:
         trainer = self._trainer
@@ -94,12 +85,12 @@ class GraphedStep:
                 " Python, the check has advanced that state by a few steps."
             )
         else:
-            self._captured = self._python_state()
+            self._settled = self._python_state()
             trainer.note_graph(None)
         return self._next()
 
     def _run_plainly(self, reason: str) -> None:
-        self._next, self._restarts = self._trainer.train_step, MOST_RESTARTS
+        self._next, self._restarts, self._watched = self._trainer.train_step, MOST_RESTARTS, 0
         self._trainer.note_graph(reason)
 
     def _python_state(self) -> PythonState:

@@ -112,8 +112,6 @@ class Loop(Stack[C]):
         for end in due:
             self._train(start, end)
             self._evaluate(start := end)
-            if isinstance(self.stepper, GraphedStep):
-                self.stepper.review()
         if start < stop:
             self._train(start, stop)
 

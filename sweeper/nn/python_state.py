@@ -1,9 +1,12 @@
 """The values in Python that a user's objects hold. A CUDA graph can neither read nor change them."""
 
+import gc
 import random
+import sys
 from collections import deque
 from collections.abc import Iterable
-from types import FunctionType, ModuleType
+from functools import cache
+from types import CellType, FunctionType, ModuleType
 from typing import Any
 
 import numpy as np
@@ -12,7 +15,7 @@ import torch
 from sweeper.nn.settings import View
 
 PLAIN = (type(None), bool, int, float, complex, str, bytes, np.generic)
-OPAQUE = (torch.Tensor, View, type, ModuleType, FunctionType)  # known by their identity alone
+OPAQUE = (torch.Tensor, View, type, ModuleType, FunctionType)  # known by identity alone
 MOST_ITEMS = 10_000  # a larger collection is taken to be data, and its items are not read
 
 
@@ -42,6 +45,15 @@ class PythonState:
 
 
 def _contents(value: Any) -> list[Any]:
+    if isinstance(value, FunctionType) and _is_users(value.__module__):
+        named = [value.__globals__.get(name) for name in value.__code__.co_names]
+        return [*named, value.__defaults__, *(value.__closure__ or ())]
+    if isinstance(value, type) and _is_users(value.__module__):
+        return [*globals_of(value), *value.__bases__]
+    if isinstance(value, ModuleType) and _is_users(value.__name__):
+        return globals_of(value)
+    if isinstance(value, CellType):
+        return gc.get_referents(value)  # its value, if it has one yet
     if isinstance(value, OPAQUE):
         return []
     if isinstance(value, np.ndarray):
@@ -56,14 +68,22 @@ def _contents(value: Any) -> list[Any]:
         return [value.get_state().numpy().tobytes()]
     if isinstance(value, random.Random | np.random.Generator):
         return [repr(value.getstate() if isinstance(value, random.Random) else value.bit_generator.state)]
-    if hasattr(value, "__dict__"):
-        return [vars(value)]
+    if isinstance(getattr(value, "__dict__", None), dict):  # a type's alias gives a new proxy each time
+        return [vars(value), type(value)]
     return [repr(value)]  # which shows the place of a counter such as itertools'
 
 
-def globals_of(module: ModuleType) -> list[object]:
-    """The values of a file's own global names."""
-    return [value for name, value in vars(module).items() if not name.startswith("__")]
+@cache
+def _is_users(module: str | None) -> bool:
+    """Whether a module is the user's own, and not Python's, sweeper's or an installed library's."""
+    if not module or module.partition(".")[0] in (*sys.stdlib_module_names, "sweeper", "trainables"):
+        return False
+    return "-packages" not in str(getattr(sys.modules.get(module), "__file__", ""))
+
+
+def globals_of(owner: ModuleType | type) -> list[object]:
+    """The values of a file's own global names, or of a class's attributes."""
+    return [value for name, value in vars(owner).items() if not name.startswith("__")]
 
 
 def host_randomness() -> tuple[Any, ...]:

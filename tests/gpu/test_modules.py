@@ -197,4 +197,33 @@ def test_a_stack_whose_every_evaluation_changes_it_gives_up_its_graph(tmp_path):
     settings = [{"train.eval_every": 3, "seed": seed} for seed in (0, 1)]
     on_gpu, on_cpu = (trained(module, settings, tmp_path, device) for device in ("cuda", "cpu"))
     assert_same_curves(on_gpu, on_cpu)
-    assert on_gpu.trials[0].info["cuda_graph"] == "no: evaluating changes values in Python"
+    assert (
+        on_gpu.trials[0].info["cuda_graph"]
+        == "no: evaluating changes values in Python, or making a batch does"
+    )
+
+
+@pytest.mark.parametrize("place", ["closure", "class"])
+def test_a_value_that_batch_changes_late_reaches_the_very_next_step(tmp_path, place):
+    def module():
+        scale = 1
+
+        class Curriculum:
+            scale = 1
+
+        def batch(config, data, step):
+            nonlocal scale
+            if place == "closure":
+                scale = 1 + (step > 9)
+            else:
+                Curriculum.scale = 1 + (step > 9)
+            return modules.batch(config, data)
+
+        def loss(model, batch, config, step):
+            return modules.loss(model, batch, config, step) * scale * Curriculum.scale
+
+        return file(batch=batch, loss=loss)
+
+    on_gpu, on_cpu = (trained(module(), [{}], tmp_path, device) for device in ("cuda", "cpu"))
+    assert_same_curves(on_gpu, on_cpu)
+    assert on_gpu.trials[0].info["cuda_graph"] == "yes"

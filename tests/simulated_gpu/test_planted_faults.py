@@ -32,9 +32,6 @@ class BareGraph:
     def undone(self, stack):
         return stack.graph_state()
 
-    def review(self):
-        pass
-
 
 class WarmedUpForGood(BareGraph):
     def undone(self, stack):
