@@ -54,7 +54,7 @@ def step(
     seconds: Annotated[float, typer.Option(help="Of timing, for each way.")] = 3,
 ) -> None:
     """The recycling paper's training step: data, forward, backward and AdamW."""
-    from sweeper.execute.device import environment
+    from sweeper.worker.device import environment
 
     if not environment(1).items() <= os.environ.items():  # every way gets the allocator that a worker has
         os.execve(sys.executable, sys.orig_argv, os.environ | environment(1))

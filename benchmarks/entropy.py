@@ -19,7 +19,7 @@ from torch import Tensor
 
 import sweeper as engine
 from benchmarks.timing import sweeper, timed
-from sweeper.answer.wording import table
+from sweeper.analysis.wording import table
 from trainables import hidden_factor, tokenizer
 from trainables.hidden_factor.data import Data, Sequences
 from trainables.streams import Stream
@@ -28,7 +28,7 @@ from trainables.transformer.module import GPT, from_weights
 from trainables.transformer.parameters import Layout
 
 IMAGES, LAST = slice(0, None, 2), slice(-1, None)
-MOST_GAP = 0.05  # between the two final training losses of the median trial, as training amplifies rounding
+MAX_GAP = 0.05  # between the two final training losses of the median trial, as training amplifies rounding
 
 
 def show(overrides: list[str]) -> None:
@@ -49,7 +49,7 @@ def show(overrides: list[str]) -> None:
     print(table(("way", "seconds", "median training loss"), lines))
     gap = median(abs(stacked[id] / stock[id] - 1) for id in stock)
     print(f"\nsweeper is {theirs.seconds / ours.seconds:.2f} times as fast. Median gap in loss: {gap:.1%}.")
-    if not gap <= MOST_GAP:
+    if not gap <= MAX_GAP:
         sys.exit("That is too far apart for the two to count as the same training.")
 
 
@@ -142,7 +142,7 @@ def _hidden(net: GPT, tokens: Tensor, depth: int) -> Tensor:
 
 
 def stock(overrides: list[str]) -> None:
-    from sweeper.execute import cluster
+    from sweeper.cluster import session
     from sweeper.planning.slots import Slots
     from sweeper.tracking.location import quieten, tracking_uri
 
@@ -155,7 +155,7 @@ def stock(overrides: list[str]) -> None:
     vae.advance(0, config.steps)
     vae.finish()
     MlflowClient(tracking_uri()).search_experiments()
-    with cluster.private(Slots(count=cores, cpu=1, gpu=0, hardware="CPU", stack=None)):
+    with session.private(Slots(count=cores, cpu=1, gpu=0, hardware="CPU", stack=None)):
         from ray import tune
 
         from benchmarks import entropy  # by its name, for the workers

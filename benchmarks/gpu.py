@@ -18,7 +18,7 @@ from torch import Tensor
 
 import sweeper
 from benchmarks import step, stock, study
-from sweeper.answer.wording import table
+from sweeper.analysis.wording import table
 from trainables import tokenizer
 from trainables.classification import Classification
 from trainables.regression.experiment import XS
@@ -29,7 +29,7 @@ from trainables.transformer import Training
 # Between the two sides' losses. Their dropout differs, and in the study their batches do too.
 STEP_GAP, STUDY_GAP = 0.01, 0.03
 LAST_START = 420  # seconds after which no row begins, so that the command ends within 8 minutes
-MOST_SHARE = 0.1  # of a run, for probes and evaluation
+MAX_SHARE = 0.1  # of a run, for probes and evaluation
 STUDY_GOAL, REVIEWS = 5, 4096
 HEADER = ("work", "baseline", "sweeper", "result", "goal", "met")
 SOURCES = """\
@@ -214,6 +214,6 @@ def _share(name: str, stack: Training[Any], step_seconds: float) -> Row:
         f"{whole:.0f} s in all",
         f"{measuring:.0f} s",
         f"{measuring / whole:.1%}",
-        f"under {MOST_SHARE:.0%}",
+        f"under {MAX_SHARE:.0%}",
     )
-    return Row(f"{name}: probes and evaluation, EXTRAPOLATED", *figures, measuring / whole < MOST_SHARE)
+    return Row(f"{name}: probes and evaluation, EXTRAPOLATED", *figures, measuring / whole < MAX_SHARE)

@@ -15,10 +15,10 @@ from typing import Any
 import numpy as np
 
 from benchmarks.timing import ROOT, sweeper, timed
-from sweeper.answer.wording import table
+from sweeper.analysis.wording import table
 
 BATCH, EVALUATIONS = 32, 20
-MOST_GAP = 0.05  # between the two final losses of the median trial, as training amplifies rounding
+MAX_GAP = 0.05  # between the two final losses of the median trial, as training amplifies rounding
 
 
 def show(steps: int, rates: int, seeds: int, layers: int, width: int, cores: int) -> None:
@@ -44,7 +44,7 @@ def show(steps: int, rates: int, seeds: int, layers: int, width: int, cores: int
     print(
         f"\nsweeper is {theirs / ours:.2f} times as fast. The median trial's two losses are {gap:.1%} apart."
     )
-    if not gap <= MOST_GAP:
+    if not gap <= MAX_GAP:
         sys.exit("That is too far apart for the two to count as the same training.")
 
 

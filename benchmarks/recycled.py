@@ -16,7 +16,7 @@ import torch
 import torch.nn.functional as F
 
 from benchmarks import stock
-from sweeper.execute import cluster
+from sweeper.cluster import session
 from sweeper.planning import gpus
 from sweeper.planning.slots import Slots
 from trainables.regression import Config, Stack
@@ -66,7 +66,7 @@ def main(file: str, device: str, out: str) -> None:
     slots = Slots(shares, cpu=1, gpu=len(devices) / shares, hardware=device, stack=None, devices=devices)
     donor, *recipients = configs
     losses, steady = dict[str, list[float]](), 0.0
-    with cluster.private(slots):
+    with session.private(slots):
         from ray import tune
 
         trainable = tune.with_parameters(

@@ -36,7 +36,7 @@ def show(keep: Path | None) -> None:
         env, began = os.environ | {"SWEEPER_STORE": str(folder / "sweeps")}, time.perf_counter()
         command = [sys.executable, "-m", "sweeper", "report", "large"]
         # As when a report is asked for during a run, MLflow is left to the sweep's driver.
-        with Store(str(folder / "sweeps")).attend("large"):
+        with Store(str(folder / "sweeps")).lease("large"):
             subprocess.run(command, cwd=folder, env=env, check=True, stdout=subprocess.DEVNULL)
         seconds, size = time.perf_counter() - began, (folder / "reports/large/index.html").stat().st_size
         print(f"{trials:,} trials of {POINTS:,} points: {seconds:.1f} s, and a page of {size / 1e6:.1f} MB")

@@ -10,8 +10,8 @@ import optuna
 from numpy.typing import NDArray
 from scipy import optimize, stats
 
-from sweeper.answer.wording import table
-from sweeper.search.proposals import Proposals
+from sweeper.analysis.wording import table
+from sweeper.search.sampler import Sampler
 from sweeper.space.axes import Space, parse_axis
 from sweeper.space.document import Node
 from sweeper.space.search import Search
@@ -43,7 +43,7 @@ def ours(name: str, seed: int, budget: int, batch: int) -> float:
     function, bounds = FUNCTIONS[name]
     axes = {f"x{i}": parse_axis(f"x{i}", Node.of({"uniform": own}, "")) for i, own in enumerate(bounds)}
     search = Search(method="tpe", trials=budget, metric=("loss",), seed=seed, batch=batch)
-    proposals, losses = Proposals(Space(axes=axes), search, None), list[float]()
+    proposals, losses = Sampler(Space(axes=axes), search, None), list[float]()
     asked = list(proposals.first())
 
     def scores(number: int) -> list[float]:

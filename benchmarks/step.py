@@ -12,7 +12,7 @@ import torch
 import sweeper
 from benchmarks import stock
 from benchmarks.stock import Step
-from sweeper.answer.wording import table
+from sweeper.analysis.wording import table
 from trainables import regression, transformer
 
 C = TypeVar("C", bound=transformer.Config)

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from benchmarks.timing import sweeper, timed
-from sweeper.answer.wording import table
+from sweeper.analysis.wording import table
 
 REPORTS, PART = 100, 50  # the baseline runs one trial in so many
 TRAINABLE = f"""
@@ -63,12 +63,12 @@ def _check(folder: Path, trials: int) -> None:
 
 
 def stock(trials: int) -> None:
-    from sweeper.execute import cluster
+    from sweeper.cluster import session
     from sweeper.planning.slots import Slots
     from sweeper.tracking.location import quieten, tracking_uri
 
     quieten()
-    with cluster.private(Slots(count=len(os.sched_getaffinity(0)), cpu=1, gpu=0, hardware="CPU", stack=None)):
+    with session.private(Slots(count=len(os.sched_getaffinity(0)), cpu=1, gpu=0, hardware="CPU", stack=None)):
         from ray import tune
         from ray.air.integrations.mlflow import MLflowLoggerCallback
 

@@ -10,7 +10,7 @@ from typing import Any
 import torch
 
 from benchmarks import mlp
-from sweeper.execute import cluster
+from sweeper.cluster import session
 from sweeper.nn.source import draw_key, reseed
 from sweeper.planning.slots import Slots
 
@@ -45,7 +45,7 @@ def train(point: dict[str, Any], fixed: dict[str, Any]) -> None:
 def main(file: Path, out: Path) -> None:
     space = json.loads(file.read_text())
     # Ray starts as it does for sweeper: with no dashboard, and with the same allocator and priority.
-    with cluster.private(Slots(count=len(os.sched_getaffinity(0)), cpu=1, gpu=0, hardware="CPU", stack=None)):
+    with session.private(Slots(count=len(os.sched_getaffinity(0)), cpu=1, gpu=0, hardware="CPU", stack=None)):
         from ray import tune
 
         results: Any = tune.Tuner(

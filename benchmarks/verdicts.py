@@ -6,9 +6,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from sweeper.answer.claims import decide
-from sweeper.answer.statistics import DIVERGED, ENDLESS
-from sweeper.answer.wording import table
+from sweeper.analysis.claims import decide
+from sweeper.analysis.statistics import DIVERGED, ENDLESS
+from sweeper.analysis.wording import table
 from sweeper.space.report import Claim
 
 MEDIAN, SPREAD = 1000, 0.3  # plateaus are log-normal

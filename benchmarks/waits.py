@@ -9,7 +9,7 @@ from statistics import median
 import numpy as np
 
 from benchmarks.timing import Timing, sweeper, timed
-from sweeper.answer.wording import table
+from sweeper.analysis.wording import table
 from sweeper.contract.trial import Curve, Trial
 from sweeper.planning.plan import Plan
 from sweeper.space.load import load

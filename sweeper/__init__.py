@@ -17,7 +17,7 @@ from sweeper.contract.trial import Checkpoint, Trial
 
 if TYPE_CHECKING:
     from sweeper import nn
-    from sweeper.verbs import load, logs, outputs, plan, results, run, schema, status, stop, submit, sweeps
+    from sweeper.api import load, logs, outputs, plan, results, run, schema, status, stop, submit, sweeps
 
 __all__ = [
     "Checkpoint",
@@ -60,7 +60,7 @@ def report(
 def report(given: Any = (), /, step: int | None = None, **more: Any) -> Path | None:
     """Add metrics to the running trial's curves. Or, given a sweep's name, write its report's page."""
     if isinstance(given, str):
-        return Path(import_module("sweeper.verbs").report(given))
+        return Path(import_module("sweeper.api").report(given))
     reporting.report(dict(given, **more), step)
     return None
 
@@ -70,5 +70,5 @@ def __getattr__(name: str) -> Any:
     if name == "nn":  # it loads torch
         return import_module("sweeper.nn")
     if name in __all__:
-        return getattr(import_module("sweeper.verbs"), name)
+        return getattr(import_module("sweeper.api"), name)
     raise AttributeError(f"module 'sweeper' has no attribute {name!r}")

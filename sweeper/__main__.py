@@ -5,7 +5,7 @@ import sys
 import traceback
 from contextlib import suppress
 
-from sweeper.commands import app
+from sweeper.cli.commands import app
 from sweeper.contract.errors import InputError, RunError
 from sweeper.host import signals
 

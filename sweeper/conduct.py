@@ -8,11 +8,11 @@ from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
-from sweeper import driver
-from sweeper.answer.results import Results, with_earlier
-from sweeper.answer.samples import label
+from sweeper.analysis.results import Results, with_earlier
+from sweeper.analysis.samples import label
+from sweeper.cluster import service
 from sweeper.contract.errors import InputError
-from sweeper.execute import process, service
+from sweeper.driver import run as driver
 from sweeper.planning.estimate import Estimate, estimate
 from sweeper.planning.plan import Plan
 from sweeper.space.load import Overrides, load
@@ -22,9 +22,10 @@ from sweeper.terminal.plan import contents
 from sweeper.terminal.progress import say
 from sweeper.tracking import location, server
 from sweeper.tracking.tracker import Tracker
+from sweeper.worker import script_process
 
 if TYPE_CHECKING:
-    from sweeper.answer.claims import Verdict
+    from sweeper.analysis.claims import Verdict
 
 
 class Answer(NamedTuple):
@@ -39,7 +40,7 @@ def plan(
     planned = Plan(load(file, scale, overrides), Store())
     speeds = {}
     if measure and planned.stacks:
-        from sweeper.execute.calibrate import CannotMeasureError, calibrate
+        from sweeper.worker.calibrate import CannotMeasureError, calibrate
 
         say("Timing a few steps of each different stack.")
         try:
@@ -70,7 +71,7 @@ def ui(name: str | None, port: int, browse: bool) -> None:
     base, page = location.address(port), None
     for found in map(results, [name] if name else Store().sweeps.names()):
         _catch_up(found)
-        if name and (links := found.store.sweeps.note(Links, name)):
+        if name and (links := found.store.sweeps.find(Links, name)):
             page = links.model_copy(update={"base": base}).comparison([p.trial for p in found.sweep.points])
 
     def show() -> None:
@@ -101,7 +102,7 @@ def submit(file: str | Path, scale: str | None, overrides: Sequence[str], addres
 def stop(name: str) -> bool:
     """Whether anything was running. Its driver is asked through the store, wherever it is."""
     store = Store()
-    drivers, submission = store.drivers(name), store.sweeps.note(Submission, name)
+    drivers, submission = store.drivers(name), store.sweeps.find(Submission, name)
     for beat in drivers:
         store.ask_to_stop(beat.driver)
     if drivers:
@@ -114,7 +115,7 @@ def stop(name: str) -> bool:
 
 def logs(name: str, follow: bool) -> Iterator[str]:
     store = Store()
-    if submission := store.sweeps.note(Submission, name):
+    if submission := store.sweeps.find(Submission, name):
         yield from service.logs(submission, follow)
         return
     sweep = store.sweeps.get(name)
@@ -130,7 +131,11 @@ def logs(name: str, follow: bool) -> Iterator[str]:
     for trial, params in trials.items():
         result, failure = store.ending(trial, sweep.stops_of(trial)), store.failure(trial)
         output = (
-            store.output(result, process.OUTPUT).decode() if result else failure.traceback if failure else ""
+            store.output(result, script_process.OUTPUT).decode()
+            if result
+            else failure.traceback
+            if failure
+            else ""
         )
         yield f"==> {trial} {params} <==\n{output}\n"
 
@@ -139,14 +144,14 @@ def _catch_up(found: Results) -> Tracker | None:
     """Bring MLflow up to date, unless the sweep is running: then its driver does."""
     if found.store.drivers(found.sweep.name):
         return None
-    with found.store.attend("") as presence:
-        tracker = Tracker(found.store, found.sweep, presence, lambda message: say(f"warning: {message}"))
+    with found.store.lease("") as lease:
+        tracker = Tracker(found.store, found.sweep, lease, lambda message: say(f"warning: {message}"))
         tracker.close()
     return tracker
 
 
 def _answer(found: Results, tracker: Tracker | None, force: bool) -> Answer:
-    from sweeper.answer.claims import judge
+    from sweeper.analysis.claims import judge
     from sweeper.reporting import folder
 
     verdicts = judge(found)

@@ -14,14 +14,14 @@ import torch
 from torch.fx.experimental.proxy_tensor import make_fx
 
 import sweeper
-from sweeper.answer.results import Results
+from sweeper.analysis.results import Results
 from sweeper.contract.trial import Curve
-from sweeper.execute.attempt import Attempt
-from sweeper.execute.dispatcher import Dispatcher
-from sweeper.execute.steering import Steering
+from sweeper.driver.dispatcher import Dispatcher
+from sweeper.driver.search_controller import SearchController
 from sweeper.planning.plan import Plan
 from sweeper.space.load import load
 from sweeper.store.store import Store
+from sweeper.worker.attempt import Attempt
 
 ROOT = Path(__file__).parent.parent
 SST = ROOT.parent / "shared" / "data" / "sst"
@@ -63,11 +63,11 @@ class Project:
     def train(self, file, *overrides, scale=None):
         """The real dispatcher, attempts and store, one job after another in this process and without Ray."""
         plan, log = self.plan(file, *overrides, scale=scale), Log()
-        steering = Steering(plan, log.warned, lambda sweep: None)
+        steering = SearchController(plan, log.warned, lambda sweep: None)
         steering.announce()
-        plan.store.forgive(set(plan.trials))
-        with plan.store.attend(plan.sweep.name) as presence:
-            dispatcher = Dispatcher(plan, steering, presence, None, log, lambda trial, status: None)
+        plan.store.clear_failures(set(plan.trials))
+        with plan.store.lease(plan.sweep.name) as lease:
+            dispatcher = Dispatcher(plan, steering, lease, None, log, lambda trial, status: None)
             while dispatcher.left and not dispatcher.gave_up:
                 for attempt in map(Attempt, dispatcher.shift()):
                     attempt.run()

@@ -3,8 +3,8 @@
 import pytest
 
 import sweeper
-from sweeper.execute.attempt import Attempt
-from sweeper.execute.recording import RecordedTrial
+from sweeper.worker.attempt import Attempt
+from sweeper.worker.recording import RecordedTrial
 from tests.support import ROOT, TINY_REGRESSION, Project
 from tests.trainables.language.tiny import save_checkpoint, save_treebank
 

@@ -28,7 +28,7 @@ EARLY_DONORS = [
 def check_report(plan):
     name = plan.sweep.name
     assert set(sweeper.results(name).status) == {"done"}
-    with plan.store.attend(name):  # as during a run, which leaves MLflow to the driver
+    with plan.store.lease(name):  # as during a run, which leaves MLflow to the driver
         page = sweeper.report(name)
     assert set(plan.sweep.report.figures) == {path.stem for path in page.parent.glob("figures/*.pdf")}
     assert "No trial has" not in page.read_text()

@@ -34,7 +34,7 @@ def shared(tmp_path_factory):
 def test_it_runs_for_a_few_steps_and_draws_every_figure(shared, name):
     plan = shared.train(name, *shared.overrides.get(name, IMAGES)).plan
     assert set(sweeper.results(name).status) == {"done"}
-    with plan.store.attend(name):  # as during a run, which leaves MLflow to the driver
+    with plan.store.lease(name):  # as during a run, which leaves MLflow to the driver
         page = sweeper.report(name)
     missing = set(plan.sweep.report.figures) - {path.stem for path in page.parent.glob("figures/*.pdf")}
     assert not missing

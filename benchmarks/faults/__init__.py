@@ -17,7 +17,7 @@ from pathlib import Path
 from threading import Lock
 from typing import NamedTuple
 
-from sweeper.answer.wording import table
+from sweeper.analysis.wording import table
 from sweeper.tracking.location import quieten
 
 TRANSFORMER_EVERY = 10

@@ -16,7 +16,7 @@ from typing import Any
 import psutil
 
 from benchmarks.faults.services import Download, Services
-from sweeper.answer.results import Results
+from sweeper.analysis.results import Results
 from sweeper.store.store import Store
 
 DATA = b"some data\n" * 10_000

@@ -6,7 +6,7 @@ from pydantic import AfterValidator, Field, NonNegativeInt, PositiveInt, model_v
 
 from sweeper.contract.config import Config
 
-MOST_KEPT = 100_000
+MAX_KEPT = 100_000
 
 
 class Steps(Config):
@@ -16,7 +16,7 @@ class Steps(Config):
     log: int | None = Field(
         None,
         ge=2,
-        le=MOST_KEPT,
+        le=MAX_KEPT,
         description="So many, log-spaced from 1 to the last. Early ones may coincide.",
     )
     at: Annotated[tuple[NonNegativeInt, ...], AfterValidator(lambda at: tuple(sorted(set(at))))] = Field(

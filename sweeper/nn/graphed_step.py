@@ -9,7 +9,7 @@ from sweeper.nn.graph import CHECKED_STEPS, ReplayDiffersError, SynchronizesErro
 from sweeper.nn.python_state import PythonState, random_state
 
 WATCHED_STEPS = 2  # the first may fill caches, and the second must change nothing in Python
-MOST_RESTARTS = 3
+MAX_RESTARTS = 3
 
 
 class Trainer(Protocol):
@@ -48,7 +48,7 @@ class GraphedStep:
 
     def restart(self, reason: str) -> None:
         """Drop the graph, which is out of date. If that keeps happening, no other is made."""
-        if self._restarts < MOST_RESTARTS:
+        if self._restarts < MAX_RESTARTS:
             self._restarts += 1
             self._begin()
         else:
@@ -90,7 +90,7 @@ class GraphedStep:
         return self._next()
 
     def _run_plainly(self, reason: str) -> None:
-        self._next, self._restarts, self._watched = self._trainer.train_step, MOST_RESTARTS, 0
+        self._next, self._restarts, self._watched = self._trainer.train_step, MAX_RESTARTS, 0
         self._trainer.note_graph(reason)
 
     def _python_state(self) -> PythonState:

@@ -27,7 +27,7 @@ from sweeper.nn.source import WEIGHTS, Source, reseed
 from sweeper.nn.team import moved
 
 LEFT_OUT_OF_PREFIXES = ("train.steps", "train.schedule", "train.final_fraction")
-MOST_MEMBERS = 64
+MAX_MEMBERS = 64
 # A stack's parameters, and those times its batch. On a core, Python's share of a step is small by then.
 BUDGETS = {"cpu": (2**19, 2**25), "cuda": (2**27, 2**35)}
 
@@ -204,7 +204,7 @@ class Modules(Loop[Config]):
         if not (counts := cls.source.count(config)) or not counts[0]:
             return super().size(config, device)
         parameters, work = BUDGETS[device]
-        return max(1, min(MOST_MEMBERS, min(parameters, work // config.train.batch) // counts[0]))
+        return max(1, min(MAX_MEMBERS, min(parameters, work // config.train.batch) // counts[0]))
 
     @classmethod
     def disk(cls, config: Config) -> tuple[int, int] | None:

@@ -16,7 +16,7 @@ from sweeper.nn.settings import View
 
 PLAIN = (type(None), bool, int, float, complex, str, bytes, np.generic)
 OPAQUE = (torch.Tensor, View, type, ModuleType, FunctionType)  # known by identity alone
-MOST_ITEMS = 10_000  # a larger collection is taken to be data, and its items are not read
+MAX_ITEMS = 10_000  # a larger collection is taken to be data, and its items are not read
 
 
 class PythonState:
@@ -57,8 +57,8 @@ def _contents(value: Any) -> list[Any]:
     if isinstance(value, OPAQUE):
         return []
     if isinstance(value, np.ndarray):
-        return [value.tobytes()] if value.size <= MOST_ITEMS else []
-    if isinstance(value, dict | list | tuple | set | deque) and len(value) > MOST_ITEMS:
+        return [value.tobytes()] if value.size <= MAX_ITEMS else []
+    if isinstance(value, dict | list | tuple | set | deque) and len(value) > MAX_ITEMS:
         return [len(value)]
     if isinstance(value, dict):
         return [*value.keys(), *value.values()]

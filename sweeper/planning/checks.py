@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from sweeper.contract.steps import MOST_KEPT
+from sweeper.contract.steps import MAX_KEPT
 from sweeper.planning.identity import digest
 from sweeper.planning.trainable import Trainable
 from sweeper.planning.trials import PlannedTrial, Resolver
@@ -17,8 +17,8 @@ def check_trial(space: SearchSpace, trial: PlannedTrial) -> None:
         raise space.blame(
             "keep.log", "needs the run's length, and a function's is not known. Use every or at."
         )
-    if keep and keep.every and (trial.steps or 0) // keep.every > MOST_KEPT:
-        raise space.blame("keep.every", f"keeps over {MOST_KEPT:,} steps of a trial, the most there may be.")
+    if keep and keep.every and (trial.steps or 0) // keep.every > MAX_KEPT:
+        raise space.blame("keep.every", f"keeps over {MAX_KEPT:,} steps of a trial, the most there may be.")
     if stop and stop.flops and not (trial.steps and "flops" in trial.spec.facts):
         raise space.blame("stop.flops", "needs a stacked trainable whose `describe` gives its flops.")
     if stop and stop.after_plateau is not None and not trial.spec.plateau:

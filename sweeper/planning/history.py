@@ -4,16 +4,16 @@ from collections.abc import Container, Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 from sweeper.contract.steps import Steps
-from sweeper.store.records import Mark, Result, Spec
+from sweeper.store.records import CheckpointId, Result, Spec
 from sweeper.store.store import Store
 
 ANCHORS = 8  # whole checkpoints in a run that keeps weights, so that a replay is short
 
 
 class Stretch(NamedTuple):
-    resume: Mark | None
+    resume: CheckpointId | None
     until: int | None  # None is the trial's end
-    among: tuple[Mark, ...] = ()  # all of the trial's checkpoints
+    among: tuple[CheckpointId, ...] = ()  # all of the trial's checkpoints
 
     @property
     def start(self) -> int:
@@ -39,9 +39,11 @@ def route(
     return [stretch._replace(among=among) for stretch in stretches(checkpoints, missing, bool(result))]
 
 
-def stretches(checkpoints: Sequence[Mark], missing: Sequence[int], finished: bool) -> Iterator[Stretch]:
+def stretches(
+    checkpoints: Sequence[CheckpointId], missing: Sequence[int], finished: bool
+) -> Iterator[Stretch]:
     """Each missing step is reached from the nearest earlier checkpoint. Both are in order."""
-    starts: list[Mark | None] = [None, *checkpoints]
+    starts: list[CheckpointId | None] = [None, *checkpoints]
     for resume, following in zip(starts, [*checkpoints, None], strict=True):
         low = resume.step if resume else 0
         inside = [step for step in missing if low <= step and (following is None or step < following.step)]

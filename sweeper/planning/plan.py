@@ -16,7 +16,7 @@ from sweeper.planning.savings import Savings, steps_left
 from sweeper.planning.sharing import Member, share
 from sweeper.planning.sources import Start
 from sweeper.planning.trials import PlannedTrial, Resolver
-from sweeper.search.proposals import Proposal, Proposals
+from sweeper.search.sampler import Proposal, Sampler
 from sweeper.space import resolved
 from sweeper.space.document import Node
 from sweeper.space.load import SearchSpace
@@ -42,7 +42,7 @@ class Plan:
         settings = search.model_dump(include={"method", "seed", "metric", "goal"})
         # The axes count in their order, as a draw is a place among an axis's values.
         self.search_key = digest([study, settings, repr(resolved.searched_axes(space))])
-        self.search = Proposals(space.space, search, store.searched(self.search_key))
+        self.search = Sampler(space.space, search, store.search_state(self.search_key))
         self.proposals: list[list[SweepPoint]] = []  # each a point with its repeats
         self._resumed: tuple[Grouping, int] | None = None  # and how many of its stacks are left
         self._add(self.search.first())
@@ -145,7 +145,7 @@ class Plan:
     def stacks(self) -> list[PlannedStack]:
         if not self.members:
             return []
-        earlier = self.store.sweeps.note(Grouping, self.space.name)
+        earlier = self.store.sweeps.find(Grouping, self.space.name)
         if (
             earlier
             and earlier.slots == self.slots.fingerprint
@@ -177,8 +177,8 @@ class Plan:
         """What a job of this trainable needed when the sweep last ran on such a slot."""
         return self.store.gpu_memory(self.slots.key(trainable, self.space.name))
 
-    def note_gpu_memory(self, trainable: str, memory: GpuMemory) -> None:
-        self.store.note_gpu_memory(self.slots.key(trainable, self.space.name), memory)
+    def save_gpu_memory(self, trainable: str, memory: GpuMemory) -> None:
+        self.store.save_gpu_memory(self.slots.key(trainable, self.space.name), memory)
 
     def _holds(self, shape: str) -> int | None:
         """The members that a slot's memory was measured to hold, in an earlier run."""

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from sweeper.planning.history import anchors, wanted
 from sweeper.planning.sharing import Member
 from sweeper.planning.trials import PlannedTrial
-from sweeper.store.records import Mark
+from sweeper.store.records import CheckpointId
 
 
 @dataclass(frozen=True)
@@ -40,7 +40,7 @@ def steps_left(members: Iterable[Member]) -> int:
 
 def kept_weights(trials: Iterable[PlannedTrial]) -> tuple[int, int | None]:
     """How many sets of weights are kept, and their bytes with the checkpoints for replays, if those are known."""
-    weights, states = dict[Mark, int](), dict[Mark, int]()
+    weights, states = dict[CheckpointId, int](), dict[CheckpointId, int]()
     for trial in trials:
         if trial.keep and trial.steps and (stack := trial.trainable.stack):
             steps, (light, whole) = wanted(trial.keep, trial.steps), stack.disk(trial.config) or (0, 0)

@@ -7,9 +7,9 @@ from itertools import count
 
 from sweeper.planning.packing import PlannedStack
 from sweeper.planning.sharing import Member
-from sweeper.store.records import Mark
+from sweeper.store.records import CheckpointId
 
-Event = str | Mark  # a trial's end, or a checkpoint
+Event = str | CheckpointId  # a trial's end, or a checkpoint
 
 
 class Schedule:

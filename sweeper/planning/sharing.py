@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from sweeper.planning.trials import PlannedTrial
-from sweeper.store.records import Mark, along
+from sweeper.store.records import CheckpointId, along
 
 
 @dataclass(eq=False)
@@ -14,9 +14,9 @@ class Member:
 
     trial: PlannedTrial
     stored: int  # steps that the store has
-    fork: Mark | None = None  # a checkpoint further on, which another trial will leave
+    fork: CheckpointId | None = None  # a checkpoint further on, which another trial will leave
     leader: str | None = None  # that trial
-    keeps: tuple[Mark, ...] = ()  # checkpoints that it leaves for others, now or in a later sweep
+    keeps: tuple[CheckpointId, ...] = ()  # checkpoints that it leaves for others, now or in a later sweep
     replay: bool = False  # it has finished, and trains again only for weights that were not kept
 
     @property
@@ -30,13 +30,13 @@ def share(trials: Sequence[PlannedTrial], checkpoints: Mapping[str, Sequence[int
     for trial in trials:
         for key, until in trial.route:
             forks[key].add(until)
-    members, leaders = {}, dict[Mark, str]()
+    members, leaders = {}, dict[CheckpointId, str]()
     for trial in sorted(trials, key=lambda trial: [-mark.step for mark in trial.route]):
         found = along(trial.route, lambda key: checkpoints.get(key, ()))
         member = members[trial.id] = Member(trial, found[-1].step if found else 0)
         passed = member.stored
         for key, until in trial.route:
-            for mark in (Mark(key, step) for step in sorted(forks[key]) if passed < step <= until):
+            for mark in (CheckpointId(key, step) for step in sorted(forks[key]) if passed < step <= until):
                 if mark in leaders:
                     member.fork, member.leader, member.keeps = mark, leaders[mark], ()
                 elif key != trial.id:

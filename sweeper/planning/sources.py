@@ -4,9 +4,9 @@ from collections.abc import Container, Iterable, Iterator, Mapping, Sequence
 from itertools import islice
 from typing import Any, NamedTuple
 
-from sweeper.contract.steps import MOST_KEPT, Steps
+from sweeper.contract.steps import MAX_KEPT, Steps
 from sweeper.planning.trials import Taken
-from sweeper.space.axes import MOST_POINTS, Space
+from sweeper.space.axes import MAX_POINTS, Space
 from sweeper.space.load import SearchSpace
 from sweeper.store.records import Spec, SweepPoint
 
@@ -22,7 +22,7 @@ class Starts:
     """An axis that two points have is one axis. So each start is filed by its values on every set of axes asked for."""
 
     def __init__(self, starts: Iterable[Start]) -> None:
-        self.all = list(islice(starts, MOST_POINTS + 1))
+        self.all = list(islice(starts, MAX_POINTS + 1))
         self._common = set.intersection(*(set(start.params) for start in self.all)) if self.all else set()
         self._filed: dict[tuple[str, ...], dict[str, list[Start]]] = {}
 
@@ -63,9 +63,9 @@ def inherit(
         )
     inherited = {name for start in found.all for name in start.params}
     own = Space(axes={name: axis for name, axis in space.space.axes.items() if name not in inherited})
-    if sources and len(found.all) * (own.count() if search.method == "grid" else search.cap) > MOST_POINTS:
+    if sources and len(found.all) * (own.count() if search.method == "grid" else search.cap) > MAX_POINTS:
         raise space.blame(
-            "needs", f"makes over {MOST_POINTS:,} points, the most that a sweep may have.", quiet=True
+            "needs", f"makes over {MAX_POINTS:,} points, the most that a sweep may have.", quiet=True
         )
     if search.learns and (other := inherited - set(search.repeats)):
         raise space.blame(
@@ -88,8 +88,8 @@ def _starts(
             raise space.blame(
                 f"needs.{need}.step", "must list its steps, as a function's length is not known."
             )
-        elif step.every and (spec.steps or 0) // step.every > MOST_KEPT:
-            raise space.blame(f"needs.{need}.step", f"makes over {MOST_KEPT:,} steps, the most there may be.")
+        elif step.every and (spec.steps or 0) // step.every > MAX_KEPT:
+            raise space.blame(f"needs.{need}.step", f"makes over {MAX_KEPT:,} steps, the most there may be.")
         elif step.at and spec.steps and step.at[-1] > spec.steps:
             raise space.blame(
                 f"needs.{need}.step", f"goes past the end of its trials, at step {spec.steps:,}.", quiet=True

@@ -24,11 +24,11 @@ from sweeper.space.axes import Settings
 from sweeper.space.document import OLD_BOOLEANS, Word
 from sweeper.space.load import SearchSpace
 from sweeper.space.validation import blame, nested, validate
-from sweeper.store.records import Mark, Spec
+from sweeper.store.records import CheckpointId, Spec
 from sweeper.store.store import Store
 
 HERE = Path()
-MOST_DEPTH, FIRST_TRIALS = 32, 1000
+MAX_DEPTH, FIRST_TRIALS = 32, 1000
 
 
 class Taken(NamedTuple):
@@ -74,18 +74,18 @@ class PlannedTrial:
         return stack.kind(self.config) if stack else ()
 
     @cached_property
-    def route(self) -> list[Mark]:
+    def route(self) -> list[CheckpointId]:
         """Where its checkpoints go. Without prefixes they are under its own id, and serve no other trial."""
         stack, name, code = self.trainable.stack, self.trainable.name, self.trainable.code
         route = [
-            Mark(
+            CheckpointId(
                 identity.trial_id(name, code, [config], self.needs, taken=self.taken, inputs=self.files),
                 until,
             )
             for until, config in (stack.prefixes(self.config) if stack else [])
         ]
         end = sys.maxsize if self.steps is None else self.steps
-        return route if route and route[-1].step >= end else [*route, Mark(self.id, end)]
+        return route if route and route[-1].step >= end else [*route, CheckpointId(self.id, end)]
 
     @cached_property
     def spec(self) -> Spec:
@@ -188,7 +188,7 @@ class Resolver:
     def _resolve(
         self, trainable: Trainable, values: Any, settings: Settings, depth: int, given: Mapping[str, Taken]
     ) -> PlannedTrial:
-        if depth > MOST_DEPTH:
+        if depth > MAX_DEPTH:
             raise InputError(f"{self.space.file}: {trainable.name} needs itself, or needs go {depth} deep.")
         model = trainable.model
         config = validate(model, values, settings, self.space.file) if model else values

@@ -6,15 +6,15 @@ from typing import Any, get_args
 
 import numpy as np
 
-from sweeper.answer import statistics
-from sweeper.answer.samples import Sample, grouped
+from sweeper.analysis import statistics
+from sweeper.analysis.samples import Sample, grouped
 from sweeper.contract.trial import Curve
 from sweeper.reporting.chart import Chart, Marker, Numbers, Panel, Series
 from sweeper.reporting.layout import Layout, Line
 from sweeper.space.report import Figure
 
-POINTS_A_FIGURE, MOST_POINTS, FEWEST_POINTS = 40_000, 500, 20
-MOST_BANDS = 24
+POINTS_A_FIGURE, MAX_POINTS, MIN_POINTS = 40_000, 500, 20
+MAX_BANDS = 24
 GREY = "#555555"
 
 
@@ -27,7 +27,7 @@ def along(metric: str) -> str:
 def chart(name: str, figure: Figure, samples: Sequence[Sample]) -> Chart:
     layout = Layout(figure, figure.curves or (), samples)
     drawn = sum(len(lines) for row in layout.panels for _, lines in row)
-    points = int(np.clip(POINTS_A_FIGURE // max(drawn, 1), FEWEST_POINTS, MOST_POINTS))
+    points = int(np.clip(POINTS_A_FIGURE // max(drawn, 1), MIN_POINTS, MAX_POINTS))
     made = Chart(name, figure.title, [], layout.legend_title, figure.log, layout.notes)
     summaries: dict[int, Numbers] = {}
     thinned = uneven = False
@@ -67,7 +67,7 @@ def _panel(title: str, lines: list[Line], summaries: dict[int, Numbers], figure:
     gap = np.full((4, 1), np.nan)
     for alike in grouped(lines, lambda line: line.label):
         style = {"label": alike[0].label, "colour": alike[0].colour}
-        for line in alike if len(lines) <= MOST_BANDS else ():
+        for line in alike if len(lines) <= MAX_BANDS else ():
             x, middle, low, high = summaries[id(line)]
             if (low < high).any():
                 panel.series.append(Series("band", **style, x=x, y=low, top=high))  # type: ignore[arg-type]

@@ -3,14 +3,14 @@
 import re
 from collections import Counter
 
-from sweeper.answer.results import Results
-from sweeper.answer.samples import MISSING, short, text, worst_end
+from sweeper.analysis.results import Results
+from sweeper.analysis.samples import MISSING, short, text, worst_end
 from sweeper.contract.errors import suggest
 from sweeper.reporting import curves, search, summaries
 from sweeper.reporting.chart import Chart
 from sweeper.space.report import Figure
 
-MOST_METRICS, MOST_COLUMNS = 4, 4
+MAX_METRICS, MAX_COLUMNS = 4, 4
 
 
 def charts(results: Results) -> list[Chart]:
@@ -92,10 +92,10 @@ def _choose(results: Results) -> dict[str, Figure]:
     metrics = [name for name in results.sweep.headline if name in lengths] or results.metrics
     counts = {a: len({text(s.params[a]) for s in results.samples if a in s.params}) for a in results.axes}
     axes = [axis for axis, count in counts.items() if count > 1 and axis not in results.sweep.over]
-    columns = [axis for axis in axes[1:2] if counts[axis] <= MOST_COLUMNS]
+    columns = [axis for axis in axes[1:2] if counts[axis] <= MAX_COLUMNS]
     figures = [
         (metric, Figure(curves=(metric,), colour=tuple(axes[:1]), columns=tuple(columns)))
-        for metric in [metric for metric in metrics if lengths[metric] > 1][:MOST_METRICS]
+        for metric in [metric for metric in metrics if lengths[metric] > 1][:MAX_METRICS]
     ]
     for value in [*results.plateaus, *results.sweep.report.values, *metrics][:2]:
         for axis in axes[:3]:

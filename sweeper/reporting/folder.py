@@ -7,9 +7,9 @@ from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
-from sweeper.answer import csv_text
-from sweeper.answer.claims import Verdict
-from sweeper.answer.results import Results
+from sweeper.analysis import csv_text
+from sweeper.analysis.claims import Verdict
+from sweeper.analysis.results import Results
 from sweeper.planning.identity import digest
 from sweeper.store.records import Links
 
@@ -18,7 +18,7 @@ CONTENTS = ".contents.json"  # what was written, and from what
 
 def write(results: Results, verdicts: Sequence[Verdict], force: bool) -> tuple[Path, str]:
     """The page, and a digest of what it shows. Unless forced, one that is up to date is left as it is."""
-    folder, links = Path("reports", results.sweep.name), results.store.sweeps.note(Links, results.sweep.name)
+    folder, links = Path("reports", results.sweep.name), results.store.sweeps.find(Links, results.sweep.name)
     outcomes = map(results.outcome, results.sweep.trials)
     shown = [(o.status, o.commit and o.commit.prefix, o.failure) for o in outcomes]
     state = digest([version("sweeper"), results.sweep.model_dump_json(), links, shown])

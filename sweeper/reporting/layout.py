@@ -8,11 +8,11 @@ from typing import Any
 from matplotlib import colormaps
 from matplotlib.colors import to_hex
 
-from sweeper.answer.samples import MISSING, Sample, grouped, label, over_seeds, text
+from sweeper.analysis.samples import MISSING, Sample, grouped, label, over_seeds, text
 from sweeper.space.report import Figure
 
 METRIC = "metric"
-MOST_PANELS, MOST_COLOURS, RANGES = 6, 12, 8
+MAX_PANELS, MAX_COLOURS, RANGES = 6, 12, 8
 BASELINE = "#222222"
 # Okabe and Ito's colours, which people with any colour vision tell apart
 COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#7f7f7f")
@@ -107,14 +107,14 @@ class Layout:
     ) -> list[tuple[str, list[Line]]]:
         """A line that lacks the axes, as a baseline does, is in each part."""
         settings = list({text(found): found for line in every if (found := line.settings(axes))}.values())
-        if len(settings) > MOST_PANELS:
+        if len(settings) > MAX_PANELS:
             note = (
-                f"Only the first {MOST_PANELS} of the {len(settings)} values of {', '.join(axes)} are shown."
+                f"Only the first {MAX_PANELS} of the {len(settings)} values of {', '.join(axes)} are shown."
             )
             self.notes += [note] * (note not in self.notes)
         widest = [s for s in settings if not any(s != t and _within(s, t) for t in settings[:100])]
         parts = []
-        for setting in widest[:MOST_PANELS] or [{}]:
+        for setting in widest[:MAX_PANELS] or [{}]:
             title = label(
                 {axis: value for axis, value in setting.items() if axis != METRIC},
                 every[0].samples[0].axes if every else (),
@@ -128,7 +128,7 @@ class Layout:
         names = list({line.label: None for line in self.lines if line.label})
         numeric = len(axes) == 1 and sum(is_number(name) for name in names) > 2
         shown = names
-        if len(names) > MOST_COLOURS:  # neighbours share a colour
+        if len(names) > MAX_COLOURS:  # neighbours share a colour
             size = math.ceil(len(names) / RANGES)
             runs = [names[at : at + size] for at in range(0, len(names), size)]
             shown = [f"{run[0]} … {run[-1]}" if len(run) > 1 else run[0] for run in runs for _ in run]

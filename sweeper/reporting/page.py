@@ -7,17 +7,17 @@ from typing import Any
 
 from jinja2 import Environment, StrictUndefined
 
-from sweeper.answer import scores
-from sweeper.answer.claims import Verdict
-from sweeper.answer.outcome import censored_flag
-from sweeper.answer.results import Results
-from sweeper.answer.samples import grouped, text
-from sweeper.answer.wording import cell, count, duration, precise
+from sweeper.analysis import scores
+from sweeper.analysis.claims import Verdict
+from sweeper.analysis.outcome import censored_flag
+from sweeper.analysis.results import Results
+from sweeper.analysis.samples import grouped, text
+from sweeper.analysis.wording import cell, count, duration, precise
 from sweeper.reporting import interactive
 from sweeper.reporting.chart import Chart
 from sweeper.store.records import Links, Result
 
-MOST_ROWS, MOST_NOTES, MOST_VERDICTS, MOST_BEST = 5000, 20, 500, 20
+MAX_ROWS, MAX_NOTES, MAX_VERDICTS, MAX_BEST = 5000, 20, 500, 20
 
 
 def render(
@@ -33,15 +33,15 @@ def render(
         sweep=results.sweep,
         statuses=f"{count(len(outcomes), 'trial')}: {', '.join(f'{n:,} {s}' for s, n in statuses.items())}",
         unfinished=statuses["pending"] + statuses["running"],
-        warnings=list({warning: None for s in results.samples for warning in s.warnings})[:MOST_NOTES],
-        verdicts=verdicts[:MOST_VERDICTS],
+        warnings=list({warning: None for s in results.samples for warning in s.warnings})[:MAX_NOTES],
+        verdicts=verdicts[:MAX_VERDICTS],
         charts=charts,
-        best=(best := scores.table(results, MOST_BEST))
+        best=(best := scores.table(results, MAX_BEST))
         and (best[0], [list(map(precise, row)) for row in best[1]]),
         plots={chart.name: interactive.plot(chart) for chart in charts if chart.numbers},
         failures=[
             (first.failure.error, " ".join(o.spec.id for o in (first, *rest[:50])), first.failure.traceback)
-            for first, *rest in failed[: 10 * MOST_NOTES]
+            for first, *rest in failed[: 10 * MAX_NOTES]
             if first.failure
         ],
         header=header,
@@ -54,7 +54,7 @@ def render(
 
 def _table(results: Results) -> tuple[list[str], list[list[str]]]:
     """A censored value shows as >N, in place of a column that says so."""
-    rows = results.flat()[:MOST_ROWS]
+    rows = results.flat()[:MAX_ROWS]
     flags = {name: f"{name}_censored" for name in rows[0]}
     flags |= {name: censored_flag(name) for name in results.plateaus}
     header = [n for n in rows[0] if n not in flags.values() and any(row[n] is not None for row in rows)]
@@ -78,7 +78,7 @@ def _provenance(results: Results) -> dict[str, str]:
     found = {"trainables": ", ".join(codes), "commit": sweep.commit or "not in a git repository"}
     for name in {name: None for result in finished for name in result.info}:
         values = dict.fromkeys(result.info[name] for result in finished if name in result.info)
-        found[name] = ", ".join(list(values)[:MOST_NOTES])
+        found[name] = ", ".join(list(values)[:MAX_NOTES])
     seconds = duration(sum(result.seconds for result in finished))
     found["compute used"] = f"{seconds} of slots' time, in the attempts that finished each trial"
     if sweep.steps_asked:

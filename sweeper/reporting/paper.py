@@ -25,7 +25,7 @@ STYLE: Any = {
 }
 DASHES = ("--", ":", "-.")
 MARKERS = {"circle": "o", "diamond": "D", "y": "^", "x": ">"}  # the last two for a censored axis
-MOST_TICKS, MOST_CELL_TEXTS = 16, 150
+MAX_TICKS, MAX_CELL_TEXTS = 16, 150
 
 
 def save(chart: Chart, folder: Path) -> list[Path]:
@@ -88,7 +88,7 @@ def _heat(axes: Axes, panel: Panel, chart: Chart) -> Any:
     image = axes.imshow(
         panel.heat.values, "viridis", vmin=low, vmax=high, aspect="auto", interpolation="nearest"
     )
-    for row, texts in enumerate(panel.heat.texts if panel.heat.values.size <= MOST_CELL_TEXTS else ()):
+    for row, texts in enumerate(panel.heat.texts if panel.heat.values.size <= MAX_CELL_TEXTS else ()):
         for column, text in enumerate(texts):
             colour = "white" if panel.heat.values[row, column] <= (low + high) / 2 else "black"
             axes.text(
@@ -101,7 +101,7 @@ def _label(axes: Axes, panel: Panel, chart: Chart, y_label: bool) -> None:
     axes.set(title=panel.title, xlabel=panel.x_label, ylabel=panel.y_label if y_label else "")
     for name, axis, ticks in (("x", axes.xaxis, panel.x_ticks), ("y", axes.yaxis, panel.y_ticks)):
         if ticks:
-            every = math.ceil(len(ticks) / MOST_TICKS)
+            every = math.ceil(len(ticks) / MAX_TICKS)
             ticks = [tick.replace("/", "/\n") for tick in ticks]
             slanted = (
                 name == "x"

@@ -7,19 +7,19 @@ from dataclasses import replace
 
 import numpy as np
 
-from sweeper.answer import scores
-from sweeper.answer.results import Results
-from sweeper.answer.samples import text
-from sweeper.answer.scores import Candidate
+from sweeper.analysis import scores
+from sweeper.analysis.results import Results
+from sweeper.analysis.samples import text
+from sweeper.analysis.scores import Candidate
 from sweeper.reporting import curves
 from sweeper.reporting.chart import Chart, Panel, Series
 from sweeper.reporting.layout import BASELINE, COLOURS
-from sweeper.search.importance import FEWEST_POINTS, importances
+from sweeper.search.importance import MIN_POINTS, importances
 from sweeper.space.distributions import is_number
 from sweeper.space.report import Figure
 from sweeper.space.search import Goal
 
-MOST_AXES, MOST_CURVES, WIDE = 4, 5, 30
+MAX_AXES, MAX_CURVES, WIDE = 4, 5, 30
 
 
 def charts(results: Results) -> list[Chart]:
@@ -37,16 +37,16 @@ def charts(results: Results) -> list[Chart]:
             varying = [
                 axis for axis in axes if len({text(c.params[axis]) for c in scored if axis in c.params}) > 1
             ]
-            own += [_against(scored, axis, place, metric, goal) for axis in varying[:MOST_AXES]]
+            own += [_against(scored, axis, place, metric, goal) for axis in varying[:MAX_AXES]]
         own[0].notes += [f"{len(found) - len(scored):,} points have no score."] * (len(found) > len(scored))
-        own[0].notes += [f"Importance takes {FEWEST_POINTS} points, and two axes."] * (not shares)
+        own[0].notes += [f"Importance takes {MIN_POINTS} points, and two axes."] * (not shares)
         made += own
     if shown := [
         metric
         for metric in goals
         if any(len(c.steps) > 1 for s in results.samples if (c := s.outcome.curves.get(metric)))
     ]:
-        made.append(_best_curves(scores.best(scored)[:MOST_CURVES], shown))
+        made.append(_best_curves(scores.best(scored)[:MAX_CURVES], shown))
     for number, chart in enumerate(made, 1):
         chart.name = f"search-{number}-{re.sub(r'[^A-Za-z0-9_-]', '_', chart.name)[:50]}"
     return made

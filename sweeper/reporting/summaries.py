@@ -6,10 +6,10 @@ from typing import Any, Literal
 
 import numpy as np
 
-from sweeper.answer import statistics
-from sweeper.answer.results import Results
-from sweeper.answer.samples import MISSING, Sample, grouped, text, worst_end
-from sweeper.answer.values import Measure
+from sweeper.analysis import statistics
+from sweeper.analysis.results import Results
+from sweeper.analysis.samples import MISSING, Sample, grouped, text, worst_end
+from sweeper.analysis.values import Measure
 from sweeper.reporting.chart import Chart, Heat, Panel, Series, Style
 from sweeper.reporting.curves import references
 from sweeper.reporting.layout import Layout, Line, is_number

@@ -5,7 +5,7 @@ from typing import Any
 
 from sweeper.space.distributions import is_number
 
-FEWEST_POINTS, MOST_POINTS = 10, 2000
+MIN_POINTS, MAX_POINTS = 10, 2000
 
 
 def importances(points: Sequence[Mapping[str, Any]], costs: Sequence[float]) -> dict[str, float]:
@@ -13,9 +13,9 @@ def importances(points: Sequence[Mapping[str, Any]], costs: Sequence[float]) -> 
 
     Numbers count by their rank, so that an axis's scale, and how often a region was tried, matter little.
     """
-    every = len(points) // MOST_POINTS + 1
+    every = len(points) // MAX_POINTS + 1
     points, costs = points[::every], costs[::every]
-    if len(points) < FEWEST_POINTS or len(set(costs)) < 2:
+    if len(points) < MIN_POINTS or len(set(costs)) < 2:
         return {}
     from sweeper.search.quiet import optuna
 

@@ -17,20 +17,20 @@ CHECKS = 50  # in a stack's run, at least
 Curves = Mapping[str, Curve]
 
 
-class Halt(NamedTuple):
+class StopDecision(NamedTuple):
     step: int
     reason: str
 
 
 @dataclass
-class Watch:
+class EarlyStopper:
     """The rules for one trial. It reads each point once, so it can be asked after every report."""
 
     rules: Stop
     spec: Spec
     # A step and a cost, by rung not judged.
     arrivals: dict[int, tuple[int, float]] = field(default_factory=dict)
-    _halts: list[Halt] = field(default_factory=list)
+    _halts: list[StopDecision] = field(default_factory=list)
     _read: int = 0
     _best: tuple[float, int | None] = (math.inf, None)  # for patience: a cost, and its step
     _least: float = math.inf
@@ -43,9 +43,9 @@ class Watch:
         rules, spec = self.rules, self.spec
         self._rungs = rules.halving.rungs if rules.halving else []
         if rules.steps:
-            self._halts.append(Halt(rules.steps, "Its steps were spent."))
+            self._halts.append(StopDecision(rules.steps, "Its steps were spent."))
         if rules.flops and spec.steps and (whole := float(spec.facts["flops"])):
-            self._halts.append(Halt(int(spec.steps * rules.flops / whole), "Its flops were spent."))
+            self._halts.append(StopDecision(int(spec.steps * rules.flops / whole), "Its flops were spent."))
 
     def checks(self, period: int | None) -> set[int]:
         """The steps at which a stack stands still to be judged. `period` is that of its evaluations."""
@@ -57,7 +57,7 @@ class Watch:
             *(s for s in (*rungs, *(h.step for h in self._halts)) if s < steps),
         }
 
-    def halt(self, curves: Curves, step: int) -> Halt | None:
+    def halt(self, curves: Curves, step: int) -> StopDecision | None:
         """The first that is due by `step`, but for halving."""
         if curve := curves.get(self.rules.metric or ""):
             for at in range(self._read, len(curve.steps)):
@@ -70,11 +70,11 @@ class Watch:
     def _see(self, step: int, cost: float) -> None:
         rules, (best, since) = self.rules, self._best
         if rules.target is not None and cost <= rules.cost(rules.target):
-            self._halts.append(Halt(step, f"{rules.metric} reached its target."))
+            self._halts.append(StopDecision(step, f"{rules.metric} reached its target."))
         if since is None or cost < best - rules.improvement:
             self._best = cost, step
         elif rules.patience and step - since >= rules.patience:
-            self._halts.append(Halt(step, f"{rules.metric} had ceased to improve."))
+            self._halts.append(StopDecision(step, f"{rules.metric} had ceased to improve."))
         if rules.halving and (math.isfinite(cost) or rules.halving.counts == "steps"):
             self._least, self._valid = min(self._least, cost), self._valid + 1
             passed = bisect_right(self._rungs, step if rules.halving.counts == "steps" else self._valid)
@@ -89,11 +89,13 @@ class Watch:
                 self._past = self._past + 1 if rule.is_past(curve.values[at]) else 0
                 if self._past == rule.lasting:
                     end = curve.steps[at - rule.lasting + 1]
-                    self._halts.append(Halt(max(end + after, curve.steps[at]), "Its plateau had ended."))
+                    self._halts.append(
+                        StopDecision(max(end + after, curve.steps[at]), "Its plateau had ended.")
+                    )
             self._plateau_read = len(curve.steps)
 
 
-def judge(watched: Sequence[tuple[Watch, Curves, int]], stops: Stops) -> dict[str, Halt]:
+def judge(watched: Sequence[tuple[EarlyStopper, Curves, int]], stops: Stops) -> dict[str, StopDecision]:
     """The halts of these trials, each at the step that it has reached. At its last step, none is stopped."""
     watches = {watch.spec.id: watch for watch, *_ in watched}
     halts = {w.spec.id: halt for w, curves, step in watched if (halt := w.halt(curves, step))}
@@ -110,7 +112,7 @@ def judge(watched: Sequence[tuple[Watch, Curves, int]], stops: Stops) -> dict[st
             for id, (step, cost) in here.items():
                 stops.arrive(rung, id, cost)
                 if bar is not None and cost >= bar:
-                    halts[id] = Halt(step, "Halving ended it.")
+                    halts[id] = StopDecision(step, "Halving ended it.")
     return {id: halt for id, halt in halts.items() if halt.step < (watches[id].spec.steps or math.inf)}
 
 

@@ -9,9 +9,9 @@ from typing import Any
 
 from sweeper.space import distributions
 from sweeper.space.distributions import Distribution
-from sweeper.space.document import MOST_DEPTH, Node
+from sweeper.space.document import MAX_DEPTH, Node
 
-MOST_POINTS, MOST_FIELDS = 250_000, 1000
+MAX_POINTS, MAX_FIELDS = 250_000, 1000
 FORMS = ("value", "range", "geometric", "arms", *distributions.TAKES)
 NAMES_TOO = ("normal", "beta", "weighted")  # `{beta: 0.9}` is a field
 
@@ -98,11 +98,11 @@ def leaves(entries: dict[str, Node]) -> dict[str, Node]:
     found: dict[str, Node] = {}
     holders: dict[str, str] = {}
     for name, node in walk(entries, ""):
-        above = list(islice(accumulate(name.split(".")[:-1], "{}.{}".format), MOST_DEPTH + 1))
+        above = list(islice(accumulate(name.split(".")[:-1], "{}.{}".format), MAX_DEPTH + 1))
         if clash := holders.get(name) or next((part for part in above if part in found), None):
             raise node.error(f"{name} is repeated. {clash} was given at {found[clash].where}.")
-        if len(found) == MOST_FIELDS or len(above) > MOST_DEPTH:
-            raise node.error(f"a section may have {MOST_FIELDS:,} fields, nested {MOST_DEPTH} deep, at most.")
+        if len(found) == MAX_FIELDS or len(above) > MAX_DEPTH:
+            raise node.error(f"a section may have {MAX_FIELDS:,} fields, nested {MAX_DEPTH} deep, at most.")
         found[name] = node
         holders |= dict.fromkeys([*above, name], name)
     return found
@@ -169,9 +169,9 @@ def _range(name: str, node: Node) -> range:
     if not 1 <= len(numbers) <= 3 or any(n % 1 for n in numbers) or numbers[2:] == [0]:
         raise node.error(f"the range of {name} takes whole numbers: n, [start, stop] or [start, stop, step].")
     values = range(*map(int, numbers))
-    if values[MOST_POINTS:]:
+    if values[MAX_POINTS:]:
         raise node.error(
-            f"{name} has more than {MOST_POINTS:,} values, the most points that a sweep may have."
+            f"{name} has more than {MAX_POINTS:,} values, the most points that a sweep may have."
         )
     return values
 
@@ -203,7 +203,7 @@ class Geometric(Sequence[float]):
 
 def _geometric(name: str, node: Node) -> Geometric:
     numbers = _numbers(node)
-    if len(numbers) != 3 or min(numbers) <= 0 or numbers[2] % 1 or not 2 <= numbers[2] <= MOST_POINTS:
-        rule = f"[first, last, count], with positive ends and a count from 2 to {MOST_POINTS:,}"
+    if len(numbers) != 3 or min(numbers) <= 0 or numbers[2] % 1 or not 2 <= numbers[2] <= MAX_POINTS:
+        rule = f"[first, last, count], with positive ends and a count from 2 to {MAX_POINTS:,}"
         raise node.error(f"geometric, for {name}, takes {rule}.")
     return Geometric(numbers[0], numbers[1], int(numbers[2]))

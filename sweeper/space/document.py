@@ -13,9 +13,9 @@ from ruamel.yaml.scanner import Scanner
 
 from sweeper.contract.errors import InputError
 
-MOST_BYTES = 100_000
-MOST_DEPTH = 32
-MOST_VALUES, MOST_LETTERS = 100_000, 1_000_000  # once aliases are expanded
+MAX_BYTES = 100_000
+MAX_DEPTH = 32
+MAX_VALUES, MAX_LETTERS = 100_000, 1_000_000  # once aliases are expanded
 TAG = "tag:yaml.org,2002:"
 DOT = "\u2024"  # stands for a dot that nests nothing, which a file writes as `\.`
 WHOLE = re.compile(r"[-+]?\d+[eE]\+?\d+")  # such as 1e4, which people write for an integer
@@ -62,11 +62,11 @@ def read(path: Path, as_wandb: bool = False) -> Node:
     """`as_wandb` reads it, a plain `yes` or `off` is a boolean, and `1e4` is no integer."""
     try:
         with path.open("rb") as file:
-            text = file.read(MOST_BYTES + 1)
+            text = file.read(MAX_BYTES + 1)
     except OSError as error:
         raise InputError(f"{path} can't be read: {error.strerror}.") from None
-    if len(text) > MOST_BYTES:
-        raise InputError(f"{path}: a search space may have {MOST_BYTES:,} bytes at most.")
+    if len(text) > MAX_BYTES:
+        raise InputError(f"{path}: a search space may have {MAX_BYTES:,} bytes at most.")
     return parse(text, str(path), as_wandb=as_wandb)
 
 
@@ -86,7 +86,7 @@ def parse(text: str | bytes, source: str, numbered: bool = True, as_wandb: bool 
     except YAMLError as error:
         raise InputError(f"{source}: {str(error).splitlines()[0]}. Save it as UTF-8 text.") from None
     except RecursionError:
-        raise InputError(f"{source}: values may be nested {MOST_DEPTH} deep at most.") from None
+        raise InputError(f"{source}: values may be nested {MAX_DEPTH} deep at most.") from None
 
 
 def escaped(key: str) -> str:
@@ -124,12 +124,12 @@ class _Reader:
         """`at` is the node whose line is blamed: a value's key."""
         where = self.where(at.start_mark)
         self._count += 1
-        if depth > MOST_DEPTH:
-            raise InputError(f"{where}: values may be nested {MOST_DEPTH} deep at most.")
+        if depth > MAX_DEPTH:
+            raise InputError(f"{where}: values may be nested {MAX_DEPTH} deep at most.")
         self._letters += sum(len(part.value) for part in (node, at) if isinstance(part, nodes.ScalarNode))
-        if self._count > MOST_VALUES or self._letters > MOST_LETTERS:
+        if self._count > MAX_VALUES or self._letters > MAX_LETTERS:
             raise InputError(
-                f"{where}: aliases may expand to {MOST_VALUES:,} values and {MOST_LETTERS:,} characters at most."
+                f"{where}: aliases may expand to {MAX_VALUES:,} values and {MAX_LETTERS:,} characters at most."
             )
         kind = str(node.tag).removeprefix(TAG)
         if isinstance(node, nodes.MappingNode) and kind == "map":

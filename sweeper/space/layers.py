@@ -89,8 +89,8 @@ class Layers:
         for key, setting in axes.assign(name, axes.value_of(node), node.where).items():
             self.space.fixed = {k: v for k, v in self.space.fixed.items() if not overlap(k, key)}
             self.space.fixed[key] = setting
-            if len(self.space.fixed) > axes.MOST_FIELDS:
-                raise node.error(f"a config may have {axes.MOST_FIELDS:,} fields at most.")
+            if len(self.space.fixed) > axes.MAX_FIELDS:
+                raise node.error(f"a config may have {axes.MAX_FIELDS:,} fields at most.")
 
     def _vary(self, name: str, node: Node) -> None:
         last = name.rpartition(".")[2]

@@ -149,9 +149,9 @@ def _check_search(space: SearchSpace) -> None:
                 (a for arm in axis.arms.values() for _, a in searched(arm, ()) if a.sampled), None
             ):
                 raise inner.node.error(f"{inner.name} is sampled, so {axis.name} can't be among the repeats.")
-    if count > axes.MOST_POINTS:
+    if count > axes.MAX_POINTS:
         many = f"{count:,}" if count < 1e18 else "countless"
-        raise InputError(f"{space.file}: the axes make {many} points. A sweep may have {axes.MOST_POINTS:,}.")
+        raise InputError(f"{space.file}: the axes make {many} points. A sweep may have {axes.MAX_POINTS:,}.")
 
 
 def shipped() -> dict[str, Path]:

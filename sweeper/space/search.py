@@ -15,7 +15,7 @@ from pydantic import (
 )
 
 from sweeper.contract.config import Config, FieldError
-from sweeper.space.axes import MOST_POINTS
+from sweeper.space.axes import MAX_POINTS
 from sweeper.space.report import Names, listed
 
 Goal = Literal["min", "max"]
@@ -42,7 +42,7 @@ class Search(Config):
     method: Literal["grid", "random", "sobol", "tpe", "cmaes"] = Field(
         "grid", description="`tpe` and `cmaes` learn from the scores so far."
     )
-    trials: Annotated[int, Field(ge=1, le=MOST_POINTS)] | Literal["endless"] | None = Field(
+    trials: Annotated[int, Field(ge=1, le=MAX_POINTS)] | Literal["endless"] | None = Field(
         None,
         description="How many points to propose, each with its repeats, or `endless`. It cuts a grid short.",
     )
@@ -89,7 +89,7 @@ class Search(Config):
 
     @property
     def cap(self) -> int:
-        return self.trials if isinstance(self.trials, int) else MOST_POINTS
+        return self.trials if isinstance(self.trials, int) else MAX_POINTS
 
     @property
     def in_rounds(self) -> bool:

@@ -9,7 +9,7 @@ from typing import Any
 from sweeper.contract.errors import suggest
 from sweeper.contract.trial import metric_name
 from sweeper.space import distributions
-from sweeper.space.axes import MOST_POINTS
+from sweeper.space.axes import MAX_POINTS
 from sweeper.space.document import DOT, Node
 from sweeper.space.sections import Sections, as_name
 
@@ -69,8 +69,8 @@ def translate(root: Node) -> Translation:
     listed = 0
     for section, name, node in _parameters(parameters, "", method.value == "grid"):
         groups[section][name] = node
-        if (listed := listed + (len(node.value) if isinstance(node.value, list) else 0)) > MOST_POINTS:
-            raise node.error(f"the parameters may list {MOST_POINTS:,} values in all.")
+        if (listed := listed + (len(node.value) if isinstance(node.value, list) else 0)) > MAX_POINTS:
+            raise node.error(f"the parameters may list {MAX_POINTS:,} values in all.")
     made.top |= {section: Node(entries, parameters.where) for section, entries in groups.items()}
     _command(made, top.pop("command", Node(None, root.where)), top.pop("program", None))
     if "metric" in top:
@@ -199,9 +199,9 @@ def _listed(kind: str, fields: dict[str, Any], node: Node) -> Any:
         return {"range": [fields["min"], fields["max"] + 1]}
     if kind == "q_uniform" and fields["q"] > 0:
         low, q = fields["min"], fields["q"]
-        if (count := (fields["max"] - low) / q) > MOST_POINTS:
+        if (count := (fields["max"] - low) / q) > MAX_POINTS:
             raise node.error(
-                f"this has more than {MOST_POINTS:,} values, the most points that a sweep may have."
+                f"this has more than {MAX_POINTS:,} values, the most points that a sweep may have."
             )
         if isinstance(low, int) and isinstance(q, int):
             return {"range": [low, math.ceil(fields["max"]), q]}

@@ -8,7 +8,7 @@ from sweeper.contract.trial import LOSSES, Checkpoint, Trial
 from sweeper.store import codec, contents
 from sweeper.store.commits import Commits
 from sweeper.store.objects import DamagedError
-from sweeper.store.records import Commit, Mark, Spec, along
+from sweeper.store.records import CheckpointId, Commit, Spec, along
 
 
 class Checkpoints:
@@ -23,22 +23,22 @@ class Checkpoints:
             steps[key].append(contents.step_of(file))
         return dict(steps)
 
-    def along(self, spec: Spec) -> list[Mark]:
+    def along(self, spec: Spec) -> list[CheckpointId]:
         return along(spec.route, lambda key: map(contents.step_of, self._objects.names(f"checkpoints/{key}")))
 
-    def at(self, mark: Mark) -> Commit:
+    def at(self, mark: CheckpointId) -> Commit:
         found = (self._objects.get(_path(mark, kept), Commit) for kept in (True, False))
         if commit := next(filter(None, found), None):
             return commit
         raise DamagedError(f"The checkpoint at step {mark.step} is gone.")
 
-    def save(self, mark: Mark, trial: Trial, state: Any, kept: bool, elapsed: float = 0) -> None:
+    def save(self, mark: CheckpointId, trial: Trial, state: Any, kept: bool, elapsed: float = 0) -> None:
         files = contents.files(trial) | {contents.STATE: codec.encode_state(state)}
         self._commits.commit(
             _path(mark, kept), Commit(**contents.header(trial, mark.step), elapsed=elapsed), files
         )
 
-    def restore(self, mark: Mark, trial: Trial) -> Checkpoint:
+    def restore(self, mark: CheckpointId, trial: Trial) -> Checkpoint:
         """Put the trial's curves and outputs back as they were at `mark`."""
         commit = self.at(mark)
         state = codec.decode_state(self._commits.read(commit, contents.STATE))
@@ -50,9 +50,9 @@ class Checkpoints:
         )
         return Checkpoint(mark.step, state)
 
-    def drop(self, mark: Mark, kept: bool = False) -> None:
+    def drop(self, mark: CheckpointId, kept: bool = False) -> None:
         self._commits.withdraw(_path(mark, kept))
 
 
-def _path(mark: Mark, kept: bool) -> str:
+def _path(mark: CheckpointId, kept: bool) -> str:
     return f"checkpoints/{mark.key}/{mark.step}.{'kept' if kept else 'latest'}.json"

@@ -6,7 +6,7 @@ from pathlib import Path
 from sweeper.contract.trial import Trial
 from sweeper.store import contents
 from sweeper.store.commits import Commits
-from sweeper.store.records import Commit, Mark, Spec
+from sweeper.store.records import CheckpointId, Commit, Spec
 
 
 class History:
@@ -15,7 +15,7 @@ class History:
 
     def steps(self, spec: Spec) -> set[int]:
         stored = (
-            Mark(key, contents.step_of(name))
+            CheckpointId(key, contents.step_of(name))
             for key, _ in spec.route
             for name in self._objects.names(f"history/{key}")
         )

@@ -21,7 +21,7 @@ class Record(BaseModel):
     model_config = ConfigDict(ser_json_inf_nan="constants", defer_build=True)
 
 
-class Mark(NamedTuple):
+class CheckpointId(NamedTuple):
     """A step of the training that `key` names. Trials that have the same key up to a step share it."""
 
     key: str
@@ -37,7 +37,7 @@ class Spec(Record):
     config: dict[str, Any]
     needs: dict[str, str]
     steps: int | None  # unknown for a function
-    route: list[Mark]  # its keys in order, each with the last step that it holds for
+    route: list[CheckpointId]  # its keys in order, each with the last step that it holds for
     plateau: Plateau | None
     facts: dict[str, int | float | str]
     taken: dict[str, int | Steps] = {}  # of needs whose weights it takes at one step, or at all kept steps
@@ -49,8 +49,8 @@ class Spec(Record):
         """Every rule by name. The rule NAME gives the values NAME_steps and NAME_censored."""
         return ({"plateau": self.plateau} if self.plateau else {}) | self.other_plateaus
 
-    def mark(self, step: int) -> Mark:
-        return Mark(next(key for key, until in self.route if step <= until), step)
+    def mark(self, step: int) -> CheckpointId:
+        return CheckpointId(next(key for key, until in self.route if step <= until), step)
 
 
 class Commit(Record):
@@ -134,10 +134,12 @@ class Grouping(Record):
 
     slots: str
     stacks: list[list[str]]
-    forks: dict[str, tuple[Mark, str]] = {}  # by trial: the checkpoint that it starts from, and whose that is
+    forks: dict[
+        str, tuple[CheckpointId, str]
+    ] = {}  # by trial: the checkpoint that it starts from, and whose that is
 
 
-class Searched(Record):
+class SearchState(Record):
     """Every proposal of a search, in the batches that it was asked for."""
 
     batches: list[list[Draws]]
@@ -211,7 +213,7 @@ class GpuMemory(Record):
     free: int  # before it began; 0 if the GPU could not be read
 
 
-def along(route: list[Mark], steps_of: Callable[[str], Iterable[int]]) -> list[Mark]:
+def along(route: list[CheckpointId], steps_of: Callable[[str], Iterable[int]]) -> list[CheckpointId]:
     """The checkpoints on a trial's route in order, given the steps that are stored under each key."""
-    marks = [Mark(key, step) for key, until in route for step in steps_of(key) if step <= until]
+    marks = [CheckpointId(key, step) for key, until in route for step in steps_of(key) if step <= until]
     return sorted(marks, key=lambda mark: mark.step)

@@ -11,13 +11,13 @@ from obstore.exceptions import BaseError
 from sweeper.contract.errors import InputError, RunError
 from sweeper.contract.inputs import File
 from sweeper.contract.trial import Curve, Trial
-from sweeper.store import codec, contents, presence
+from sweeper.store import codec, contents, lease
 from sweeper.store.checkpoints import Checkpoints
 from sweeper.store.commits import Commits
 from sweeper.store.contents import CURVES, OUTPUTS
 from sweeper.store.history import History
+from sweeper.store.lease import DriverLease
 from sweeper.store.objects import DamagedError, Objects
-from sweeper.store.presence import Presence
 from sweeper.store.records import (
     Commit,
     Failure,
@@ -26,7 +26,7 @@ from sweeper.store.records import (
     Origin,
     Record,
     Result,
-    Searched,
+    SearchState,
     Spec,
     Speed,
 )
@@ -99,7 +99,7 @@ class Store:
         """The curves so far, of a trial that takes no checkpoints."""
         return self.objects.get(f"progress/{trial}.json", Commit)
 
-    def note_progress(self, id: str, trial: Trial | None) -> None:
+    def save_progress(self, id: str, trial: Trial | None) -> None:
         self.commits.withdraw(f"progress/{id}.json")
         if trial:
             commit = Commit(**contents.header(trial, trial.step))
@@ -114,7 +114,7 @@ class Store:
     def failed(self) -> set[str]:
         return {name.removesuffix(".json") for name in self.objects.names("failures")}
 
-    def forgive(self, trials: set[str]) -> None:
+    def clear_failures(self, trials: set[str]) -> None:
         for trial in self.failed() & trials:
             self.objects.delete(f"failures/{trial}.json")
 
@@ -144,44 +144,44 @@ class Store:
 
     # Searches, and the files that declare a version
 
-    def searched(self, key: str) -> Searched | None:
-        return self.objects.get(f"searches/{key}.json", Searched)
+    def search_state(self, key: str) -> SearchState | None:
+        return self.objects.get(f"searches/{key}.json", SearchState)
 
-    def note_search(self, key: str, searched: Searched) -> None:
+    def save_search(self, key: str, searched: SearchState) -> None:
         self.objects.put(f"searches/{key}.json", searched)
 
     def origin(self, key: str) -> Path | None:
         found = self.objects.get(f"origins/{key}.json", Origin)
         return found.file if found else None
 
-    def note_origin(self, key: str, file: Path) -> None:
+    def save_origin(self, key: str, file: Path) -> None:
         self.objects.put(f"origins/{key}.json", Origin(file=file))
 
     # Drivers
 
-    def attend(self, sweep: str, stop: Callable[[], object] = lambda: None) -> Presence:
-        driver = Presence(self.objects, sweep, stop)
+    def lease(self, sweep: str, stop: Callable[[], object] = lambda: None) -> DriverLease:
+        driver = DriverLease(self.objects, sweep, stop)
         self.commits.writer = driver.id
         return driver
 
     def drivers(self, sweep: str | None = None) -> list[Heartbeat]:
         """The live ones of this sweep, or else of any."""
-        return [beat for beat in presence.drivers(self.objects) if sweep in (None, beat.sweep)]
+        return [beat for beat in lease.drivers(self.objects) if sweep in (None, beat.sweep)]
 
     def running(self, sweep: str | None = None) -> set[str]:
         """The trials that this sweep's drivers, or else any, have taken on."""
         return {trial for beat in self.drivers(sweep) for trial in beat.trials}
 
     def ask_to_stop(self, driver: str) -> None:
-        presence.ask_to_stop(self.objects, driver)
+        lease.ask_to_stop(self.objects, driver)
 
     def has_seen(self, driver: str) -> bool:
         return self.objects.get(f"running/{driver}.json", Heartbeat) is not None
 
     def recover(self) -> None:
         """Settle what drivers that have died had begun, and remove what they left."""
-        self.commits.recover(lambda name: not presence.heartbeat(self.objects, name.partition("-")[0]))
-        presence.remove_dead(self.objects)
+        self.commits.recover(lambda name: not lease.heartbeat(self.objects, name.partition("-")[0]))
+        lease.remove_dead(self.objects)
 
     def creates_once(self) -> bool:
         """Whether it refuses to create what exists. Some S3 servers ignore the condition."""
@@ -208,13 +208,13 @@ class Store:
     def speed(self, key: str) -> Speed | None:
         return self._cached(f"speeds/{key}.json", Speed)
 
-    def note_speed(self, key: str, speed: Speed) -> None:
+    def save_speed(self, key: str, speed: Speed) -> None:
         self.objects.put(f"speeds/{key}.json", speed)
 
     def gpu_memory(self, key: str) -> GpuMemory | None:
         return self._cached(f"speeds/{key}.gpu.json", GpuMemory)
 
-    def note_gpu_memory(self, key: str, memory: GpuMemory) -> None:
+    def save_gpu_memory(self, key: str, memory: GpuMemory) -> None:
         self.objects.put(f"speeds/{key}.gpu.json", memory)
 
     def _cached(self, path: str, kind: type[Measurement]) -> Measurement | None:

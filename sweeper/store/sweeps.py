@@ -33,7 +33,7 @@ class Sweeps:
             )
         return found
 
-    def note(self, kind: type[R], name: str) -> R | None:
+    def find(self, kind: type[R], name: str) -> R | None:
         """One of its records. One that is damaged counts as absent, since the next run writes it again."""
         with suppress(DamagedError):
             return self._objects.get(_path(kind, name), kind) if _is_name(name) else None
@@ -44,7 +44,7 @@ class Sweeps:
 
     def replace(self, sweep: Sweep) -> None:
         """The points that it had, and now lacks, become its earlier ones."""
-        if before := self.note(Sweep, sweep.name):
+        if before := self.find(Sweep, sweep.name):
             gone = {
                 point.trial: EarlierPoint(params=point.params, stop_key=before.stops_of(point.trial))
                 for point in before.points
@@ -55,7 +55,7 @@ class Sweeps:
         self.put(sweep.name, sweep)
 
     def earlier(self, sweep: Sweep) -> dict[str, EarlierPoint]:
-        found = self.note(Earlier, sweep.name)
+        found = self.find(Earlier, sweep.name)
         return (
             {trial: point for trial, point in found.points.items() if trial not in sweep.trials}
             if found

@@ -8,46 +8,46 @@ from typing import TYPE_CHECKING
 
 from pydantic_core import to_json
 
-from sweeper.answer import csv_text, scores
-from sweeper.answer.results import Results
-from sweeper.answer.samples import Sample, over_seeds, text, worst_end
-from sweeper.answer.values import Measure
-from sweeper.answer.wording import cell, count, precise, printable, table
+from sweeper.analysis import csv_text, scores
+from sweeper.analysis.results import Results
+from sweeper.analysis.samples import Sample, over_seeds, text, worst_end
+from sweeper.analysis.values import Measure
+from sweeper.analysis.wording import cell, count, precise, printable, table
 
 if TYPE_CHECKING:
-    from sweeper.answer.claims import Verdict
+    from sweeper.analysis.claims import Verdict
 
-MOST_ROWS, MOST_METRICS, MOST_SEEDS, MOST_NOTES, MOST_BEST = 60, 5, 8, 10, 10
+MAX_ROWS, MAX_METRICS, MAX_SEEDS, MAX_NOTES, MAX_BEST = 60, 5, 8, 10, 10
 
 
 def summary(results: Results) -> str:
     """A row for each point but for its seed, then the notes that the numbers must be read with."""
     best = _best(results)
     if best and results.sweep.search.method != "grid":
-        warnings = list({note: None for sample in results.samples for note in sample.warnings})[:MOST_NOTES]
+        warnings = list({note: None for sample in results.samples for note in sample.warnings})[:MAX_NOTES]
         return "\n".join(map(printable, [*best, *warnings, *_failures(results)]))
     groups = over_seeds(results.samples)
     report = results.sweep.report
     claimed = (claim.of for claim in report.claims.values() if claim.of in report.values)
-    usual = results.sweep.headline or [*report.values, *results.metrics][:MOST_METRICS]
+    usual = results.sweep.headline or [*report.values, *results.metrics][:MAX_METRICS]
     shown = list(dict.fromkeys([*usual, *claimed]))
     notes: dict[str, int] = {}
-    rows = [_row(group, shown, notes, results) for group in groups[:MOST_ROWS]]
+    rows = [_row(group, shown, notes, results) for group in groups[:MAX_ROWS]]
     columns = results.axes | {name: None for row in rows for name in row}
     header = [name for name in columns if any(row.get(name) for row in rows)]
     by_seed = {f" {name} by seed" for name in results.plateaus}
     titles = ["by seed" if name in by_seed else name.strip() for name in header]
     lines = [table(titles, [[row.get(n, "") for n in header] for row in rows])]
-    if len(groups) > MOST_ROWS:
-        lines.append(f"... and {len(groups) - MOST_ROWS:,} more rows.")
+    if len(groups) > MAX_ROWS:
+        lines.append(f"... and {len(groups) - MAX_ROWS:,} more rows.")
     lines += _legend(results)
     lines += ["Each figure is the median over the seeds."] * any(len(group) > 1 for group in groups)
-    lines += [f"[{number}] {note}" for note, number in list(notes.items())[:MOST_NOTES]]
+    lines += [f"[{number}] {note}" for note, number in list(notes.items())[:MAX_NOTES]]
     return "\n".join(map(printable, [*lines, *[""] * bool(best), *best, *_failures(results)]))
 
 
 def _best(results: Results) -> list[str]:
-    if not (found := scores.table(results, MOST_BEST)):
+    if not (found := scores.table(results, MAX_BEST)):
         return []
     goals, statuses = scores.objectives(results), Counter(sample.outcome.status for sample in results.samples)
     title = "The Pareto front" if len(goals) > 1 else "The best points"
@@ -59,18 +59,18 @@ def _best(results: Results) -> list[str]:
 
 def claims(verdicts: Sequence["Verdict"]) -> str:
     rows = []
-    for index, verdict in enumerate(verdicts[:MOST_ROWS]):
+    for index, verdict in enumerate(verdicts[:MAX_ROWS]):
         if not index or verdicts[index - 1].name != verdict.name:
             rows.append(printable(verdict.says))
         parts = (verdict.case and f"{verdict.case}:", verdict.figures, verdict.note)
         rows.append(printable(f"  {verdict.verdict:<12}  {'  '.join(filter(None, parts))}"))
-    more = [f"... and {len(verdicts) - MOST_ROWS:,} more."] * (len(verdicts) > MOST_ROWS)
+    more = [f"... and {len(verdicts) - MAX_ROWS:,} more."] * (len(verdicts) > MAX_ROWS)
     return "\n".join(["Claims, each with its effect [90% interval over seeds]:", *rows, *more])
 
 
 def _row(group: list[Sample], shown: list[str], notes: dict[str, int], results: Results) -> dict[str, str]:
     """Columns that are not axes start with a space, so that no name can hide an axis."""
-    from sweeper.answer.statistics import typical
+    from sweeper.analysis.statistics import typical
 
     def middle(name: str) -> str:
         found = typical(group, name, worst_end(name, results.sweep.report.values))
@@ -99,7 +99,7 @@ def _bounded(measure: Measure) -> str:
 
 
 def _by_seed(lengths: Sequence[Measure]) -> str:
-    if len(lengths) > MOST_SEEDS:
+    if len(lengths) > MAX_SEEDS:
         return f"{sum(length.censored for length in lengths)} of {len(lengths)} censored"
     return " ".join(map(_bounded, lengths))
 
@@ -128,7 +128,7 @@ def _failures(results: Results) -> list[str]:
     lines = [
         f"{count(len(ids), 'trial')} failed, such as {ids[0]}: {error}" for error, ids in by_error.items()
     ]
-    return lines[:MOST_NOTES] + ["... and more."] * (len(lines) > MOST_NOTES)
+    return lines[:MAX_NOTES] + ["... and more."] * (len(lines) > MAX_NOTES)
 
 
 def write(results: Results, format: str, curves: bool) -> None:

@@ -6,7 +6,7 @@ from typing import Any
 from pydantic_core import to_jsonable_python
 from rich.filesize import decimal
 
-from sweeper.answer.wording import count, duration, printable, table
+from sweeper.analysis.wording import count, duration, printable, table
 from sweeper.planning.changes import outdated
 from sweeper.planning.estimate import Estimate
 from sweeper.planning.plan import Plan
@@ -14,7 +14,7 @@ from sweeper.planning.savings import kept_weights
 from sweeper.planning.trials import PlannedTrial
 from sweeper.store.records import Sweep
 
-MOST_REASONS = 5
+MAX_REASONS = 5
 SAVINGS = {
     "asked": "every point alone, with its needs",
     "equivalent": "less points that are the same trial",
@@ -51,10 +51,10 @@ def contents(plan: Plan) -> str:
 
 
 def _outdated(plan: Plan) -> list[tuple[str, int]]:
-    if plan.unknown or not plan.members or not (before := plan.store.sweeps.note(Sweep, plan.space.name)):
+    if plan.unknown or not plan.members or not (before := plan.store.sweeps.find(Sweep, plan.space.name)):
         return []
     stopped = plan.store.stops(before.stop_key).trials() if before.stop_key else set()
-    return outdated(before, plan.sweep, plan.store.finished() | stopped).most_common(MOST_REASONS)
+    return outdated(before, plan.sweep, plan.store.finished() | stopped).most_common(MAX_REASONS)
 
 
 def placement(plan: Plan) -> str:

@@ -8,7 +8,7 @@ from typing import Self
 from rich.console import Console
 from rich.progress import BarColumn, Progress, SpinnerColumn, TextColumn
 
-from sweeper.answer.wording import count, duration, printable
+from sweeper.analysis.wording import count, duration, printable
 from sweeper.contract.secrets import scrub
 from sweeper.planning.plan import Plan
 

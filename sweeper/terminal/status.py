@@ -2,12 +2,12 @@
 
 from collections import Counter
 
-from sweeper.answer.samples import label
-from sweeper.answer.wording import count, printable, table
+from sweeper.analysis.samples import label
+from sweeper.analysis.wording import count, printable, table
 from sweeper.store.records import Sweep, along
 from sweeper.store.store import Store
 
-MOST_LINES = 20
+MAX_LINES = 20
 
 
 def listing(store: Store) -> str:
@@ -44,10 +44,10 @@ def describe(store: Store, sweep: Sweep) -> str:
     active = bool(store.drivers(sweep.name))
     state = _state(sweep, active, len(finished))
     counts = ", ".join(f"{number:,} {status}" for status, number in statuses.items())
-    more = [f"... and {len(lines) - MOST_LINES:,} more."] * (len(lines) > MOST_LINES)
+    more = [f"... and {len(lines) - MAX_LINES:,} more."] * (len(lines) > MAX_LINES)
     head = f"{sweep.name} is {state}. {count(len(sweep.trials), 'trial')}: {counts}."
     head += f" Of the pending, {begun:,} will go on from a checkpoint." * bool(begun)
-    return printable("\n".join([head, *sorted(lines)[:MOST_LINES], *more]))
+    return printable("\n".join([head, *sorted(lines)[:MAX_LINES], *more]))
 
 
 def _ended(store: Store, sweep: Sweep, finished: set[str]) -> set[str]:

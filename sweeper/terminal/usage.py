@@ -4,7 +4,7 @@ from collections.abc import Collection
 
 from rich.filesize import decimal
 
-from sweeper.answer.wording import count, table
+from sweeper.analysis.wording import count, table
 from sweeper.store.garbage import Survey
 
 

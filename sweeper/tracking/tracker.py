@@ -6,12 +6,12 @@ from pathlib import Path
 from threading import Condition, Thread
 from typing import TYPE_CHECKING
 
-from sweeper.answer.results import Results, with_earlier
+from sweeper.analysis.results import Results, with_earlier
 from sweeper.contract.secrets import scrub
 from sweeper.host import signals
 from sweeper.planning.identity import digest
+from sweeper.store.lease import DriverLease
 from sweeper.store.objects import DamagedError
-from sweeper.store.presence import Presence
 from sweeper.store.records import Links, Sweep
 from sweeper.store.store import Store
 from sweeper.tracking.location import address, quieten, tracking_uri
@@ -26,8 +26,8 @@ LEAVING_SECONDS = 1.5
 
 
 class Tracker:
-    def __init__(self, store: Store, sweep: Sweep, presence: Presence, warn: Callable[[str], None]) -> None:
-        self._store, self._sweep, self._presence, self._warn = store, sweep, presence, warn
+    def __init__(self, store: Store, sweep: Sweep, lease: DriverLease, warn: Callable[[str], None]) -> None:
+        self._store, self._sweep, self._lease, self._warn = store, sweep, lease, warn
         self._uri, self._turn = tracking_uri(), f"mlflow-{digest(sweep.name)}"
         quieten()  # now, as what is set while Ray runs is undone with it
         self._stale = dict.fromkeys(sweep.trials)
@@ -107,24 +107,22 @@ class Tracker:
         """Drivers of one sweep take turns, so that no two make a run for one trial."""
         from sweeper.tracking.view import View
 
-        if not self._presence.claim(self._turn):
+        if not self._lease.claim(self._turn):
             self._shown += 1  # the other is making progress for both
             time.sleep(0.2)
             return
         try:
-            links, name = self._store.sweeps.note(Links, self._sweep.name), self._sweep.name
-            if not (self._view and links and links.writer == self._presence.id):
-                self._store.sweeps.put(
-                    name, (links or Links()).model_copy(update={"writer": self._presence.id})
-                )
+            links, name = self._store.sweeps.find(Links, self._sweep.name), self._sweep.name
+            if not (self._view and links and links.writer == self._lease.id):
+                self._store.sweeps.put(name, (links or Links()).model_copy(update={"writer": self._lease.id}))
                 self._view = View(self._uri, self._sweep)
                 self._show_the_rest(self._view)
             view = self._view
             for _ in range(len(self._stale)):
                 self._show_next(view)
-            self._store.sweeps.put(name, view.links(self._sweep.trials, address(), self._presence.id))
+            self._store.sweeps.put(name, view.links(self._sweep.trials, address(), self._lease.id))
         finally:
-            self._presence.release(self._turn)
+            self._lease.release(self._turn)
 
     def _show_next(self, view: "View") -> None:
         with self._wake:

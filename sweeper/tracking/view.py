@@ -8,9 +8,9 @@ from itertools import zip_longest
 from pathlib import Path
 from typing import Any
 
-from sweeper.answer.outcome import Outcome
-from sweeper.answer.results import Results
-from sweeper.answer.samples import label, text
+from sweeper.analysis.outcome import Outcome
+from sweeper.analysis.results import Results
+from sweeper.analysis.samples import label, text
 from sweeper.planning.identity import digest
 from sweeper.store.records import Links, Result, Sweep
 from sweeper.tracking.location import quieten
@@ -30,7 +30,7 @@ STATUS = {
     "diverged": "FAILED",
     "failed": "FAILED",
 }
-MOST_A_CALL, FEW_A_CALL, LONGEST_VALUE = 1000, 100, 6000  # MLflow's limits: on all, and on params or tags
+MAX_A_CALL, FEW_A_CALL, LONGEST_VALUE = 1000, 100, 6000  # MLflow's limits: on all, and on params or tags
 
 Logged = dict[tuple[str, int], float | None]  # by metric and step
 
@@ -143,7 +143,7 @@ class View:
 
     def _log(self, run: str, params: list[Param], metrics: list[Metric], tags: dict[str, str]) -> None:
         """In as few calls as the limits allow. The tags come last, as they say that the rest is there."""
-        sizes: list[tuple[int, list[Any]]] = [(FEW_A_CALL, params), (MOST_A_CALL - 2 * FEW_A_CALL, metrics)]
+        sizes: list[tuple[int, list[Any]]] = [(FEW_A_CALL, params), (MAX_A_CALL - 2 * FEW_A_CALL, metrics)]
         sizes += [(FEW_A_CALL, [RunTag(*pair) for pair in tags.items()])]
         pieces = [[items[at : at + size] for at in range(0, len(items), size)] for size, items in sizes]
         for own, points, labels in reversed(list(zip_longest(*map(reversed, pieces), fillvalue=()))):

@@ -10,7 +10,7 @@ import torch
 
 import sweeper
 from sweeper import InputError, doctor
-from sweeper.execute import node
+from sweeper.cluster import node
 from sweeper.planning import gpus, slots
 from sweeper.planning.plan import Plan
 from sweeper.planning.slots import Node
@@ -175,8 +175,8 @@ GREEDY = """
 
 
 def test_out_of_memory_a_stack_splits_and_goes_on_and_one_too_large_says_what_it_needed(project, monkeypatch):
-    monkeypatch.setattr("sweeper.execute.loops.CHECKPOINT_SECONDS", 0)
-    monkeypatch.setattr("sweeper.execute.loops.CHECKPOINT_SHARE", float("inf"))
+    monkeypatch.setattr("sweeper.worker.loops.CHECKPOINT_SECONDS", 0)
+    monkeypatch.setattr("sweeper.worker.loops.CHECKPOINT_SHARE", float("inf"))
     file = counter_space(project, "sweep: {rate: [0.5, 0.6, 0.7, 3]}\nresources: {slots: 1}")
     source = project.folder / "counter.py"
     source.write_text(source.read_text().replace("\n    def advance(self, start, stop):\n", GREEDY))
@@ -190,10 +190,10 @@ def test_out_of_memory_a_stack_splits_and_goes_on_and_one_too_large_says_what_it
 
 def test_a_claim_holds_only_while_its_driver_lives(project):
     store = project.plan(counter_space(project)).store
-    with store.attend("mine") as mine:
-        with store.attend("theirs") as theirs:
+    with store.lease("mine") as mine:
+        with store.lease("theirs") as theirs:
             assert theirs.claim("a") and not mine.claim("a")
         assert mine.claim("a")
-        dies = "from sweeper.store.store import Store; Store().attend('x').__enter__().claim('b')"
+        dies = "from sweeper.store.store import Store; Store().lease('x').__enter__().claim('b')"
         subprocess.run([sys.executable, "-c", dies], check=True)
         assert (project.folder / "sweeps/claims/b.json").exists() and mine.claim("b")

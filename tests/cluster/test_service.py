@@ -25,11 +25,11 @@ import os
 import time
 
 import sweeper
-import sweeper.execute.loops
+import sweeper.worker.loops
 from parts import pace
 from trainables import regression
 
-sweeper.execute.loops.CHECKPOINT_SECONDS = 1
+sweeper.worker.loops.CHECKPOINT_SECONDS = 1
 
 
 class Config(regression.Config):

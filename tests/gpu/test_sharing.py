@@ -121,7 +121,7 @@ def test_a_trial_that_catches_a_lack_of_memory_beside_others_runs_again(project,
 LONG = """
 import os
 from meeting import meet
-from sweeper.execute import attempt
+from sweeper.worker import attempt
 
 attempt.SETTLE_SECONDS = 0.5
 

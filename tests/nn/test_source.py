@@ -83,5 +83,5 @@ def test_a_wrong_signature_is_found_before_training(project, old, new, message):
 
 
 def test_torch_is_imported_only_for_sweeper_nn():
-    code = "import sys, sweeper, sweeper.commands, sweeper.verbs; sys.exit('torch' in sys.modules)"
+    code = "import sys, sweeper, sweeper.cli.commands, sweeper.api; sys.exit('torch' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", code], check=False).returncode == 0

@@ -179,7 +179,7 @@ def test_two_files_with_one_name_and_version_are_not_taken_for_each_other(projec
         project.write(f"{folder}/train.py", f"version = 1\ndef train(c, t): return {{'loss': {ord(folder)}}}")
         project.write(f"{folder}/s.yaml", "trainable: train.py")
     first = project.plan("p/s.yaml")
-    first.store.note_origin(*first.origins.popitem())
+    first.store.save_origin(*first.origins.popitem())
     with pytest.raises(InputError, match="Give it a version of its own"):
         id_of("q/s.yaml")
     shutil.move("p", "moved")

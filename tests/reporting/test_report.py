@@ -10,7 +10,7 @@ import psutil
 import pytest
 
 import sweeper
-from sweeper.answer.results import Results
+from sweeper.analysis.results import Results
 from sweeper.reporting.figures import charts
 from tests.support import counter_space, stored_sweep
 

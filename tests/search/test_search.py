@@ -140,7 +140,7 @@ def test_the_report_has_the_front_the_progress_and_the_importances(project, bowl
     space = bowl("""
 sweep: {x: {uniform: [-3, 3]}, y: {uniform: [0, 1]}}
 search: {method: tpe, trials: 40, metric: [loss, cost], goal: min}""")
-    with project.train(space).plan.store.attend("s"):
+    with project.train(space).plan.store.lease("s"):
         page = sweeper.report("s")
     frame = sweeper.results("s")
     beaten = [((frame.loss < row.loss) & (frame.cost < row.cost)).any() for row in frame.itertuples()]

@@ -20,7 +20,7 @@ from torch import Tensor
 from torch.utils._pytree import tree_map_only
 
 from benchmarks import gpu as benchmark
-from sweeper.answer.wording import table
+from sweeper.analysis.wording import table
 from tests.simulated_gpu.device import simulated
 from tests.simulated_gpu.state import tensors
 from trainables.transformer.kernels import check

@@ -6,7 +6,7 @@ import pytest
 from typer.testing import CliRunner
 
 import sweeper
-from sweeper.commands import app
+from sweeper.cli.commands import app
 from sweeper.store.objects import Objects
 from sweeper.store.records import Commit
 from sweeper.store.store import Store

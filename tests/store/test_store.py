@@ -8,7 +8,7 @@ import torch
 from sweeper import File, InputError, Trial
 from sweeper.store import codec
 from sweeper.store.objects import DamagedError
-from sweeper.store.records import Mark, Spec
+from sweeper.store.records import CheckpointId, Spec
 from sweeper.store.store import Store
 from tests.support import curves
 
@@ -43,8 +43,8 @@ def test_of_racing_attempts_one_wins_whole_and_the_rest_leave_nothing(store, tmp
 
 
 def test_a_checkpoint_brings_back_state_curves_and_outputs(store, tmp_path):
-    store.checkpoints.save(Mark("k", 3), trial_in(tmp_path / "before", 1.5), {"n": 1}, kept=False)
-    store.checkpoints.save(Mark("k", 12), trial_in(tmp_path / "beyond", 2.5), {"n": 2}, kept=True)
+    store.checkpoints.save(CheckpointId("k", 3), trial_in(tmp_path / "before", 1.5), {"n": 1}, kept=False)
+    store.checkpoints.save(CheckpointId("k", 12), trial_in(tmp_path / "beyond", 2.5), {"n": 2}, kept=True)
     after = Trial(tmp_path / "after")
     assert store.checkpoints.restore(store.checkpoints.along(SPEC)[-1], after) == (3, {"n": 1})
     assert curves(after) == {"loss": [(3, 1.5)]}
@@ -53,11 +53,11 @@ def test_a_checkpoint_brings_back_state_curves_and_outputs(store, tmp_path):
 
 @pytest.mark.parametrize("pattern", ["files/*state*", "files/*curves*", "checkpoints/k/*"])
 def test_a_cut_checkpoint_is_refused(store, tmp_path, pattern):
-    store.checkpoints.save(Mark("k", 3), trial_in(tmp_path / "before", 1), {}, kept=True)
+    store.checkpoints.save(CheckpointId("k", 3), trial_in(tmp_path / "before", 1), {}, kept=True)
     (path,) = (tmp_path / "store").glob(pattern)
     path.write_bytes(path.read_bytes()[:-1])
     with pytest.raises(DamagedError):
-        store.checkpoints.restore(Mark("k", 3), Trial(tmp_path / "after"))
+        store.checkpoints.restore(CheckpointId("k", 3), Trial(tmp_path / "after"))
 
 
 def test_a_later_format_is_refused(store, tmp_path):

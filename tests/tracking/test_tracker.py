@@ -7,8 +7,8 @@ from tests.support import counter_space
 
 def track(plan):
     warnings = []
-    with plan.store.attend(plan.sweep.name) as presence:
-        Tracker(plan.store, plan.sweep, presence, warnings.append).close()
+    with plan.store.lease(plan.sweep.name) as lease:
+        Tracker(plan.store, plan.sweep, lease, warnings.append).close()
     return warnings
 
 

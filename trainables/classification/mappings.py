@@ -13,7 +13,7 @@ from torch import Tensor
 import sweeper
 from trainables.streams import Stream, uniform
 
-MOST_MAPPINGS = 2**20
+MAX_MAPPINGS = 2**20
 PIECE = 2**14
 
 
@@ -59,7 +59,7 @@ class MappedTask(sweeper.Config):
     def normal(self: Self) -> Self:
         """The one form of equivalent tasks."""
         task = self.model_copy(update={"mappings": "all"}) if self.mappings == self.possible else self
-        if task.mappings != "all" and task.mappings > (most := min(task.possible, MOST_MAPPINGS)):
+        if task.mappings != "all" and task.mappings > (most := min(task.possible, MAX_MAPPINGS)):
             raise sweeper.FieldError(
                 "mappings", f"is more than the {most:,} that a pool can hold. Try `all`."
             )

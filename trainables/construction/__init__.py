@@ -11,7 +11,7 @@ import sweeper
 from trainables import hidden_factor
 from trainables.classification import Pools
 from trainables.construction.formula import published
-from trainables.construction.layers import MOST_PAIRS, Construction
+from trainables.construction.layers import MAX_PAIRS, Construction
 from trainables.hidden_factor.bayes import posterior, share_right
 from trainables.hidden_factor.config import Task
 from trainables.hidden_factor.experiment import accuracy_by_examples
@@ -31,9 +31,9 @@ class Config(hidden_factor.Config):
             raise sweeper.FieldError(
                 "task.mappings", "is not `all`, the setting that the construction is for."
             )
-        if self.task.pairs > MOST_PAIRS:
+        if self.task.pairs > MAX_PAIRS:
             raise sweeper.FieldError(
-                "task.pairs", f"is more than the {MOST_PAIRS} that float64 can tell apart."
+                "task.pairs", f"is more than the {MAX_PAIRS} that float64 can tell apart."
             )
         return self
 

@@ -13,7 +13,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-MOST_PAIRS = 50  # so that the codes and their sums are exact in float64
+MAX_PAIRS = 50  # so that the codes and their sums are exact in float64
 
 
 class Head(NamedTuple):

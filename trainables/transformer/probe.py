@@ -9,7 +9,7 @@ from torch import Tensor
 PENALTY = 1e-4  # on the squared weights over whitened features, so that an optimum always exists
 RIDGE = 1e-4  # of the mean variance: fainter directions are not blown up, for they may be rounding
 ITERATIONS = 100
-MOST_NUMBERS = 2**25  # features and logits of the members that are fitted at once, which bounds the memory
+MAX_NUMBERS = 2**25  # features and logits of the members that are fitted at once, which bounds the memory
 
 
 def score(fit: Tensor, fit_labels: Tensor, test: Tensor, test_labels: Tensor, sizes: Sequence[int]) -> Tensor:
@@ -18,7 +18,7 @@ def score(fit: Tensor, fit_labels: Tensor, test: Tensor, test_labels: Tensor, si
     Features are (K, n, D) and labels (K, n, targets). Target i has `sizes[i]` classes.
     """
     each = fit.shape[1] * (fit.shape[2] + len(sizes) * max(sizes))
-    groups = (part.split(max(1, MOST_NUMBERS // each)) for part in (fit, fit_labels, test, test_labels))
+    groups = (part.split(max(1, MAX_NUMBERS // each)) for part in (fit, fit_labels, test, test_labels))
     return torch.cat([_score(*group, sizes=sizes) for group in zip(*groups, strict=True)])
 
 

@@ -19,14 +19,14 @@ from trainables.transformer.kernels.cpu.loops import Columns
 Back = Callable[[Array, list[Array] | None], Array]
 ACTIVATIONS = {"gelu": loops.GELU, "gelu_tanh": loops.GELU_TANH, "relu": loops.RELU}
 # Beyond these, the plain path is about as fast, or faster.
-MOST_WIDTH, MOST_LENGTH, LEAST_AREA, MOST_PADDING = 128, 128, 100, 1 / 3
+MAX_WIDTH, MAX_LENGTH, LEAST_AREA, MAX_PADDING = 128, 128, 100, 1 / 3
 
 
 def covers(shape: Sequence[int]) -> bool:
     """Whether these are the faster way for a stream of this shape. A batch is padded to whole vectors."""
     _, batch, length, width = shape
-    suits = width <= MOST_WIDTH and length <= MOST_LENGTH and length * width >= LEAST_AREA
-    return suits and -batch % LANES <= MOST_PADDING * batch
+    suits = width <= MAX_WIDTH and length <= MAX_LENGTH and length * width >= LEAST_AREA
+    return suits and -batch % LANES <= MAX_PADDING * batch
 
 
 def blocks(x: Tensor, weights: Weights, seeds: Tensor, options: Options, read: slice = EVERY) -> Tensor:

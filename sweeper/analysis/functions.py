@@ -1,0 +1,25 @@
+"""A report's values that a user's function works out. They are stored, so that reading a sweep runs no code."""
+
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import numpy as np
+
+from sweeper.analysis.results import Results
+
+
+def compute(functions: Mapping[str, Callable[..., Any]], found: Results) -> dict[str, dict[str, Exception]]:
+    """Add what the sweep lacks to its `computed`. It returns the errors, by value and trial."""
+    errors: dict[str, dict[str, Exception]] = {}
+    for name, function in functions.items():
+        values = found.sweep.computed.setdefault(name, {})
+        for outcome in map(found.outcome, {point.trial: None for point in found.sweep.points}):
+            if outcome.measured and outcome.spec.id not in values:
+                curves = {
+                    metric: (np.array(c.steps), np.array(c.values)) for metric, c in outcome.curves.items()
+                }
+                try:
+                    values[outcome.spec.id] = float(function(curves, outcome.spec.config))
+                except Exception as error:
+                    errors.setdefault(name, {})[outcome.spec.id] = error
+    return errors

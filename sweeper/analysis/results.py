@@ -1,0 +1,163 @@
+"""A sweep's results: a sample, and a row, for each point."""
+
+import re
+from collections.abc import Container, Iterable
+from functools import cached_property
+from typing import Any
+
+from sweeper.analysis.outcome import Outcome
+from sweeper.analysis.samples import Sample, add_value
+from sweeper.contract.errors import suggest
+from sweeper.store.records import Result, Sweep, SweepPoint
+from sweeper.store.store import Store
+
+
+def with_earlier(store: Store, sweep: Sweep, trials: Iterable[str]) -> Sweep:
+    """The sweep with, in place of its points, those of these earlier ones that had finished."""
+    former = store.sweeps.earlier(sweep)
+    found = {id: result.spec for id in trials if (result := store.result(id))}
+    points = [SweepPoint(params=former[id].params, trial=id) for id in found]
+    return Sweep(**dict(sweep) | {"points": points, "trials": found, "stop": None, "stop_key": None})
+
+
+class Results:
+    def __init__(self, store: Store, sweep: Sweep, running: Container[str] | None = None) -> None:
+        self.sweep, self.store = sweep, store
+        self._running = store.running() if running is None else running
+        self._outcomes: dict[str, Outcome] = {}
+
+    def outcome(self, trial: str) -> Outcome:
+        if trial not in self._outcomes:
+            self._outcomes[trial] = Outcome.read(
+                self.store,
+                self.sweep.trials[trial],
+                trial in self._running,
+                self.sweep.stops_of(trial),
+                self.sweep.stop,
+            )
+        return self._outcomes[trial]
+
+    @property
+    def ended(self) -> bool:
+        """Whether nothing has failed, or is left to do."""
+        return all(self.outcome(trial).ended for trial in self.sweep.trials)
+
+    def doubts(self, trial: str) -> list[str]:
+        """A need that never left its plateau had nothing to pass on."""
+        needs = self.sweep.trials[trial].needs.items()
+        plateaus = ((name, id, self.outcome(id).plateau) for name, id in needs if id in self.sweep.trials)
+        return [
+            f"Its {name} {id} never left its own plateau in {plateau.value:,} steps."
+            for name, id, plateau in plateaus
+            if plateau and plateau.censored
+        ]
+
+    def warnings(self, trial: str) -> list[str]:
+        """All that a reader of this trial's numbers must know."""
+        outcome = self.outcome(trial)
+        found = list(outcome.commit.warnings) if isinstance(outcome.commit, Result) else []
+        rules = {
+            "plateau": outcome.spec.plateau,
+            "stop": self.sweep.stop if self.sweep.stops_of(trial) else None,
+        }
+        for section, rule in rules.items():
+            if rule and rule.metric and outcome.status == "done" and rule.metric not in outcome.curves:
+                advice = suggest(rule.metric, outcome.curves)
+                found.append(f"{section}.metric is {rule.metric}, which was not reported. {advice}")
+        for name in (
+            self.sweep.search.metric if outcome.status == "done" and trial not in self.sweep.needed else ()
+        ):
+            sample = Sample({}, outcome, {}, [], [], ())
+            if name not in self.sweep.report.values and not sample.measure(name):
+                found.append(
+                    f"search.metric is {name}, which was not reported. {suggest(name, outcome.metrics)}"
+                )
+        return found + self.doubts(trial)
+
+    @cached_property
+    def axes(self) -> dict[str, None]:
+        return {name: None for point in self.sweep.points for name in point.params}
+
+    @cached_property
+    def metrics(self) -> list[str]:
+        """Losses and accuracies first, as they are the likeliest to be the point."""
+        names = {name for sample in self.samples for name in sample.outcome.curves}
+        return sorted(names, key=lambda name: ("_by_" in name, not re.search("loss|acc", name), name))
+
+    @cached_property
+    def plateaus(self) -> list[str]:
+        """The names of the plateaus' lengths that any trial has, such as `plateau_steps`."""
+        return list({name: None for sample in self.samples for name in sample.outcome.plateaus})
+
+    @cached_property
+    def samples(self) -> list[Sample]:
+        samples = [
+            Sample(
+                p.params,
+                self.outcome(p.trial),
+                self.axes,
+                self.warnings(p.trial),
+                self.doubts(p.trial),
+                self.sweep.over,
+            )
+            for p in self.sweep.points
+        ]
+        for name, value in self.sweep.report.values.items():
+            add_value(samples, name, value, self.sweep.computed.get(name, {}))
+        return samples
+
+    def rows(self, curves: bool = False) -> list[dict[str, Any]]:
+        rows, values = [], self.sweep.report.values
+        censorable = {name for s in self.samples for name, measure in s.values.items() if measure.censored}
+        censorable |= {name for name, value in values.items() if value.crossing}
+        for sample in self.samples:
+            outcome, metrics = sample.outcome, sample.outcome.metrics
+            for name, measure in sample.values.items():
+                metrics[name] = measure.value
+                if name in censorable:
+                    metrics[f"{name}_censored"] = measure.censored
+            row = {
+                "trial": outcome.spec.id,
+                "status": outcome.status,
+                "params": sample.params,
+                "facts": outcome.spec.facts,
+                "metrics": metrics,
+                "warnings": sample.warnings,
+                "error": outcome.failure.error if outcome.failure else None,
+                "stopped": outcome.commit.reason or None if isinstance(outcome.commit, Result) else None,
+            }
+            if curves:
+                row["curves"] = {
+                    name: [list(pair) for pair in zip(curve.steps, curve.values, strict=True)]
+                    for name, curve in outcome.curves.items()
+                }
+            rows.append(row)
+        return rows
+
+    def flat(self, curves: bool = False) -> list[dict[str, Any]]:
+        """Rows with a column for each axis and metric. With `curves`, a row for each point of each curve."""
+        rows = self.rows(curves)
+        taken = {
+            "trial",
+            "status",
+            "stopped",
+            "warnings",
+            "error",
+            *(("metric", "step", "value") if curves else ()),
+        }
+        columns: dict[tuple[str, str], str] = {}
+        for group in ("params",) if curves else ("params", "facts", "metrics"):
+            for name in {name: None for row in rows for name in row[group]}:
+                columns[group, name] = f"{group}.{name}" if name in taken else name
+                taken.add(name)
+        flat = []
+        for row in rows:
+            cells = {column: row[group].get(name) for (group, name), column in columns.items()}
+            cells = {"trial": row["trial"], "status": row["status"], **cells}
+            notes = {"warnings": " ".join(row["warnings"]) or None, "error": row["error"]}
+            notes |= {"stopped": row["stopped"]} if self.sweep.stop else {}
+            if not curves:
+                flat.append(cells | notes)
+            for metric, points in row.get("curves", {}).items():
+                flat += [cells | {"metric": metric, "step": s, "value": v} | notes for s, v in points]
+        return flat

@@ -1,0 +1,156 @@
+"""Points as samples: what each is called, and what each measured."""
+
+import json
+import math
+from collections import defaultdict
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any, TypeVar
+
+from sweeper.analysis.outcome import Outcome
+from sweeper.analysis.values import Measure, metric_of, read
+from sweeper.space.report import Selector, Value
+from sweeper.space.search import goal_of
+
+MISSING: Any = Ellipsis  # null is a value like any other
+T = TypeVar("T")
+
+
+@dataclass(eq=False)
+class Sample:
+    """A point, with its trial's outcome."""
+
+    params: dict[str, Any]
+    outcome: Outcome
+    axes: dict[str, None]  # the sweep's, in order
+    warnings: list[str]
+    doubts: list[str]  # those of the warnings that leave a claim undecided
+    over: tuple[str, ...]  # the axes whose values are repeats: by default, seed
+    values: dict[str, Measure] = field(default_factory=dict)  # the named ones
+
+    def setting(self, name: str) -> Any:
+        """Its value of an axis, or else of a fact or a config field. MISSING if it has none."""
+        if name in self.axes:
+            return self.params.get(name, MISSING)
+        value: Any = self.outcome.spec.config
+        for part in name.split("."):
+            value = value.get(part, MISSING) if isinstance(value, dict) else MISSING
+        return self.outcome.spec.facts.get(name, value)
+
+    def matches(self, selector: Selector, lenient: bool = False) -> bool:
+        """If `lenient`, it also passes where it lacks the axis, as a baseline arm lacks the others'."""
+        settings = ((self.setting(name), wanted) for name, wanted in selector.items())
+        return all(
+            lenient if own is MISSING else own in (*wanted, *map(text, wanted)) for own, wanted in settings
+        )
+
+    def measure(self, name: str) -> Measure | None:
+        """A named value, a plateau's length, a metric's last value, or a numeric setting."""
+        if name in self.values:
+            return self.values[name]
+        if name in self.outcome.plateaus:
+            return self.outcome.plateaus[name]
+        if name in self.outcome.curves:
+            return Measure(self.outcome.curves[name].values[-1])
+        setting = self.setting(name)
+        return Measure(setting) if type(setting) in (int, float) else None
+
+    @cached_property
+    def others(self) -> dict[str, Any]:
+        return {name: value for name, value in self.params.items() if name not in self.over}
+
+
+def text(value: Any) -> str:
+    return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False, default=str)
+
+
+def short(name: str, axes: Iterable[str]) -> str:
+    """An axis by the last part of its name, unless another ends alike."""
+    end = name.rpartition(".")[2]
+    return (
+        name
+        if end == "step" or any(other != name and other.rpartition(".")[2] == end for other in axes)
+        else end
+    )
+
+
+def label(params: dict[str, Any], axes: Iterable[str] = ()) -> str:
+    """`lr=0.01 depth=2`"""
+    return " ".join(f"{short(name, [*params, *axes])}={text(value)}" for name, value in params.items())
+
+
+def worst_end(name: str, values: Mapping[str, Value]) -> str | None:
+    """Whether a diverged seed ranks `high` or `low` in this value, if its name tells."""
+    value = values.get(name)
+    if value and value.best_at:
+        return None
+    if value and value.uses:
+        return worst_end(value.uses[0], values)
+    name = "steps" if value and value.crossing else (value and metric_of(value)) or name
+    return {"min": "high", "max": "low", None: None}[goal_of(name)]
+
+
+def grouped(items: Iterable[T], key: Callable[[T], Hashable]) -> list[list[T]]:
+    groups: dict[Hashable, list[T]] = defaultdict(list)
+    for item in items:
+        groups[key(item)].append(item)
+    return list(groups.values())
+
+
+def over_seeds(samples: Iterable[Sample], without: Sequence[str] = ()) -> list[list[Sample]]:
+    """Groups that differ only in their seed, and on the axes `without`. Each has a trial, or a seed, once."""
+    groups = grouped(samples, lambda s: text({k: v for k, v in s.others.items() if k not in without}))
+    once = (
+        (lambda s: text([s.params.get(axis) for axis in s.over]))
+        if without
+        else (lambda s: s.outcome.spec.id)
+    )
+    return [[repeats[0] for repeats in grouped(group, once)] for group in groups]
+
+
+def add_value(samples: Sequence[Sample], name: str, value: Value, computed: dict[str, float]) -> None:
+    """Work out a named value wherever it can be. `computed` holds a function's results, by trial."""
+    if value.along:
+        for line in grouped(samples, lambda s: text({k: v for k, v in s.params.items() if k != value.along})):
+            if best := (_best_at if value.best_at else _best)(line, value):
+                for sample in line:
+                    sample.values[name] = best
+        return
+    for sample in samples:
+        outcome, found = sample.outcome, None
+        if not outcome.measured:
+            continue
+        if value.difference:
+            first, second = map(sample.measure, value.difference)
+            if first and second and not second.censored:
+                found = Measure(first.value - second.least, first.censored, first.slack + second.slack)
+        elif value.function and outcome.spec.id in computed:
+            found = Measure(computed[outcome.spec.id])
+        elif curve := outcome.curves.get(metric_of(value) or ""):
+            found = read(value, curve)
+        if found:
+            sample.values[name] = found
+
+
+def _best(line: Sequence[Sample], value: Value) -> Measure | None:
+    """None until all have ended. One that diverged is never the best."""
+    measures = [sample.measure(value.uses[0]) for sample in line if sample.outcome.measured]
+    found = [measure for measure in measures if measure and not math.isnan(measure.value)]
+    if not found or any(not sample.outcome.ended for sample in line):
+        return None
+    pick = max if value.goal == "max" else min
+    best, least = pick(found), pick(measure.least for measure in found)
+    censored = any(measure.censored for measure in found) if pick is max else best.censored
+    return Measure(best.value, censored, best.value - least if least < best.value else 0)
+
+
+def _best_at(line: Sequence[Sample], value: Value) -> Measure | None:
+    """The axis's own number. None if the best is censored, as it could then be elsewhere."""
+    best = _best(line, value)
+    found = (
+        s
+        for s in line
+        if best and not best.censored and s.outcome.measured and s.measure(value.uses[0]) == best
+    )
+    return next((sample.measure(str(value.along)) for sample in found), None)

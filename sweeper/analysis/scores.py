@@ -1,0 +1,97 @@
+"""A search's points, each with its mean score over its repeats."""
+
+import math
+from collections.abc import Sequence
+from statistics import fmean
+from typing import Any, NamedTuple
+
+from sweeper.analysis.results import Results
+from sweeper.analysis.samples import Sample, grouped, text
+from sweeper.space.search import Goal, goal_of
+
+Objectives = dict[str, Goal]
+
+
+class Candidate(NamedTuple):
+    number: int  # in the order proposed, from 1
+    params: dict[str, Any]
+    samples: list[Sample]
+    costs: tuple[float, ...]  # its scores, turned so that less is better
+
+    def score(self, place: int, goal: Goal) -> float:
+        return -self.costs[place] if goal == "max" else self.costs[place]
+
+
+def objectives(results: Results) -> Objectives:
+    """The search's. One that names none is shown by the first metric whose goal is known."""
+    search = results.sweep.search
+    if search.metric or search.method == "grid":
+        return dict(zip(search.metric, search.goals, strict=False))
+    return next(({name: goal} for name in results.metrics if (goal := goal_of(name))), {})
+
+
+def costs(samples: Sequence[Sample], goals: Objectives) -> tuple[float, ...]:
+    """The worst there is, if a repeat has failed or diverged, or was stopped before its value was known."""
+
+    def cost(sample: Sample, name: str) -> float:
+        measure = sample.measure(name) if sample.outcome.measured else None
+        if (
+            not measure
+            or math.isnan(measure.value)
+            or (measure.censored and sample.outcome.status == "stopped")
+        ):
+            return math.inf
+        return -measure.value if goals[name] == "max" else measure.value
+
+    each = ([cost(sample, name) for sample in samples] for name in goals)
+    return tuple(math.inf if math.inf in own else fmean(own) for own in each)
+
+
+def candidates(results: Results, goals: Objectives) -> list[Candidate]:
+    """Those whose repeats have all ended."""
+    repeats = results.sweep.search.repeats
+
+    def own(sample: Sample) -> dict[str, Any]:
+        return {name: value for name, value in sample.params.items() if name not in repeats}
+
+    return [
+        Candidate(number, own(group[0]), group, costs(group, goals))
+        for number, group in enumerate(grouped(results.samples, lambda sample: text(own(sample))), 1)
+        if all(sample.outcome.status not in ("pending", "running") for sample in group)
+    ]
+
+
+def best(found: Sequence[Candidate]) -> list[Candidate]:
+    """In order. With several objectives, only those that no other beats in all: the Pareto front."""
+    ranked = sorted((c for c in found if math.inf not in c.costs), key=lambda candidate: candidate.costs)
+    if not ranked or len(ranked[0].costs) == 1:
+        return ranked
+    front: list[Candidate] = []
+    for candidate in ranked:
+        if not any(
+            f.costs != candidate.costs and all(map(float.__le__, f.costs, candidate.costs)) for f in front
+        ):
+            front.append(candidate)
+    return front
+
+
+def table(results: Results, most: int) -> tuple[list[str], list[list[Any]]] | None:
+    """The best points as a header and rows, if the sweep is a search."""
+    goals = objectives(results)
+    if not goals or not (chosen := best(candidates(results, goals))[:most]):
+        return None
+    axes = [axis for axis in results.axes if any(axis in candidate.params for candidate in chosen)]
+    rows = [
+        [
+            candidate.number,
+            *(text(candidate.params.get(axis, "")) for axis in axes),
+            *(candidate.score(place, goal) for place, goal in enumerate(goals.values())),
+            ", ".join(
+                f"{len(same)} {same[0].outcome.status}"
+                for same in grouped(candidate.samples, lambda s: s.outcome.status)
+            ),
+            candidate.samples[0].outcome.spec.id,
+        ]
+        for candidate in chosen
+    ]
+    return ["point", *axes, *goals, "trials", "first trial"], rows

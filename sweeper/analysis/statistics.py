@@ -1,0 +1,114 @@
+"""Rank statistics for a few seeds, some of them censored or diverged.
+
+An observation is an interval: a censored one reaches up without end, and a diverged one lies beyond all
+others. A bound that is worked out from the intervals' least favourable ends holds whatever their true values.
+"""
+
+import math
+from collections.abc import Sequence
+from functools import cache
+from itertools import accumulate, combinations
+from statistics import NormalDist
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from sweeper.analysis.samples import Sample
+from sweeper.analysis.values import Measure
+
+ALPHA = 0.05  # for each end of an interval
+ENDLESS, DIVERGED = 1e200, 1e300
+EXACT_PAIRS = 2500
+
+Intervals = NDArray[np.float64]  # (n, 2)
+
+
+class Effect(NamedTuple):
+    """An estimate, which censoring can leave as a range, and its interval."""
+
+    least: float
+    most: float
+    low: float
+    high: float
+
+
+def median(measures: Sequence[Measure], diverged: int = 0) -> Measure:
+    """Kaplan and Meier's: the usual one if nothing is censored, and a lower bound if it is not reached."""
+    values, censored, _ = np.array(measures, dtype=float).T
+    if not diverged and not censored.any():
+        return Measure(float(np.median(values)))
+    from scipy import stats  # half a second, which most reports can do without
+
+    longest = values.max()
+    data = stats.CensoredData.right_censored(
+        [*values, *[longest] * diverged], [*censored, *[True] * diverged]
+    )
+    survival = stats.ecdf(data).sf
+    half, under = (survival.quantiles[survival.probabilities < 0.5 + margin] for margin in (1e-9, -1e-9))
+    if len(under):
+        return Measure(float(half[0] + under[0]) / 2)
+    return Measure(float(half[0] + longest) / 2 if len(half) else float(longest), censored=True)
+
+
+def typical(samples: Sequence[Sample], name: str, worst: str | None) -> Measure | None:
+    """A value's median over seeds. Diverged ones rank `worst`, so it is infinite if half of them are."""
+    found = [sample.measure(name) for sample in samples if sample.outcome.measured]
+    measures = [measure for measure in found if measure and not math.isnan(measure.value)]
+    lost = sum(s.outcome.status == "diverged" for s in samples) + sum(map(bool, found)) - len(measures)
+    if lost and lost >= len(measures):
+        return Measure({"high": math.inf, "low": -math.inf}.get(str(worst), math.nan))
+    if worst == "low":
+        measures += [Measure(-math.inf)] * lost
+    return median(measures, lost if worst == "high" else 0) if measures else None
+
+
+def shift(groups: Sequence[Intervals]) -> Effect | None:
+    """The change from each group to the next. None if there are too few seeds for any interval.
+
+    It is the median over all pairs, with the interval that inverts Jonckheere and Terpstra's test. For two
+    groups that is Hodges and Lehmann's estimate, and Mann and Whitney's test.
+    """
+    pairs = list(combinations(enumerate(groups), 2))
+    with np.errstate(invalid="ignore", over="ignore"):
+        lows = np.concatenate([(b[:, None, 0] - a[:, 1]).ravel() / (j - i) for (i, a), (j, b) in pairs])
+        highs = np.concatenate([(b[:, None, 1] - a[:, 0]).ravel() / (j - i) for (i, a), (j, b) in pairs])
+    return _effect(lows, highs, rank(tuple(map(len, groups))))
+
+
+def level(group: Intervals) -> Effect | None:
+    """The median, with the interval that inverts the sign test."""
+    tails = accumulate(math.comb(len(group), k) for k in range(len(group)))
+    return _effect(group[:, 0], group[:, 1], sum(tail / 2 ** len(group) <= ALPHA for tail in tails))
+
+
+@cache
+def rank(sizes: tuple[int, ...]) -> int:
+    """The greatest k for which chance puts fewer than k pairs out of order with probability ALPHA at most."""
+    total = sum(sizes)
+    pairs = (total**2 - sum(n**2 for n in sizes)) // 2
+    if pairs > EXACT_PAIRS:
+        variance = (total**2 * (2 * total + 3) - sum(n**2 * (2 * n + 3) for n in sizes)) / 72
+        return int(pairs / 2 + 0.5 + NormalDist().inv_cdf(ALPHA) * math.sqrt(variance))
+    # Orders by their number of inversions: the coefficients of a q-multinomial, built one element at a time.
+    ways, placed = [1] + [0] * pairs, sizes[0]
+    for size in sizes[1:]:
+        for own in range(1, size + 1):
+            placed += 1
+            for k in range(pairs, placed - 1, -1):
+                ways[k] -= ways[k - placed]
+            for k in range(own, pairs + 1):
+                ways[k] += ways[k - own]
+    orders = sum(ways)
+    return sum(below / orders <= ALPHA for below in accumulate(ways))
+
+
+def _effect(lows: NDArray[np.float64], highs: NDArray[np.float64], k: int) -> Effect | None:
+    if not k:
+        return None
+    lows = np.sort(np.where(np.isnan(lows), -np.inf, lows))
+    highs = np.sort(np.where(np.isnan(highs), np.inf, highs))
+    first, second = (len(lows) - 1) // 2, len(lows) // 2
+    least, most = (float(ends[first]) / 2 + float(ends[second]) / 2 for ends in (lows, highs))
+    figures = (least, most, float(lows[k - 1]), float(highs[-k]))
+    return Effect(*(math.copysign(math.inf, x) if abs(x) > math.sqrt(ENDLESS) else x for x in figures))

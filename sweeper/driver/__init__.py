@@ -1,0 +1,1 @@
+"""One run of a sweep. It connects the scheduler to the search, the store and Ray."""

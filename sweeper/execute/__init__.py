@@ -1,1 +1,0 @@
-"""Training the stacks: on Ray Tune, which only `cluster` and `tune` import."""

@@ -1,0 +1,1 @@
+"""Running one job in a fresh process, and recording it in the store."""
