@@ -9,7 +9,8 @@ import numpy as np
 from sweeper.analysis.claims import decide
 from sweeper.analysis.statistics import DIVERGED, ENDLESS
 from sweeper.analysis.wording import table
-from sweeper.space.report import Claim
+from sweeper.space import report
+from sweeper.store.settings import Claim
 
 MEDIAN, SPREAD = 1000, 0.3  # plateaus are log-normal
 
@@ -50,7 +51,10 @@ EFFECT = {
 
 
 def rates(scenario: Scenario, sweeps: int) -> dict[str, float]:
-    random, claim = np.random.default_rng(0), Claim(of="plateau_steps", **scenario.claim)
+    random, claim = (
+        np.random.default_rng(0),
+        Claim.convert(report.Claim(of="plateau_steps", **scenario.claim)),
+    )
     shape, found = (len(scenario.factors), scenario.seeds), Counter[str]()
     for _ in range(sweeps):
         shared, own = random.normal(size=scenario.seeds), random.normal(size=shape)

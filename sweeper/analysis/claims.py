@@ -13,7 +13,7 @@ from sweeper.analysis.results import Results
 from sweeper.analysis.samples import Sample, grouped, label, over_seeds, text, worst_end
 from sweeper.analysis.statistics import DIVERGED, ENDLESS, Effect, Intervals
 from sweeper.contract.errors import suggest
-from sweeper.space.report import Claim, Value
+from sweeper.store.settings import Claim, Value
 
 MAX_TRIALS = 5000  # in one comparison, whose pairs are all held in memory
 UNITS = {"times": "×", "slope": " from one value to the next"}

@@ -7,9 +7,9 @@ from functools import cached_property
 from sweeper.analysis.values import Measure, crossing
 from sweeper.contract.trial import Curve
 from sweeper.search.stopping import EarlyStopper, cut
-from sweeper.space.search import Stop
 from sweeper.store.objects import DamagedError
 from sweeper.store.records import Commit, Failure, Result, Spec
+from sweeper.store.settings import StopRules
 from sweeper.store.store import Store
 
 
@@ -33,7 +33,7 @@ class Outcome:
         spec: Spec,
         running: bool = False,
         stop_key: str | None = None,
-        stop: Stop | None = None,
+        stop: StopRules | None = None,
     ) -> "Outcome":
         if result := store.ending(spec.id, stop_key):
             return cls(spec, result.status, result, store.curves(result))

@@ -10,8 +10,8 @@ from typing import Any, TypeVar
 
 from sweeper.analysis.outcome import Outcome
 from sweeper.analysis.values import Measure, metric_of, read
-from sweeper.space.report import Selector, Value
 from sweeper.space.search import goal_of
+from sweeper.store.settings import Selector, Value
 
 MISSING: Any = Ellipsis  # null is a value like any other
 T = TypeVar("T")

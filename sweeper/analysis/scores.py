@@ -7,7 +7,8 @@ from typing import Any, NamedTuple
 
 from sweeper.analysis.results import Results
 from sweeper.analysis.samples import Sample, grouped, text
-from sweeper.space.search import Goal, goal_of
+from sweeper.space.search import goal_of, goals_of
+from sweeper.store.settings import Goal
 
 Objectives = dict[str, Goal]
 
@@ -26,7 +27,7 @@ def objectives(results: Results) -> Objectives:
     """The search's. One that names none is shown by the first metric whose goal is known."""
     search = results.sweep.search
     if search.metric or search.method == "grid":
-        return dict(zip(search.metric, search.goals, strict=False))
+        return goals_of(search)
     return next(({name: goal} for name in results.metrics if (goal := goal_of(name))), {})
 
 

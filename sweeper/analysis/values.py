@@ -4,9 +4,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from sweeper.contract.plateau import Plateau
 from sweeper.contract.trial import Curve
-from sweeper.space.report import Value
+from sweeper.store.settings import PlateauRule, Value
 
 
 class Measure(NamedTuple):
@@ -21,7 +20,7 @@ class Measure(NamedTuple):
         return self.value - self.slack
 
 
-def crossing(rule: Plateau, curve: Curve) -> Measure:
+def crossing(rule: PlateauRule, curve: Curve) -> Measure:
     """The step at which the first lasting crossing starts, or else the curve's last."""
     past = rule.is_past(np.asarray(curve.values))
     so_far = np.concatenate([[0], past.cumsum()])

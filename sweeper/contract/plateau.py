@@ -1,6 +1,6 @@
 """The rule that says where a plateau ends."""
 
-from typing import Any, Self
+from typing import Self
 
 from pydantic import Field, PositiveInt, model_validator
 
@@ -20,7 +20,3 @@ class Plateau(Config):
         if (self.above is None) == (self.below is None):
             raise ValueError("needs one of above and below.")
         return self
-
-    def is_past(self, values: Any) -> Any:
-        """Of one value, or of an array of them."""
-        return values > self.above if self.above is not None else values < self.below

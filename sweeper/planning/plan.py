@@ -23,6 +23,7 @@ from sweeper.space.load import SearchSpace
 from sweeper.space.points import Point
 from sweeper.space.validation import field_names, nested
 from sweeper.store.records import GpuMemory, Grouping, Spec, Sweep, SweepPoint
+from sweeper.store.settings import ReportSettings, SearchSettings
 from sweeper.store.store import Store
 
 
@@ -31,7 +32,7 @@ class Plan:
         self.space, self.store, self.resolver = space, store, Resolver(space, store)
         self.trials: dict[str, PlannedTrial] = self.resolver.trials  # each after its needs
         self.specs: Mapping[str, Spec] = self.resolver.specs
-        self.script, self.stop, self.ended = self.resolver.main.script, space.sections.stopping, ""
+        self.script, self.stop, self.ended = self.resolver.main.script, space.sections.stop_rules, ""
         self._sources = {need: Plan(source, store) for need, source in space.sources.items()}
         self._fields = set(field_names(model, "")) if (model := self.resolver.main.model) else set()
         found = {need: (source.points, source.specs) for need, source in self._sources.items()}
@@ -240,8 +241,8 @@ class Plan:
             headline=list(getattr(self.resolver.main.module, "headline", ())),
             points=self.points,
             trials={id: self.specs[id] for id in self.specs if id in wanted},
-            report=sections.report,
-            search=sections.search,
+            report=ReportSettings.convert(sections.report),
+            search=SearchSettings.convert(sections.search),
             stop=self.stop,
             stop_key=self.stop_key,
             ended=self.ended,

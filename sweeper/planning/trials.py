@@ -25,6 +25,7 @@ from sweeper.space.document import OLD_BOOLEANS, Word
 from sweeper.space.load import SearchSpace
 from sweeper.space.validation import blame, nested, validate
 from sweeper.store.records import CheckpointId, Spec
+from sweeper.store.settings import PlateauRule, StepSet
 from sweeper.store.store import Store
 
 HERE = Path()
@@ -97,12 +98,19 @@ class PlannedTrial:
             needs=self.needs,
             steps=self.steps,
             route=self.route,
-            plateau=self.plateau or self.trainable.ask("plateau", self.config, None),
-            other_plateaus=self.trainable.ask("other_plateaus", self.config, {}),
+            plateau=_stored(self.plateau or self.trainable.ask("plateau", self.config, None)),
+            other_plateaus={
+                name: _stored(rule)
+                for name, rule in self.trainable.ask("other_plateaus", self.config, {}).items()
+            },
             facts=self.trainable.ask("describe", self.config, {}),
-            taken=self.taken,
+            taken={n: StepSet.convert(s) if isinstance(s, Steps) else s for n, s in self.taken.items()},
             data={file.url or file.path.name: file.sha256 for data in self.inputs for file in data.files()},
         )
+
+
+def _stored(rule: Any) -> Any:
+    return rule and PlateauRule.convert(Plateau.model_validate(rule))
 
 
 @dataclass
@@ -274,7 +282,9 @@ class Resolver:
             raise FieldError(name, f"is a trial that {result.status}.")
         if result.spec.trainable != trainable.name:
             raise FieldError(name, f"is a trial of {result.spec.trainable}, not of {trainable.name}.")
-        return result.spec.model_copy(update={"plateau": self._plateau(trainable) or result.spec.plateau})
+        return result.spec.model_copy(
+            update={"plateau": _stored(self._plateau(trainable)) or result.spec.plateau}
+        )
 
     def _plateau(self, trainable: Trainable) -> Plateau | None:
         return self.space.sections.plateau if trainable is self.main else None

@@ -11,7 +11,7 @@ from sweeper.analysis.samples import Sample, grouped
 from sweeper.contract.trial import Curve
 from sweeper.reporting.chart import Chart, Marker, Numbers, Panel, Series
 from sweeper.reporting.layout import Layout, Line
-from sweeper.space.report import Figure
+from sweeper.store.settings import Figure
 
 POINTS_A_FIGURE, MAX_POINTS, MIN_POINTS = 40_000, 500, 20
 MAX_BANDS = 24

@@ -8,7 +8,7 @@ from sweeper.analysis.samples import MISSING, short, text, worst_end
 from sweeper.contract.errors import suggest
 from sweeper.reporting import curves, search, summaries
 from sweeper.reporting.chart import Chart
-from sweeper.space.report import Figure
+from sweeper.store.settings import Figure
 
 MAX_METRICS, MAX_COLUMNS = 4, 4
 

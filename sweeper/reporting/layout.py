@@ -9,7 +9,7 @@ from matplotlib import colormaps
 from matplotlib.colors import to_hex
 
 from sweeper.analysis.samples import MISSING, Sample, grouped, label, over_seeds, text
-from sweeper.space.report import Figure
+from sweeper.store.settings import Figure
 
 METRIC = "metric"
 MAX_PANELS, MAX_COLOURS, RANGES = 6, 12, 8

@@ -16,8 +16,7 @@ from sweeper.reporting.chart import Chart, Panel, Series
 from sweeper.reporting.layout import BASELINE, COLOURS
 from sweeper.search.importance import MIN_POINTS, importances
 from sweeper.space.distributions import is_number
-from sweeper.space.report import Figure
-from sweeper.space.search import Goal
+from sweeper.store.settings import Figure, Goal
 
 MAX_AXES, MAX_CURVES, WIDE = 4, 5, 30
 

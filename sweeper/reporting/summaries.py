@@ -13,7 +13,7 @@ from sweeper.analysis.values import Measure
 from sweeper.reporting.chart import Chart, Heat, Panel, Series, Style
 from sweeper.reporting.curves import references
 from sweeper.reporting.layout import Layout, Line, is_number
-from sweeper.space.report import Figure
+from sweeper.store.settings import Figure
 
 CENSORED = "An open triangle is censored: the true value lies beyond it."
 Pair = tuple[Measure, Measure]

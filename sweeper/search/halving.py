@@ -4,12 +4,12 @@ import math
 from bisect import bisect_left
 from collections.abc import Sequence
 
-from sweeper.space.search import Halving
+from sweeper.store.settings import HalvingRule
 
 RUNG = "completed_rung_0"  # where the pruner looks for other trials' values
 
 
-def cutoff(rule: Halving, arrivals: Sequence[float], earlier: Sequence[float]) -> float | None:
+def cutoff(rule: HalvingRule, arrivals: Sequence[float], earlier: Sequence[float]) -> float | None:
     """The least cost among the `arrivals` that may not go on. They are judged together, and less is better."""
     from sweeper.search.quiet import optuna
 

@@ -8,8 +8,8 @@ from typing import NamedTuple
 
 from sweeper.contract.trial import Curve
 from sweeper.search import halving
-from sweeper.space.search import Stop
 from sweeper.store.records import Spec
+from sweeper.store.settings import StopRules
 from sweeper.store.stops import Stops
 
 CHECKS = 50  # in a stack's run, at least
@@ -26,7 +26,7 @@ class StopDecision(NamedTuple):
 class EarlyStopper:
     """The rules for one trial. It reads each point once, so it can be asked after every report."""
 
-    rules: Stop
+    rules: StopRules
     spec: Spec
     # A step and a cost, by rung not judged.
     arrivals: dict[int, tuple[int, float]] = field(default_factory=dict)

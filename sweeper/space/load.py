@@ -12,8 +12,9 @@ from sweeper.space.axes import Settings, Space
 from sweeper.space.document import Node
 from sweeper.space.layers import Layers
 from sweeper.space.points import searched
-from sweeper.space.sections import NAME, NAME_RULE, Sections
+from sweeper.space.sections import NAME_RULE, Sections
 from sweeper.space.validation import blame, nested, validate
+from sweeper.store.settings import NAME
 
 Overrides = Sequence[str] | Mapping[str, Any]
 Changes = list[tuple[str, Node]]

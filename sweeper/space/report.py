@@ -8,6 +8,7 @@ from pydantic import AfterValidator, BeforeValidator, Field, PositiveFloat, Posi
 
 from sweeper.contract.config import Config, FieldError
 from sweeper.contract.plateau import Plateau
+from sweeper.store import settings
 
 
 def listed(given: Any) -> Any:
@@ -83,11 +84,6 @@ class Value(_OneOf):
         plain = dict.fromkeys(("crossing", "max", "min", "difference", "function"), ())
         best = dict.fromkeys(("best", "best_at"), ("along", "goal"))
         return {**plain, **best, "mean": ("last",), "at": ("step",)}
-
-    @property
-    def uses(self) -> tuple[str, ...]:
-        """The other values that it is worked out from."""
-        return self.difference or tuple(filter(None, (self.best, self.best_at)))
 
 
 class Figure(_OneOf):
@@ -174,7 +170,7 @@ class Report(Config):
     def _values_in_order(self) -> Self:
         later = set(self.values)
         for name, value in self.values.items():
-            if early := later.intersection(value.uses):
+            if early := later.intersection(settings.Value.convert(value).uses):
                 raise FieldError(f"values.{name}", f"uses {min(early)}, which must be defined above it.")
             later.remove(name)
         return self

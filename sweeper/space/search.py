@@ -1,6 +1,5 @@
 """The `search:` and `stop:` sections. Neither enters an id."""
 
-import math
 import re
 from typing import Annotated, Literal, Self
 
@@ -17,8 +16,7 @@ from pydantic import (
 from sweeper.contract.config import Config, FieldError
 from sweeper.space.axes import MAX_POINTS
 from sweeper.space.report import Names, listed
-
-Goal = Literal["min", "max"]
+from sweeper.store.settings import Goal, SearchSettings, StopRules
 
 
 def goal_of(metric: str) -> Goal | None:
@@ -34,6 +32,14 @@ def _goal(metric: str, field: str) -> Goal:
     if goal := goal_of(metric):
         return goal
     raise FieldError(field, f"needs a `goal` beside it, min or max, as the name {metric} does not tell.")
+
+
+def goals_of(search: SearchSettings) -> dict[str, Goal]:
+    """The goal of each of a search's metrics: the one that is stated, or else the one that its name tells."""
+    if not search.goal:
+        return {metric: _goal(metric, "metric") for metric in search.metric}
+    stated = search.goal * len(search.metric) if len(search.goal) == 1 else search.goal
+    return dict(zip(search.metric, stated, strict=False))
 
 
 class Search(Config):
@@ -72,6 +78,8 @@ class Search(Config):
             raise FieldError("method" if self.learns else "target", "needs search.metric.")
         if len(self.metric) > 1 and (self.method == "cmaes" or self.target is not None):
             raise FieldError("metric", "is several, and cmaes and search.target take one. Try tpe.")
+        if len(set(self.metric)) < len(self.metric):
+            raise FieldError("metric", "names a metric twice.")
         if len(self.goal) not in (0, 1, len(self.metric)):
             raise FieldError("goal", "is not one goal for each metric.")
         self.goals  # noqa: B018
@@ -79,9 +87,7 @@ class Search(Config):
 
     @property
     def goals(self) -> tuple[Goal, ...]:
-        if self.goal:
-            return self.goal * len(self.metric) if len(self.goal) == 1 else self.goal
-        return tuple(_goal(metric, "metric") for metric in self.metric)
+        return tuple(goals_of(SearchSettings.convert(self)).values())
 
     @property
     def learns(self) -> bool:
@@ -118,10 +124,6 @@ class Halving(Config):
             raise ValueError("needs one of first and at.")
         return self
 
-    @property
-    def rungs(self) -> list[int]:
-        return sorted(set(self.at)) or [(self.first or 1) * self.factor**k for k in range(40)]
-
 
 class Stop(Config):
     """A trial stops at the first of these rules that it meets."""
@@ -143,19 +145,16 @@ class Stop(Config):
     )
     halving: Halving | None = None
 
-    def settled(self, search: Search) -> "Stop":
-        """With its metric and goal filled in."""
+    def rules(self, search: Search) -> StopRules:
+        """These rules as they are stored and applied, with their metric and goal filled in."""
+        rules = StopRules.convert(self)
         if self.target is None and not self.patience and not self.halving:
             if all(getattr(self, rule) is None for rule in ("after_plateau", "seconds", "steps", "flops")):
                 raise FieldError("stop", "has no rule. Give it one, such as target or patience.")
-            return self.model_copy(update={"metric": None, "goal": None})
+            return rules.model_copy(update={"metric": None, "goal": None})
         metric = self.metric or next(iter(search.metric), None)
         if metric is None:
             raise FieldError("stop", "needs a metric, here or in search.")
         searched = dict(zip(search.metric, search.goals, strict=True))
         goal = self.goal or searched.get(metric) or _goal(metric, "stop.metric")
-        return self.model_copy(update={"metric": metric, "goal": goal})
-
-    def cost(self, value: float) -> float:
-        """The metric's value, turned so that less is better."""
-        return math.inf if math.isnan(value) else -value if self.goal == "max" else value
+        return rules.model_copy(update={"metric": metric, "goal": goal})

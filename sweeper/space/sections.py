@@ -22,8 +22,8 @@ from sweeper.contract.steps import Steps
 from sweeper.space.command import words
 from sweeper.space.report import Report
 from sweeper.space.search import Search, Stop
+from sweeper.store.settings import NAME, StopRules
 
-NAME = re.compile(r"[^\W_][\w .+=,()-]{0,99}(?<![ .])")
 NAME_RULE = "can't name a folder. Use letters, digits, spaces and _ - . and start with a letter or digit."
 
 
@@ -108,7 +108,7 @@ class Sections(Config):
             raise FieldError("keep", "needs checkpoints, and a command has none. Have it write its own.")
         if self.report.over and "repeats" not in self.search.model_fields_set:
             vars(self)["search"] = self.search.model_copy(update={"repeats": self.report.over})
-        self.stopping  # noqa: B018
+        self.stop_rules  # noqa: B018
         return self
 
     @property
@@ -117,8 +117,8 @@ class Sections(Config):
         return self.resources.timeout or (self.stop.seconds + 10 if self.stop and self.stop.seconds else None)
 
     @property
-    def stopping(self) -> Stop | None:
-        return self.stop and self.stop.settled(self.search)
+    def stop_rules(self) -> StopRules | None:
+        return self.stop.rules(self.search) if self.stop else None
 
     @field_validator("name")
     @classmethod

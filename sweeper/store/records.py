@@ -9,10 +9,7 @@ from urllib.parse import urlencode
 
 from pydantic import BaseModel, ConfigDict, Field
 
-from sweeper.contract.plateau import Plateau
-from sweeper.contract.steps import Steps
-from sweeper.space.report import Report
-from sweeper.space.search import Search, Stop
+from sweeper.store.settings import PlateauRule, ReportSettings, SearchSettings, StepSet, StopRules
 
 Draws = dict[str, int | float]  # what a sampler drew for each axis
 
@@ -38,14 +35,14 @@ class Spec(Record):
     needs: dict[str, str]
     steps: int | None  # unknown for a function
     route: list[CheckpointId]  # its keys in order, each with the last step that it holds for
-    plateau: Plateau | None
+    plateau: PlateauRule | None
     facts: dict[str, int | float | str]
-    taken: dict[str, int | Steps] = {}  # of needs whose weights it takes at one step, or at all kept steps
+    taken: dict[str, int | StepSet] = {}  # of needs whose weights it takes at one step, or at all kept steps
     data: dict[str, str] = {}  # the fingerprints of its inputs, by name
-    other_plateaus: dict[str, Plateau] = {}  # further rules, by name
+    other_plateaus: dict[str, PlateauRule] = {}  # further rules, by name
 
     @property
-    def plateaus(self) -> dict[str, Plateau]:
+    def plateaus(self) -> dict[str, PlateauRule]:
         """Every rule by name. The rule NAME gives the values NAME_steps and NAME_censored."""
         return ({"plateau": self.plateau} if self.plateau else {}) | self.other_plateaus
 
@@ -91,14 +88,14 @@ class Sweep(Record):
     headline: list[str]
     points: list[SweepPoint]
     trials: dict[str, Spec]  # needs included
-    report: Report
+    report: ReportSettings
     computed: dict[str, dict[str, float]] = {}  # the results of the report's functions, by value and trial
     resolved: str
     commit: str | None
     steps_asked: int  # if every point trained alone, with its own needs
     steps_distinct: int
-    search: Search = Search()
-    stop: Stop | None = None
+    search: SearchSettings = SearchSettings()
+    stop: StopRules | None = None
     stop_key: str | None = None  # under which its stopped trials are
     ended: str = ""  # why its search proposed no more, if that was not its number of trials
     unproposed: int = 0

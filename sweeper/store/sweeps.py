@@ -4,9 +4,9 @@ from contextlib import suppress
 from typing import TypeVar
 
 from sweeper.contract.errors import InputError, suggest
-from sweeper.space.sections import NAME
 from sweeper.store.objects import DamagedError, Objects
 from sweeper.store.records import Earlier, EarlierPoint, Grouping, Links, Record, Submission, Sweep
+from sweeper.store.settings import NAME
 
 R = TypeVar("R", bound=Record)
 FOLDERS: dict[type[Record], str] = {

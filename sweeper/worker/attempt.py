@@ -22,6 +22,7 @@ from sweeper.planning.snapshot import overlooked
 from sweeper.planning.trainable import describe_error, load_weights
 from sweeper.store.objects import DamagedError
 from sweeper.store.records import Commit, Failure
+from sweeper.store.settings import StepSet
 from sweeper.store.store import Store
 from sweeper.worker import device, script_process
 from sweeper.worker.gpu_meter import GpuMeter
@@ -187,7 +188,9 @@ class Attempt:
             if (result := self._store.result(id)) is None:
                 raise DamagedError(f"The need {id} is gone from the store.", f"trials/{id}.json")
             need, taken = job.needs[id][0], spec.taken.get(name)
-            steps = taken.within(need.steps or result.step) if isinstance(taken, Steps) else []
+            steps = (
+                Steps(**dict(taken)).within(need.steps or result.step) if isinstance(taken, StepSet) else []
+            )
             kept = {
                 step: self._store.weights(need, step)
                 for step in ([taken] if isinstance(taken, int) else steps)

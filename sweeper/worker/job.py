@@ -15,8 +15,8 @@ from sweeper.planning.plan import Plan
 from sweeper.planning.sharing import Member
 from sweeper.planning.slots import Slots
 from sweeper.planning.trainable import Trainable
-from sweeper.space.search import Stop
 from sweeper.store.records import CheckpointId, Failure, GpuMemory, Spec, Speed
+from sweeper.store.settings import StopRules
 
 SHIFT_SECONDS = 3  # of short jobs go to a worker at once: about what a new one takes to start
 # What the driver can act on
@@ -36,7 +36,7 @@ class Task:
     keeps: tuple[CheckpointId, ...]  # checkpoints that others start from
     history: frozenset[Steps]
     replay: bool
-    stop: Stop | None
+    stop: StopRules | None
 
     def config(self) -> Any:
         return pickle.loads(self.pickled_config)

@@ -2,9 +2,9 @@ import math
 
 import pytest
 
-from sweeper import Plateau
 from sweeper.analysis.values import crossing
 from sweeper.contract.trial import Curve
+from sweeper.store.settings import PlateauRule
 
 
 @pytest.mark.parametrize(
@@ -20,4 +20,4 @@ from sweeper.contract.trial import Curve
     ],
 )
 def test_a_plateau_ends_at_the_start_of_a_lasting_crossing(rule, values, end):
-    assert crossing(Plateau(metric="m", **rule), Curve(range(0, 10 * len(values), 10), values)) == end
+    assert crossing(PlateauRule(metric="m", **rule), Curve(range(0, 10 * len(values), 10), values)) == end

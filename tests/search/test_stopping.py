@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 
 import sweeper
 from sweeper.search.halving import cutoff
-from sweeper.space.search import Halving
+from sweeper.store.settings import HalvingRule
 from tests.support import counted_steps, counter_space
 
 FALLING = """
@@ -108,8 +108,8 @@ def test_trials_that_arrive_one_by_one_fare_as_in_optunas_own_study(costs, facto
     for at, cost in enumerate(costs):
         (trial := study.ask()).report(cost, 1)
         assert trial.should_prune() == (
-            cutoff(Halving(first=1, factor=factor), [cost], costs[:at]) is not None
+            cutoff(HalvingRule(first=1, factor=factor), [cost], costs[:at]) is not None
         )
         # W&B's rule: stopped if strictly worse than the value at index n // eta
         wandb = cost > sorted(costs[: at + 1])[(at + 1) // factor]
-        assert wandb == (cutoff(Halving(first=1, factor=factor, spare=1), [cost], costs[:at]) is not None)
+        assert wandb == (cutoff(HalvingRule(first=1, factor=factor, spare=1), [cost], costs[:at]) is not None)

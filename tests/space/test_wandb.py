@@ -139,7 +139,7 @@ def test_hyperband_and_the_keys_that_are_ignored(project, rule, rungs):
     )
     planned(project, "{x: {values: [1]}}", "bayes", more)
     space = load("w.yaml")
-    stop = space.sections.stopping
+    stop = space.sections.stop_rules
     assert (stop.metric, stop.goal, stop.halving.rungs[:3], stop.halving.counts) == (
         "acc_1",
         "max",
