@@ -11,7 +11,7 @@ from pathlib import Path
 import numpy as np
 
 from sweeper.contract.trial import Curve, Trial
-from sweeper.planning.plan import Plan
+from sweeper.planning.plan import make_plan
 from sweeper.space.load import load
 from sweeper.store.store import Store
 
@@ -46,13 +46,13 @@ def _fill(folder: Path) -> int:
     folder.mkdir(exist_ok=True)
     (folder / "nothing.py").write_text("def train(config, trial): ...")
     (folder / "large.yaml").write_text(SPACE)
-    plan = Plan(load(folder / "large.yaml"), Store(str(folder / "sweeps"), create=True))
+    plan = make_plan(load(folder / "large.yaml"), Store(str(folder / "sweeps"), create=True))
     plan.store.sweeps.replace(plan.sweep)
     random, steps = np.random.default_rng(0), array("q", range(POINTS))
-    for spec in plan.specs.values():
+    for spec in plan.graph.values():
         end = 6000 * (1 + np.log10(spec.config["lr"] / 3e-3) ** 2) * spec.config["width"] ** -0.25
         fall = np.tanh((np.arange(POINTS) / (end * random.lognormal(0, 0.1)) - 1) * 8)
         loss = 0.6 - 0.4 * fall + random.normal(0, 0.02, POINTS)
         curves = {"loss": Curve(steps, array("d", loss.tobytes()), steps)}
         plan.store.finish(spec, Trial(folder / "no outputs", curves=curves), seconds=0)
-    return len(plan.specs)
+    return len(plan.graph)

@@ -11,7 +11,7 @@ import numpy as np
 from benchmarks.timing import Timing, sweeper, timed
 from sweeper.analysis.wording import table
 from sweeper.contract.trial import Curve, Trial
-from sweeper.planning.plan import Plan
+from sweeper.planning.plan import make_plan
 from sweeper.space.load import load
 from sweeper.store.store import Store
 
@@ -91,7 +91,7 @@ def _measure(folder: Path) -> Iterator[tuple[str, Timing, str]]:
 
 def _fill(folder: Path, name: str) -> None:
     """Finished trials with three curves of 100 points."""
-    plan = Plan(load(folder / f"{name}.yaml"), Store(str(folder / "sweeps"), create=True))
+    plan = make_plan(load(folder / f"{name}.yaml"), Store(str(folder / "sweeps"), create=True))
     plan.store.sweeps.replace(plan.sweep)
     steps, draws = array("q", range(100)), np.random.default_rng(0)
     for id in plan.trials.keys() - plan.stored:
@@ -99,4 +99,4 @@ def _fill(folder: Path, name: str) -> None:
             metric: Curve(steps, array("d", draws.random(100)), steps)
             for metric in ("loss", "test_loss", "accuracy")
         }
-        plan.store.finish(plan.specs[id], Trial(folder / "none", curves=curves, step=99), 1)
+        plan.store.finish(plan.graph[id], Trial(folder / "none", curves=curves, step=99), 1)

@@ -8,6 +8,7 @@ import sys
 import tempfile
 import textwrap
 from array import array
+from contextlib import contextmanager
 from pathlib import Path
 
 import torch
@@ -18,10 +19,13 @@ from sweeper.analysis.results import Results
 from sweeper.contract.trial import Curve
 from sweeper.driver.dispatcher import Dispatcher
 from sweeper.driver.search_controller import SearchController
-from sweeper.planning.plan import Plan
+from sweeper.host import scratch
+from sweeper.planning import slots
+from sweeper.planning.placement import place
+from sweeper.planning.plan import make_plan
 from sweeper.space.load import load
 from sweeper.store.store import Store
-from sweeper.worker.attempt import Attempt
+from sweeper.worker.runner import JobRunner
 
 ROOT = Path(__file__).parent.parent
 SST = ROOT.parent / "shared" / "data" / "sst"
@@ -58,23 +62,28 @@ class Project:
 
     def plan(self, file, *overrides, scale=None):
         store = Store(str(self.folder / "sweeps"), create=True)
-        return Plan(load(file, scale, ["resources.gpu=0", *overrides]), store)
+        return make_plan(load(file, scale, ["resources.gpu=0", *overrides]), store)
 
     def train(self, file, *overrides, scale=None):
-        """The real dispatcher, attempts and store, one job after another in this process and without Ray."""
-        plan, log = self.plan(file, *overrides, scale=scale), Log()
-        steering = SearchController(plan, log.warned, lambda sweep: None)
-        steering.announce()
-        plan.store.clear_failures(set(plan.trials))
-        with plan.store.lease(plan.sweep.name) as lease:
-            dispatcher = Dispatcher(plan, steering, lease, None, log, lambda trial, status: None)
-            while dispatcher.left and not dispatcher.gave_up:
-                for attempt in map(Attempt, dispatcher.shift()):
-                    attempt.run()
-                    attempt.news.over = True
-                    dispatcher.hear(attempt.job.id, attempt.news)
-        log.plan = plan
+        """The real scheduler, jobs and store, one job after another in this process and without Ray."""
+        with self.dispatching(file, *overrides, scale=scale) as (dispatcher, log):
+            while not (dispatcher.is_done or dispatcher.gave_up):
+                dispatcher.tick(1)
+                if dispatcher.outbox:
+                    job = dispatcher.outbox.popleft()
+                    dispatcher.update(job.number, JobRunner(job).run())
         return log
+
+    @contextmanager
+    def dispatching(self, file, *overrides, scale=None):
+        """A dispatcher for the test to run the jobs of, and the log of its progress."""
+        log = Log()
+        log.plan = plan = self.plan(file, *overrides, scale=scale)
+        log.placement = place(plan, slots.local(plan.space))
+        search = SearchController(plan, log.placement, log.warned, lambda sweep: None)
+        search.start()
+        with plan.store.lease(plan.space.name) as lease, scratch.folder() as folder:
+            yield Dispatcher(plan, log.placement, search, lease, folder, log, lambda trial, state: None), log
 
     def mlflow(self):
         from mlflow import MlflowClient
@@ -87,6 +96,9 @@ class Log:
 
     def __init__(self):
         self.steps, self.warnings, self.notices, self.statuses = 0, [], [], {}
+
+    def added(self, trials):
+        pass
 
     def changed(self, trial, status):
         self.statuses[trial] = status
@@ -135,6 +147,7 @@ TINY_REGRESSION = {
 COUNTER = """
 import os
 import time
+from contextlib import contextmanager
 from pathlib import Path
 
 import sweeper
@@ -208,13 +221,13 @@ def stored_sweep(project, text, make, *overrides):
     plan = project.plan(project.write("made.yaml", f"trainable: any.py\n{textwrap.dedent(text)}"), *overrides)
     plan.store.sweeps.replace(plan.sweep)
     for id in plan.trials.keys() - plan.stored:
-        if made := make(plan.specs[id].config):
+        if made := make(plan.graph[id].config):
             trial = sweeper.Trial(project.folder / "no outputs")
             for name, points in made.items():
                 steps = range(len(points))
                 trial.curves[name] = Curve(array("q", steps), array("d", points), array("q", steps))
             trial.diverged = "loss" in made and not math.isfinite(made["loss"][-1])
-            plan.store.finish(plan.specs[id], trial, 1)
+            plan.store.finish(plan.graph[id], trial, 1)
     return Results(plan.store, plan.sweep)
 
 

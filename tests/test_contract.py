@@ -3,8 +3,8 @@
 import pytest
 
 import sweeper
-from sweeper.worker.attempt import Attempt
 from sweeper.worker.recording import RecordedTrial
+from sweeper.worker.runner import JobRunner
 from tests.support import ROOT, TINY_REGRESSION, Project
 from tests.trainables.language.tiny import save_checkpoint, save_treebank
 
@@ -93,17 +93,17 @@ def test_a_member_alone_is_as_it_is_among_others(way):
 
 def test_an_interrupted_run_ends_bit_for_bit_as_an_undisturbed_one(way, monkeypatch):
     forget(way)
-    report, begin, attempts = RecordedTrial.report, Attempt.__init__, []
+    report, begin, runners = RecordedTrial.report, JobRunner.__init__, []
 
     def interrupting(trial, metrics, step=None):
-        if step == 5 and len(attempts) == 1:
-            attempts[0].stopping.set()
+        if step == 5 and len(runners) == 1:
+            runners[0].stopping.set()
         report(trial, metrics, step)
 
     monkeypatch.setattr(RecordedTrial, "report", interrupting)
-    monkeypatch.setattr(Attempt, "__init__", lambda self, job: attempts.append(self) or begin(self, job))
-    plan = way.train(way.file, "resources.slots=1").plan
-    assert len(attempts) > len(plan.stacks) and curves("s") == way.curves
+    monkeypatch.setattr(JobRunner, "__init__", lambda self, job: runners.append(self) or begin(self, job))
+    stacks = way.train(way.file, "resources.slots=1").placement.stacks
+    assert len(runners) > len(stacks) and curves("s") == way.curves
 
 
 def test_a_stopped_trial_has_the_first_part_of_its_curves(way):

@@ -28,17 +28,18 @@ def test_a_lost_shared_checkpoint_is_made_again_by_the_stack_that_made_it(projec
     space = counter_space(
         project, "config: {switch: 4}\nsweep: {rate: [1, 2], seed: [0, 1]}\nresources.slots: 1"
     )
-    plan = project.train(space).plan
-    leaders, followers = ({member.trial.id for member in stack.members} for stack in plan.stacks)
+    log = project.train(space)
+    plan = log.plan
+    leaders, followers = ({member.trial for member in stack} for stack in log.placement.stacks)
     for id in followers:
         (project.folder / "sweeps" / "trials" / f"{id}.json").unlink()
-        plan.store.checkpoints.drop(plan.specs[id].mark(10), kept=True)
+        plan.store.checkpoints.drop(plan.graph[id].mark(10), kept=True)
     (state,) = project.folder.glob(
-        f"sweeps/{plan.store.checkpoints.at(plan.specs[id].mark(4)).prefix}*state*"
+        f"sweeps/{plan.store.checkpoints.at(plan.graph[id].mark(4)).prefix}*state*"
     )
     state.write_bytes(b"cut")
     for id in leaders if earlier_ones_too else ():
-        (project.folder / "sweeps" / "checkpoints" / plan.specs[id].mark(2).key / "2.latest.json").touch()
+        (project.folder / "sweeps" / "checkpoints" / plan.graph[id].mark(2).key / "2.latest.json").touch()
     project.train(space)
     assert list(sweeper.results("counting").loss) == [406, 406, 412, 412]
     assert {trial for trial, step, _ in counted_steps(project) if int(step) <= 4} == leaders

@@ -62,7 +62,7 @@ def test_the_remedies_all_fit_one_stack_and_the_warm_ups_share_their_first_phase
 
 def test_table_1s_sizes_have_their_true_parameter_counts(project):
     plan = project.plan("model_size", "seed=0", "task.fixed_share=0", scale="paper")
-    counts = [plan.specs[point.trial].facts["block_parameters"] for point in plan.points]
+    counts = [plan.graph[point.trial].facts["block_parameters"] for point in plan.points]
     assert counts == pytest.approx([9.9e3, 76e3, 300e3, 2.38e6], rel=0.01)
 
 

@@ -48,7 +48,7 @@ class Outcome:
             stop
             and stop_key
             and outcome.commit
-            and (halt := EarlyStopper(stop, spec).halt(outcome.curves, outcome.commit.step))
+            and (halt := EarlyStopper(stop, spec).decision(outcome.curves, outcome.commit.step))
         ):
             outcome.curves = cut(outcome.curves, halt.step)
         return outcome

@@ -17,7 +17,7 @@ import typer
 from sweeper.contract.errors import InputError
 
 if TYPE_CHECKING:
-    from sweeper.conduct import Answer
+    from sweeper.driver.publish import Answer
 
 app = typer.Typer(
     help="Sweeps of many small models: one YAML file in, curves in MLflow and an answer out.",
@@ -81,9 +81,11 @@ def run(
     ] = None,
 ) -> None:
     """Do what is missing of a sweep, then print the answer."""
-    from sweeper import conduct
+    from sweeper.driver import run as driver
+    from sweeper.space.load import load
 
-    _print(answer := conduct.run(file, scale, overrides or (), address))
+    answer = driver.run(load(file, scale, overrides or ()), address)
+    _print(answer)
     if not answer.results.ended:
         raise typer.Exit(1)
 
@@ -99,12 +101,15 @@ def plan(
     """Show what would run, what is stored already, and what it would cost."""
     from pydantic_core import to_json
 
-    from sweeper import conduct
+    from sweeper import api
     from sweeper.terminal.plan import as_data, describe
 
     gc.disable()  # all that a plan makes lasts until the command ends
-    found = conduct.plan(file, scale, overrides or (), measure)
-    print(to_json(as_data(*found), inf_nan_mode="strings").decode() if as_json else describe(*found))
+    preview = api.preview(file, scale, overrides or (), measure)
+    if as_json:
+        print(to_json(as_data(*preview), inf_nan_mode="strings").decode())
+    else:
+        print(describe(*preview))
 
 
 @app.command()
@@ -117,19 +122,19 @@ def results(
     ] = False,
 ) -> None:
     """Print a row for each point of a sweep."""
-    from sweeper import conduct
+    from sweeper import api
     from sweeper.terminal import answer
 
-    answer.write(conduct.results(name, earlier), format, curves)
+    answer.write(api.read_results(name, earlier), format, curves)
 
 
 @app.command()
 def report(name: Name) -> None:
     """Write a sweep's report again, also while it runs."""
-    from sweeper import conduct
+    from sweeper import api
 
     print("This reads the store alone. If the search space has changed, `run` it again.", file=sys.stderr)
-    _print(conduct.report(name))
+    _print(api.republish(name))
 
 
 @app.command()
@@ -141,9 +146,9 @@ def ui(
     browser: Annotated[bool, typer.Option(help="Open the page, as well as print its address.")] = True,
 ) -> None:
     """Serve MLflow on this machine alone, at the comparison of a sweep's runs."""
-    from sweeper import conduct
+    from sweeper.cli.ui import serve
 
-    conduct.ui(name, port, browser)
+    serve(name, port, browser)
 
 
 @app.command()
@@ -156,10 +161,11 @@ def submit(
     overrides: Set = None,
 ) -> None:
     """Send a sweep and its code to a cluster. This machine may then disconnect."""
-    from sweeper import conduct
+    from sweeper import api
 
-    name, job = conduct.submit(file, scale, overrides or (), address)
-    print(f"{name} is the job {job}. Follow it with: sweeper status {shlex.quote(name)}")
+    name = api.submit(file, address, scale=scale, set=overrides or ())
+    if submission := api.submission(name):
+        print(f"{name} is the job {submission.job}. Follow it with: sweeper status {shlex.quote(name)}")
 
 
 @app.command("list")
@@ -185,13 +191,13 @@ def logs(
     follow: Annotated[bool, typer.Option("--follow", help="Until it ends, with its exit status.")] = False,
 ) -> None:
     """Print the output of a submitted sweep, or else of a sweep's scripts."""
-    from sweeper import conduct
+    from sweeper import api
     from sweeper.analysis.wording import printable
     from sweeper.contract.secrets import scrub
 
-    for text in conduct.logs(name, follow):
+    for text in api.stream_logs(name, follow):
         print(printable(scrub(re.sub(r"\x1b\[[\d;]*m", "", text))), end="", flush=True)
-    if follow and not conduct.results(name).ended:
+    if follow and not api.read_results(name).ended:
         raise typer.Exit(1)
 
 
@@ -225,10 +231,10 @@ def collect_garbage(
     for name in names:
         if store.drivers(store.sweeps.get(name).name):
             raise InputError(f"{name} is running. Stop it first.")
-    found = garbage.survey(store, names, earlier)
-    print(describe(found, names), flush=True)
-    if (found.garbage or names) and (yes or _confirmed()):
-        print(freed(garbage.collect(store, found, names, earlier)))
+    survey = garbage.survey(store, names, earlier)
+    print(describe(survey, names), flush=True)
+    if (survey.garbage or names) and (yes or _confirmed()):
+        print(freed(garbage.collect(store, survey, names, earlier)))
 
 
 def _confirmed() -> bool:
@@ -262,9 +268,9 @@ def schema(
 @app.command()
 def stop(name: Name) -> None:
     """Have a sweep checkpoint and end, wherever it runs. Running it again goes on from there."""
-    from sweeper import conduct
+    from sweeper import api
 
-    print(f"{name} is stopping." if conduct.stop(name) else f"{name} is not running.")
+    print(f"{name} is stopping." if api.stop(name) else f"{name} is not running.")
 
 
 @app.command(context_settings={"allow_extra_args": True, "ignore_unknown_options": True})
@@ -283,11 +289,11 @@ def doctor(address: Annotated[str | None, typer.Option(envvar=DASHBOARD, help="A
     """Check the devices, the kernels, the store, MLflow and the cluster."""
     from sweeper.cli.doctor import examine
 
-    well = True
+    passed = True
     for finding in examine(address):
-        print(f"{'ok' if finding.well else 'FAULT':<7}{finding.part:<9}{finding.words}", flush=True)
-        well &= finding.well
-    raise typer.Exit(0 if well else 1)
+        print(f"{'ok' if finding.passed else 'FAULT':<7}{finding.part:<9}{finding.message}", flush=True)
+        passed &= finding.passed
+    raise typer.Exit(0 if passed else 1)
 
 
 def _print(answer: "Answer") -> None:

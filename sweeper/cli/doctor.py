@@ -19,12 +19,12 @@ from sweeper.tracking import location
 
 class Finding(NamedTuple):
     part: str
-    well: bool
-    words: str
+    passed: bool
+    message: str
 
 
 def examine(address: str | None) -> Iterator[Finding]:
-    """A package adds a check of its own, as for its kernels, with an entry point in `sweeper.checks`."""
+    """Run every check. A package adds one of its own, as for its kernels, with an entry point in `sweeper.checks`."""
     checks: list[tuple[str, Callable[[], str], str]] = [
         ("devices", _devices, ""),
         *((point.name, point.load(), "") for point in entry_points(group="sweeper.checks")),

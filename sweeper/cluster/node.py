@@ -31,13 +31,13 @@ def command(arguments: Sequence[str], accelerator: str | None) -> tuple[list[str
     environment = {"RAY_AUTH_MODE": "token", "RAY_USAGE_STATS_ENABLED": "0", "RAY_worker_niceness": "0"}
     for sentence in unusable:
         print(f"warning: {sentence}", file=sys.stderr, flush=True)
-    own = ["--num-gpus=0"] if unusable else []  # or Ray would count them itself
+    options = ["--num-gpus=0"] if unusable else []  # or Ray would count them itself
     if chosen:
         environment["CUDA_VISIBLE_DEVICES"] = ",".join(gpu.id for gpu in chosen)
-        own = [f"--num-gpus={len(chosen)}"]
+        options = [f"--num-gpus={len(chosen)}"]
         if profile := chosen[0].profile:
-            own.append(f"--resources={json.dumps({ACCELERATOR + profile: 1})}")
-    return [sys.executable, "-m", "ray.scripts.scripts", "start", *own, *arguments], environment
+            options.append(f"--resources={json.dumps({ACCELERATOR + profile: 1})}")
+    return [sys.executable, "-m", "ray.scripts.scripts", "start", *options, *arguments], environment
 
 
 def start(arguments: Sequence[str], accelerator: str | None) -> NoReturn:

@@ -17,10 +17,9 @@ from importlib.metadata import PackageNotFoundError, version
 from pathlib import Path
 from threading import Thread
 from typing import Any
-from unittest.mock import patch
 
-from sweeper.contract.errors import InputError
-from sweeper.host import scratch
+from sweeper.contract.errors import InputError, RunError
+from sweeper.host import environment, scratch, signals
 from sweeper.planning.slots import Node, Slots, rounded_down
 from sweeper.worker import device
 
@@ -45,7 +44,11 @@ PRIVATE = {
     "RAY_enable_worker_prestart": "0",  # Tune's actors never use those
     "RAY_prestart_worker_first_driver": "0",
     "RAY_worker_niceness": "0",  # beside other work, nice workers are many times slower
+    # On a busy machine, Ray's own 30 s for its server and 60 s for a worker are too few.
+    "RAY_gcs_server_port_wait_time_s": "120",
+    "RAY_worker_register_timeout_seconds": "300",
 }
+START_TRIES = 3
 LONGEST_FOLDER = 23
 ACCELERATOR = "accelerator_type:"
 AUTOSCALER_SECONDS = 20  # it looks at what is wanted every 5
@@ -53,41 +56,50 @@ AUTOSCALER_SECONDS = 20  # it looks at what is wanted every 5
 
 @contextmanager
 def private(slots: Slots) -> Iterator[None]:
-    """On loopback, with a token, contacting nothing and leaving nothing."""
+    """Run a Ray on this machine: on loopback, with a token, contacting nothing and leaving nothing."""
     if len(os.fsencode(scratch.short())) > LONGEST_FOLDER:
         raise InputError(f"RAY_TMPDIR may have {LONGEST_FOLDER} bytes, as Ray puts sockets far below it.")
     gpus = {"CUDA_VISIBLE_DEVICES": ",".join(slots.devices)}  # Ray gives each worker one of these
-    with (
-        scratch.janitor(),
-        scratch.folder(scratch.short()) as folder,
-        _session(PRIVATE | WORKERS | device.environment(slots.cpu) | gpus) as ray,
-        patch.object(ray._private.ray_constants, "ENABLE_RAY_CLUSTER", False),  # if ray was imported before
-    ):
-        # Without this file in its home, a head asks the clouds' metadata addresses where it is running.
-        Path(folder, "ray_bootstrap_config.yaml").write_text("{}")
-        node = ray._private.node.Node
-        import_module("concurrent.futures.thread")  # its hooks must not be added in the middle of Ray's fork
-        Thread(target=import_module, args=["sweeper.cluster.tune"], daemon=True).start()  # while Ray starts
-        with (
-            patch.dict(os.environ, {"HOME": str(folder), "PYTHONUSERBASE": site.getuserbase()}),
-            patch.object(node, "start_api_server"),  # without a dashboard it only reports usage
-            patch.object(node, "start_monitor"),  # the autoscaler's
-        ):
-            ray.init(
-                address="local",
-                num_cpus=slots.count * slots.per_gpu * slots.cpu,
-                num_gpus=len(slots.devices),
-                include_dashboard=False,
-                object_store_memory=100 * 2**20,
-                logging_level=logging.CRITICAL,
-                _temp_dir=str(folder),
-            )
+    with scratch.janitor(), ExitStack() as exits:
+        for tries_left in reversed(range(START_TRIES)):
+            folder = exits.enter_context(scratch.folder(scratch.short()))
+            exits.enter_context(_session(PRIVATE | WORKERS | device.environment(slots.cpu) | gpus))
+            try:
+                _start(slots, folder)
+                break
+            except Exception as error:  # Ray raises a plain Exception when its node is slow to start
+                scratch.end_writers(folder)
+                exits.close()
+                if not tries_left or signals.asked():
+                    raise RunError(
+                        f"Ray did not start on this machine in {START_TRIES} tries. The machine may be too busy, or"
+                        f" short of memory or disk. Ray's last error: {_first_line(error)}"
+                    ) from None
+                print("Ray did not start, so it is tried again.", file=sys.stderr, flush=True)
         yield
+
+
+def _start(slots: Slots, folder: Path) -> None:
+    from sweeper.cluster import ray_internals
+
+    # Without this file in its home, a head asks the clouds' metadata addresses where it is running.
+    Path(folder, "ray_bootstrap_config.yaml").write_text("{}")
+    import_module("concurrent.futures.thread")  # its hooks must not be added in the middle of Ray's fork
+    Thread(target=import_module, args=["sweeper.cluster.tune"], daemon=True).start()  # while Ray starts
+    with environment.overridden({"HOME": str(folder), "PYTHONUSERBASE": site.getuserbase()}):
+        ray_internals.init_private(
+            folder,
+            num_cpus=slots.count * slots.per_gpu * slots.cpu,
+            num_gpus=len(slots.devices),
+            include_dashboard=False,
+            object_store_memory=100 * 2**20,
+            logging_level=logging.CRITICAL,
+        )
 
 
 @contextmanager
 def existing(address: str, cpu: int) -> Iterator[None]:
-    """Only a process on one of a cluster's nodes can drive it."""
+    """Connect to a cluster. Only a process on one of its nodes can drive it."""
     if "://" in address:
         raise InputError(
             f"--address takes `auto`, or the head's HOST:6379, on a node of the cluster. From elsewhere, use"
@@ -99,9 +111,11 @@ def existing(address: str, cpu: int) -> Iterator[None]:
             socket.create_connection((host, int(port)), timeout=5).close()  # Ray would try for minutes
         except OSError as error:
             raise unreachable(address, error) from None
-    with _session({}) as ray:
+    with _session({}):
+        from sweeper.cluster import ray_internals
+
         try:
-            ray.init(
+            ray_internals.init(
                 address,
                 logging_level=logging.CRITICAL,
                 runtime_env={"env_vars": WORKERS | device.environment(cpu)},
@@ -112,49 +126,57 @@ def existing(address: str, cpu: int) -> Iterator[None]:
 
 
 def unreachable(address: str, error: Exception) -> InputError:
-    reason = str(error).strip().partition("\n")[0][:200]
+    """The error for a cluster that Ray's client could not connect to."""
+    reason = _first_line(error)
     if "auth" in f"{type(error).__name__} {reason}".lower():
         what = "refused the token" if os.environ.get("RAY_AUTH_TOKEN") else "needs a token"
         return InputError(f"The cluster at {address} {what}. Set RAY_AUTH_TOKEN to the cluster's own.")
     return InputError(f"The cluster at {address} can't be reached: {reason}")
 
 
+def _first_line(error: Exception) -> str:
+    return str(error).strip().partition("\n")[0][:200]
+
+
 @contextmanager
-def _session(environment: dict[str, str]) -> Iterator[Any]:
-    with ExitStack() as undo:
-        undo.enter_context(patch.dict(os.environ, TUNE | environment))
-        undo.enter_context(redirect_stdout(sys.stderr))  # what workers print is progress, not data
+def _session(variables: dict[str, str]) -> Iterator[None]:
+    """Import Ray under these variables. On leaving, shut it down and undo what it has changed in this process."""
+    with ExitStack() as exits:
+        exits.enter_context(environment.overridden(TUNE | variables))
+        exits.enter_context(redirect_stdout(sys.stderr))  # what workers print is progress, not data
         if threading.current_thread() is threading.main_thread():
             # Ray and Tune leave handlers behind.
             for number in (signal.SIGINT, signal.SIGTERM, signal.SIGUSR1):
-                undo.callback(signal.signal, number, signal.getsignal(number))
+                exits.callback(signal.signal, number, signal.getsignal(number))
 
         import ray
 
-        undo.callback(_shut_down, ray)
-        undo.enter_context(patch("ray._private.utils.set_sigterm_handler"))  # Ray's would exit with status 15
-        yield ray
+        exits.callback(_shut_down, ray)
+        yield
 
 
 def _shut_down(ray: Any) -> None:
-    """If another thread frees one of Ray's handles meanwhile, Ray ends the whole process, with status 1."""
-    with ExitStack() as undo:
+    """Shut Ray down with the collector off. If another thread frees a handle meanwhile, Ray ends the process."""
+    with ExitStack() as exits:
         if gc.isenabled():
             gc.disable()
-            undo.callback(gc.enable)
+            exits.callback(gc.enable)
         ray.shutdown()
 
 
 def nodes() -> dict[str, Node]:
-    """Those that are alive, by id."""
+    """The nodes that are alive, by id."""
     import ray
 
-    found = {}
-    for node in (node for node in ray.nodes() if node["Alive"]):
-        has = node["Resources"]
-        kinds = frozenset(name.removeprefix(ACCELERATOR) for name in has if name.startswith(ACCELERATOR))
-        found[node["NodeID"]] = Node(has.get("CPU", 0), has.get("GPU", 0), kinds)
-    return found
+    alive = {}
+    for node in ray.nodes():
+        if node["Alive"]:
+            resources = node["Resources"]
+            kinds = frozenset(
+                name.removeprefix(ACCELERATOR) for name in resources if name.startswith(ACCELERATOR)
+            )
+            alive[node["NodeID"]] = Node(resources.get("CPU", 0), resources.get("GPU", 0), kinds)
+    return alive
 
 
 def request(slots: Slots, share: float = 1) -> dict[str, float]:
@@ -165,31 +187,26 @@ def request(slots: Slots, share: float = 1) -> dict[str, float]:
 
 
 def has_autoscaler() -> bool:
-    """Ray's launcher and KubeRay give each node its instance's id. One started by hand has none."""
-    from ray.autoscaler.v2.sdk import get_cluster_resource_state
-    from ray.experimental.internal_kv import internal_kv_get_gcs_client
+    from sweeper.cluster import ray_internals
 
-    return any(
-        node.instance_id for node in get_cluster_resource_state(internal_kv_get_gcs_client()).node_states
-    )
+    return ray_internals.has_autoscaler()
 
 
 def grows(slots: Slots) -> bool:
-    """Ask for one slot. The autoscaler either calls that infeasible, or is soon launching a node."""
+    """Whether the autoscaler can add such a slot. Asked for one, it refuses, or is soon launching a node."""
     import ray
-    from ray.core.generated.autoscaler_pb2 import GetClusterStatusReply
-    from ray.experimental.internal_kv import internal_kv_get_gcs_client
 
-    group, deadline = ray.util.placement_group([request(slots)]), time.monotonic() + AUTOSCALER_SECONDS
+    from sweeper.cluster import ray_internals
+
+    group = ray.util.placement_group([request(slots)])
+    deadline = time.monotonic() + AUTOSCALER_SECONDS
     try:
         while not group.wait(0.5):
-            state = GetClusterStatusReply.FromString(
-                internal_kv_get_gcs_client().get_cluster_status()
-            ).autoscaling_state
-            if any(group.id.hex() in gang.details for gang in state.infeasible_gang_resource_requests):
+            is_infeasible, is_launching = ray_internals.autoscaler_answer(group)
+            if is_infeasible:
                 return False
             if time.monotonic() > deadline:
-                return bool(state.pending_instance_requests or state.pending_instances)
+                return is_launching
         return True
     finally:
         ray.util.remove_placement_group(group)
@@ -202,7 +219,8 @@ def check_nodes(store: str, driver: str, slots: Slots) -> None:
 
     ours = version("sweeper")
 
-    def look(gpus_offered: float) -> str | None:  # sent whole, so that it runs where sweeper is not installed
+    # It is sent whole, so that it runs where sweeper is not installed.
+    def find_fault(gpus_offered: float) -> str | None:
         try:
             theirs = version("sweeper")
         except PackageNotFoundError:
@@ -210,10 +228,10 @@ def check_nodes(store: str, driver: str, slots: Slots) -> None:
         if theirs != ours:
             return f"It has sweeper {theirs}, and this is {ours}. Install the same on every node."
         from sweeper.planning import gpus
-        from sweeper.worker.attempt import open_shared
+        from sweeper.worker.runner import open_shared_store
 
         try:
-            open_shared(store, driver)
+            open_shared_store(store, driver)
         except Exception as error:
             return str(error)
         usable, faults = gpus.usable() if gpus_offered else ([], [])
@@ -223,7 +241,7 @@ def check_nodes(store: str, driver: str, slots: Slots) -> None:
 
     gpus_to_use = {id: node.gpus for id, node in nodes().items() if slots.gpu and slots.on([node])}
     asked = {
-        node["NodeManagerAddress"]: ray.remote(look)
+        node["NodeManagerAddress"]: ray.remote(find_fault)
         .options(num_cpus=0, scheduling_strategy=NodeAffinitySchedulingStrategy(node["NodeID"], soft=True))
         .remote(gpus_to_use.get(node["NodeID"], 0))
         for node in ray.nodes()

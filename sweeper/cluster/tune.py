@@ -1,112 +1,152 @@
-"""Stacks as Ray Tune trials on reused actors."""
+"""The one executor: each job is a Ray Tune trial, on a reused actor."""
 
 import pickle
 import time
+from collections import deque
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Any, Protocol
 
 from ray import tune
+from ray.tune.schedulers import FIFOScheduler
 from ray.tune.search import Searcher
 
 from sweeper.cluster import session
-from sweeper.cluster.actor import StackTrainable
+from sweeper.cluster.actor import JobTrainable
 from sweeper.contract.errors import RunError
-from sweeper.driver.dispatcher import Dispatcher
 from sweeper.host import signals
 from sweeper.planning.slots import Slots
+from sweeper.scheduler import results
+from sweeper.worker.job import Job, JobStatus
 
-CENSUS_SECONDS = 3
+COUNT_NODES_SECONDS = 3
+IDLE_SECONDS = 120  # that an actor is kept for a job to come
+REUSE_SECONDS = 2  # that a trial takes at most to answer from a reused actor
+START_SECONDS = 20  # likewise from a new one, unless it is waiting for resources
 
 
-class StackSearcher(Searcher, tune.Stopper):
-    """Hands out the dispatcher's jobs.
+class JobSource(Protocol):
+    """What the executor needs of the driver's `Dispatcher`."""
 
-    Tune keeps only one idle actor, and a new one takes seconds to start. So shortly before waiting stacks are
-    released, free slots get standby trials, which import the trainable and then give way.
+    outbox: deque[Job]
+
+    @property
+    def is_done(self) -> bool: ...
+    @property
+    def gave_up(self) -> bool: ...
+    @property
+    def jobs_to_come(self) -> int: ...
+    def tick(self, slots: int) -> None: ...
+    def update(self, number: int, status: JobStatus) -> None: ...
+    def end(self, number: int, result: results.JobResult) -> None: ...
+
+
+@dataclass
+class TuneTrial:
+    job: int
+    resources: dict[str, float]
+    needs_new_actor: bool
+    suggested_at: float = field(default_factory=time.monotonic)
+    node: str | None = None  # once it has answered
+    ended_at: float | None = None  # when its job did
+
+
+class JobSearcher(Searcher, tune.Stopper):
+    """Suggests the source's jobs to Tune, passes their statuses back, and says when each Tune trial ends.
+
+    Tune keeps only one idle actor, and a new one takes seconds to start. So a Tune trial whose job has ended stays
+    open, and holds its actor, until there is a next job for that actor or none is to come.
     """
 
-    def __init__(self, dispatcher: Dispatcher, slots: Slots, limit: int | None, home: str | None) -> None:
+    def __init__(self, source: JobSource, slots: Slots, is_private: bool) -> None:
         super().__init__(metric="training_iteration", mode="max")  # Tune wants one
-        self._dispatcher, self._slots, self._limit, self._home = dispatcher, slots, limit, home
-        self._jobs: dict[str, list[str]] = {}  # by Tune trial
-        self._nodes: dict[str, str] = {}
-        self._standby: set[str] = set()
-        self._reserved: dict[str, float] = {}  # the share of a slot, by Tune trial
-        self._present, self._counted = 0, 0.0
         self.error: Exception | None = None
+        self._source = source
+        self._slots = slots
+        self._home = str(Path.home()) if is_private else None
+        self._trials: dict[str, TuneTrial] = {}
+        self._has_free_actor = False  # whether a Tune trial has just ended, and left its actor for the next
+        self._slots_present = 0
+        self._counted_at = 0.0
 
     def suggest(self, trial_id: str) -> Any:
-        with self._guarded():
-            if not self.stop_all() and self._dispatcher.left and (config := self._next(trial_id)):
-                return config | {"home": self._home}
-        # After None, Tune asks again. While it has no trial it does nothing else, and so never asks to stop.
-        return None if self._dispatcher.left and not self.stop_all() else Searcher.FINISHED
+        has_free_actor, self._has_free_actor = self._has_free_actor, False
+        if not self.stop_all():
+            self._tick()
+        if self.stop_all() or self._source.is_done:
+            return Searcher.FINISHED
+        if len(self._source.outbox) <= (0 if has_free_actor else self._idle_actors()):
+            return None  # Tune asks again
+        job = self._source.outbox.popleft()
+        resources = session.request(self._slots, job.reservation.share)
+        self._trials[trial_id] = TuneTrial(job.number, resources, needs_new_actor=not has_free_actor)
+        return {"job": pickle.dumps(job), "resources": resources, "home": self._home}
 
-    def _next(self, trial_id: str) -> dict[str, Any] | None:
-        dispatcher, busy = self._dispatcher, len(self._reserved)
-        if self._is_full() or dispatcher.measuring:
-            return None
-        if jobs := dispatcher.shift():
-            self._jobs[trial_id] = [job.id for job in jobs]
-            return {"jobs": pickle.dumps(jobs)} | self._reserve(trial_id, jobs[0].reservation.share)
-        # A standby takes a whole slot, and its actor would serve no job that takes a share.
-        if busy < min(self._present, dispatcher.soon_wanted()) and not dispatcher.gpu_shares.sharing:
-            self._standby.add(trial_id)
-            return {"standby": pickle.dumps(dispatcher.trainable)} | self._reserve(trial_id, 1)
-        return None
+    def __call__(self, trial_id: str, result: dict[str, Any]) -> bool:
+        """Take in a Tune trial's result, and return whether that trial should end."""
+        trial = self._trials[trial_id]
+        trial.node = result["node"]
+        if not trial.ended_at:
+            status: JobStatus = pickle.loads(result["status"])
+            trial.ended_at = time.monotonic() if status.result else None
+            with self._keeping_errors():
+                self._source.update(trial.job, status)
+            self._tick()
+        if not trial.ended_at or self._keeps_actor(trial, idle_seconds=time.monotonic() - trial.ended_at):
+            return False
+        del self._trials[trial_id]
+        self._has_free_actor = True
+        return True
 
-    def _is_full(self) -> bool:
-        """The last request may be for more than was free. It then waits in Ray, and holds back all later ones."""
-        if self._limit and len(self._reserved) >= self._limit:
-            return True
-        slots_taken = round(sum(self._reserved.values()), 6)
-        return slots_taken >= max(self._slots.count, self._present)
-
-    def _reserve(self, trial_id: str, share: float) -> dict[str, Any]:
-        self._reserved[trial_id] = share
-        return {"resources": session.request(self._slots, share)}
-
-    def __call__(self, trial_id: str, result: object) -> bool:
-        """Whether a trial should end: a standby, to give way."""
-        return trial_id in self._standby and (
-            self._dispatcher.has_ready() or not self._dispatcher.soon_wanted()
+    def _keeps_actor(self, idle: TuneTrial, idle_seconds: float) -> bool:
+        """Whether a Tune trial whose job has ended should stay open."""
+        source = self._source
+        for other in self._trials.values():
+            if other.node:
+                continue
+            waited = time.monotonic() - other.suggested_at
+            if other.resources != idle.resources:
+                return False  # it may be waiting for these very resources
+            # Tune would hand it this actor and kill the one that it is starting, so short jobs would never get two.
+            if other.needs_new_actor and waited < START_SECONDS:
+                return bool(source.outbox or source.jobs_to_come)
+            if waited > REUSE_SECONDS:
+                return False
+        return (
+            not source.outbox and self._idle_actors() <= source.jobs_to_come and idle_seconds < IDLE_SECONDS
         )
 
-    def stop_all(self) -> bool:
-        """Tune asks at each of its steps. Its trials then checkpoint as they are cleaned up."""
-        if time.monotonic() > self._counted + CENSUS_SECONDS:  # nodes join and leave
-            self._present, self._counted = self._slots.on(list(session.nodes().values())), time.monotonic()
-            if self._home and not self._present:
-                self.error = self.error or RunError(
-                    "Ray has died on this machine. It may have run out of memory."
-                )
-        return bool(signals.asked() or self.error or self._dispatcher.gave_up)
-
-    def on_trial_result(self, trial_id: str, result: dict[str, Any]) -> None:
-        if "news" in result and trial_id in self._jobs:
-            with self._guarded():
-                self._nodes[trial_id] = result["node"]
-                for job, news in pickle.loads(result["news"]).items():
-                    self._dispatcher.hear(job, news)
+    def _idle_actors(self) -> int:
+        return sum(trial.ended_at is not None for trial in self._trials.values())
 
     def on_trial_complete(
         self, trial_id: str, result: dict[str, Any] | None = None, error: bool = False
     ) -> None:
-        self._standby.discard(trial_id)
-        self._reserved.pop(trial_id, None)
-        if trial_id in self._jobs:
-            self.on_trial_result(trial_id, result or {})
-            jobs, node = self._jobs.pop(trial_id), self._nodes.pop(trial_id, None)
-            with self._guarded():
-                lost = error and node not in session.nodes()  # or it was dead before it took these jobs
-                for job in jobs if not self.stop_all() else ():
-                    self._dispatcher.end(job, lost)
+        """End the job of a Tune trial whose actor has died."""
+        trial = self._trials.pop(trial_id, None)
+        if trial and not trial.ended_at and not self.stop_all():
+            with self._keeping_errors():
+                node_is_alive = trial.node in session.nodes()
+                self._source.end(trial.job, results.Crashed() if node_is_alive else results.WorkerLost())
+
+    def stop_all(self) -> bool:
+        """Whether to end every Tune trial, which then checkpoints as it is cleaned up. Tune asks at each step."""
+        return bool(signals.asked() or self.error or self._source.gave_up)
+
+    def _tick(self) -> None:
+        with self._keeping_errors():
+            if time.monotonic() > self._counted_at + COUNT_NODES_SECONDS:  # nodes join and leave
+                self._slots_present = self._slots.on(list(session.nodes().values()))
+                self._counted_at = time.monotonic()
+            if self._home and not self._slots_present:
+                raise RunError("Ray has died on this machine. It may have run out of memory.")
+            self._source.tick(max(self._slots.count, self._slots_present))
 
     @contextmanager
-    def _guarded(self) -> Iterator[None]:
-        """Tune would take the driver's error for a trial's."""
+    def _keeping_errors(self) -> Iterator[None]:
+        """Keep the driver's first error for `fit` to raise. Tune would take it for a trial's."""
         try:
             yield
         except Exception as error:
@@ -117,29 +157,35 @@ class StackSearcher(Searcher, tune.Stopper):
         return {}
 
 
-def fit(dispatcher: Dispatcher, slots: Slots, limit: int | None, home: str | None, folder: Path) -> None:
-    """Returns when all is done, or when it is asked to stop. `limit` is the most stacks at once."""
-    searcher = StackSearcher(dispatcher, slots, limit, home)
-    if not searcher.stop_all():
-        tune.Tuner(
-            tune.with_resources(
-                StackTrainable, lambda config: tune.PlacementGroupFactory([config["resources"]])
-            ),
-            tune_config=tune.TuneConfig(
-                search_alg=searcher,
-                num_samples=-1,
-                reuse_actors=True,
-                trial_dirname_creator=lambda trial: str(trial.trial_id),
-            ),
-            run_config=tune.RunConfig(
-                name=folder.name,
-                storage_path=str(folder),
-                stop=searcher,
-                verbose=0,
-                checkpoint_config=tune.CheckpointConfig(checkpoint_at_end=False),
-            ),
-        ).fit()
+class InOrder(FIFOScheduler):
+    def choose_trial_to_run(self, tune_controller: Any) -> None:
+        """Prefer no trial, so that Tune starts them in order. Its default reads every past trial at each step."""
+
+
+def fit(source: JobSource, slots: Slots, folder: Path, is_private: bool) -> tune.ResultGrid | None:
+    """Run the source's jobs until all are done, or the driver is asked to stop. It returns Tune's own results."""
+    searcher = JobSearcher(source, slots, is_private)
+    if searcher.stop_all():
+        return None
+    grid = tune.Tuner(
+        tune.with_resources(JobTrainable, lambda config: tune.PlacementGroupFactory([config["resources"]])),
+        tune_config=tune.TuneConfig(
+            search_alg=searcher,
+            scheduler=InOrder(),  # type: ignore[no-untyped-call]
+            num_samples=-1,
+            reuse_actors=True,
+            trial_dirname_creator=lambda trial: str(trial.trial_id),
+        ),
+        run_config=tune.RunConfig(
+            name=folder.name,
+            storage_path=str(folder),
+            stop=searcher,
+            verbose=0,
+            checkpoint_config=tune.CheckpointConfig(checkpoint_at_end=False),
+        ),
+    ).fit()
     if searcher.error:
         raise searcher.error
-    if dispatcher.left and not dispatcher.gave_up:  # as after SIGUSR1, which Tune takes for an interrupt
+    if not (source.is_done or source.gave_up):  # as after SIGUSR1, which Tune takes for an interrupt
         signals.ask()
+    return grid

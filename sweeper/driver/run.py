@@ -2,139 +2,163 @@
 
 import os
 from contextlib import ExitStack
-from pathlib import Path
+from dataclasses import replace
+from typing import NamedTuple
 
 from sweeper.analysis import functions
 from sweeper.analysis.results import Results
 from sweeper.cluster import service, session
 from sweeper.contract.errors import InputError
 from sweeper.driver.dispatcher import Dispatcher
+from sweeper.driver.publish import Answer, publish
 from sweeper.driver.search_controller import SearchController
 from sweeper.host import scratch, signals
 from sweeper.planning import slots
-from sweeper.planning.plan import Plan
+from sweeper.planning.placement import place
+from sweeper.planning.plan import Plan, make_plan
 from sweeper.planning.trainable import describe_error
 from sweeper.space.load import SearchSpace
 from sweeper.store.lease import DriverLease
 from sweeper.store.objects import DamagedError
-from sweeper.store.records import Submission
+from sweeper.store.records import Submission, Sweep
 from sweeper.store.store import Store
-from sweeper.terminal.plan import contents, placement
+from sweeper.terminal.plan import describe_contents, describe_placement
 from sweeper.terminal.progress import LiveProgress, say
 from sweeper.tracking.tracker import Tracker
 
 MAX_ROUNDS = 3
 
 
-def drive(space: SearchSpace, address: str | None) -> tuple[Results, Tracker]:
-    """Train what is missing. What turns out to be damaged, or to have been removed meanwhile, is trained again."""
+class Round(NamedTuple):
+    sweep: Sweep  # with all the points that its search has proposed
+    tracker: Tracker
+    gave_up: bool = False
+
+
+def run(space: SearchSpace, address: str | None) -> Answer:
+    """Train what is missing, and write the report. Ctrl-C checkpoints the stacks, then raises KeyboardInterrupt.
+
+    What turns out to be damaged, or to have been removed meanwhile, is trained in another round.
+    """
     rounds = 0
     while True:
         try:
-            planned = _prepare(space, address)
-            with signals.deferred(), planned.store.lease(space.name, signals.ask) as lease:
-                tracker, gave_up = _round(planned, lease, address)
-            found, rounds = Results(planned.store, planned.sweep, running=()), rounds + 1
-            if _is_whole(found) or gave_up or rounds == MAX_ROUNDS:
+            plan = _prepare(space)
+            with signals.deferred(), plan.store.lease(space.name, signals.ask) as lease:
+                sweep, tracker, gave_up = _train(plan, lease, address)
+            rounds += 1
+            results = Results(plan.store, sweep, running=())
+            if _is_whole(results) or gave_up or rounds == MAX_ROUNDS:
                 break
         except DamagedError as damage:
             if damage.manifest == "format.json" or not Store().set_aside(damage):
                 raise
         say("Part of the store was damaged or is gone, and is trained again.")
-    for name, errors in functions.compute(planned.functions, found).items():
-        trial, error = next(iter(errors.items()))
-        say(
-            f"warning: {len(errors):,} trials lack the value {name}, such as {trial}: {describe_error(error)}"
-        )
-    if planned.functions:
-        planned.store.sweeps.put(space.name, found.sweep)
-    return found, tracker
+    _compute_values(plan, results)
+    return publish(results, tracker, force=False)
 
 
-def check_script(planned: Plan) -> None:
-    if planned.script and planned.script.missing:
-        raise planned.space.blame("command", planned.script.missing, quiet=True)
+def check_script(plan: Plan) -> None:
+    """Raise if the sweep's command names a program or a file that is not there."""
+    script = plan.trainable.script
+    if script and script.missing:
+        raise plan.space.blame("command", script.missing, quiet=True)
 
 
-def _prepare(space: SearchSpace, address: str | None) -> Plan:
+def _prepare(space: SearchSpace) -> Plan:
+    """Plan the sweep and download its data. The store is created only once the plan has proved sound."""
     store = Store()
     scratch.remove_abandoned(scratch.short(), scratch.usual())
     store.recover()
-    planned = Plan(space, store)
-    _check_submission(planned)
-    check_script(planned)
-    say(contents(planned))
-    for data in planned.downloads:
+    plan = make_plan(space, store)
+    _check_submission(plan)
+    check_script(plan)
+    say(describe_contents(plan))
+    for data in plan.downloads:
         data.fetch()
-    if planned.unknown:
-        planned = Plan(space, store)
-    planned.store = Store(create=True)
-    for key, origin in planned.origins.items():
-        planned.store.save_origin(key, origin)
-    return planned
+    if plan.provisional:
+        plan = make_plan(space, store)
+    plan = replace(plan, store=Store(create=True))
+    for key, origin in plan.origins.items():
+        plan.store.save_origin(key, origin)
+    return plan
 
 
-def _round(planned: Plan, lease: DriverLease, address: str | None) -> tuple[Tracker, bool]:
-    """The tracker, closed, and whether the sweep gave up because all was failing."""
-    with LiveProgress(planned) as progress, ExitStack() as undo:
-        tracker = Tracker(planned.store, planned.sweep, lease, progress.warned)
-        undo.callback(tracker.close)
-        steering = SearchController(planned, progress.warned, tracker.follow)
-        if not (address and (planned.members or planned.search.left)):  # a cluster is checked first
-            steering.announce()
-            if not planned.members:
-                steering.more(idle=True)
-        if not (steering.left or any(steering.wants(member.trial.id) for member in planned.members)):
-            return tracker, False
-        wanted, folder = planned.space.sections.resources, undo.enter_context(scratch.folder())
-        home = None if address else str(Path.home())
-        if not address:
-            say(placement(planned))
-        undo.enter_context(
-            session.existing(address, wanted.cpu) if address else session.private(planned.slots)
-        )
+def _train(plan: Plan, lease: DriverLease, address: str | None) -> Round:
+    """Train the plan's members, and all that its search proposes. Ray is started only if there is a job for it."""
+    with LiveProgress(plan) as progress, ExitStack() as exits:
+        tracker = Tracker(plan.store, plan.sweep, lease, progress.warned)
+        exits.callback(tracker.close)
+        if not (plan.members or plan.sampler.left):
+            search = SearchController(plan, None, progress.warned, tracker.follow)
+            search.start()
+            search.end_if_due()
+            return Round(search.sweep, tracker)
+
+        folder = exits.enter_context(scratch.folder())
         if address:
-            _settle_in(planned, lease.id)
-            steering.announce()
-        planned.store.clear_failures(set(planned.trials))
+            exits.enter_context(session.existing(address, plan.space.sections.resources.cpu))
+        placement = place(plan, _join_cluster(plan, lease) if address else slots.local(plan.space))
+        search = SearchController(plan, placement, progress.warned, tracker.follow)
+        search.start()
+        dispatcher = Dispatcher(
+            plan, placement, search, lease, None if address else folder, progress, tracker.changed
+        )
+        dispatcher.tick(placement.slots.count)
+        if dispatcher.is_done or signals.asked():
+            return Round(search.sweep, tracker)
+
+        say(describe_placement(plan, placement))
+        if not address:
+            exits.enter_context(session.private(placement.slots))
         lease.settled = True
 
         from sweeper.cluster import tune
 
         tracker.start()  # only now, so that MLflow and Ray are not imported at once
-        dispatcher = Dispatcher(
-            planned, steering, lease, None if address else folder, progress, tracker.changed
-        )
-        tune.fit(dispatcher, planned.slots, wanted.slots, home, folder)
-        return tracker, dispatcher.gave_up
+        tune.fit(dispatcher, placement.slots, folder, is_private=not address)
+        return Round(search.sweep, tracker, dispatcher.gave_up)
 
 
-def _is_whole(found: Results) -> bool:
-    """It sets aside whatever it finds damaged."""
-    whole = True
-    for trial in found.sweep.trials:
-        try:
-            whole &= found.outcome(trial).status != "pending"
-        except DamagedError as damage:
-            whole = False
-            found.store.set_aside(damage)
-    return whole
-
-
-def _settle_in(planned: Plan, driver: str) -> None:
-    """Check a cluster against the sweep, and give its nodes the data that only this machine has."""
+def _join_cluster(plan: Plan, lease: DriverLease) -> slots.Slots:
+    """Check a cluster against the sweep, give its nodes the data that only this machine has, and return its slots."""
     grows = session.grows if session.has_autoscaler() else None
-    planned.slots = slots.on_cluster(planned.space, list(session.nodes().values()), grows)
-    session.check_nodes(planned.store.location, driver, planned.slots)
-    say(placement(planned))
-    for file in planned.files:
-        planned.store.share(file)
+    cluster_slots = slots.on_cluster(plan.space, list(session.nodes().values()), grows)
+    session.check_nodes(plan.store.location, lease.id, cluster_slots)
+    for file in plan.files:
+        plan.store.share(file)
+    return cluster_slots
 
 
-def _check_submission(planned: Plan) -> None:
-    """In a submitted job: its store must be the one that it was submitted to."""
-    job, found = os.environ.get(service.JOB), planned.store.sweeps.find(Submission, planned.space.name)
-    if job and found and found.job != job:
-        raise InputError(f"{planned.space.name} has been submitted again meanwhile, as {found.job}.")
-    if job and not found:
-        raise InputError(f"The cluster's head does not share the store {planned.store.location}. Try s3://.")
+def _is_whole(results: Results) -> bool:
+    """Whether no trial is pending or damaged. A damaged one is set aside."""
+    is_whole = True
+    for trial in results.sweep.trials:
+        try:
+            is_whole &= results.outcome(trial).status != "pending"
+        except DamagedError as damage:
+            is_whole = False
+            results.store.set_aside(damage)
+    return is_whole
+
+
+def _compute_values(plan: Plan, results: Results) -> None:
+    """Work out the report's values that are functions of the user's, and store them with the sweep."""
+    for name, errors in functions.compute(plan.functions, results).items():
+        trial, error = next(iter(errors.items()))
+        say(
+            f"warning: {len(errors):,} trials lack the value {name}, such as {trial}: {describe_error(error)}"
+        )
+    if plan.functions:
+        plan.store.sweeps.put(plan.space.name, results.sweep)
+
+
+def _check_submission(plan: Plan) -> None:
+    """In a submitted job, raise unless the store is the one that the job was submitted to."""
+    if not (job := os.environ.get(service.JOB)):
+        return
+    submission = plan.store.sweeps.find(Submission, plan.space.name)
+    if not submission:
+        raise InputError(f"The cluster's head does not share the store {plan.store.location}. Try s3://.")
+    if submission.job != job:
+        raise InputError(f"{plan.space.name} has been submitted again meanwhile, as {submission.job}.")

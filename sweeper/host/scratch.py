@@ -55,7 +55,7 @@ def remove_abandoned(*places: str) -> None:
     for path in (path for place in places for path in Path(place).glob(f"{PREFIX}*")):
         with suppress(OSError), _opened(path) as handle:
             fcntl.flock(handle, fcntl.LOCK_EX | fcntl.LOCK_NB)
-            _end_writers(path)
+            end_writers(path)
             _remove(path)
 
 
@@ -85,7 +85,7 @@ def _remove(path: Path) -> None:
     shutil.rmtree(path, ignore_errors=True)
 
 
-def _end_writers(folder: Path) -> None:
+def end_writers(folder: Path) -> None:
     """Ray's agents outlast a killed driver by a minute. They are known by the logs that they write there."""
     import psutil
 

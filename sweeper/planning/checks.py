@@ -1,12 +1,12 @@
 """What a search space asks of its trials that they can't give, or that would have no effect."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
 from sweeper.contract.steps import MAX_KEPT
 from sweeper.planning.identity import digest
 from sweeper.planning.trainable import Trainable
-from sweeper.planning.trials import PlannedTrial, Resolver
+from sweeper.planning.trials import PlannedTrial
 from sweeper.space.load import SearchSpace
 from sweeper.store.store import Store
 
@@ -33,22 +33,29 @@ def check_needs(space: SearchSpace, trials: Sequence[PlannedTrial]) -> None:
         )
 
 
-def notes(resolver: Resolver, trials: Sequence[PlannedTrial]) -> Iterator[str]:
-    keep = resolver.space.sections.keep
+def notes(
+    space: SearchSpace, trials: Sequence[PlannedTrial], unhashed_files: Mapping[str, str]
+) -> Iterator[str]:
+    """Sentences on settings that are allowed, but are unlikely to do what was meant."""
+    keep = space.sections.keep
     if keep and keep.at and all(trial.steps and trial.steps < keep.at[-1] for trial in trials):
         yield f"keep.at has step {keep.at[-1]:,}, and no trial is that long."
-    for name, path in resolver.unhashed.items():
+    for name, path in unhashed_files.items():
         yield f"{name} names {path}, whose content is not in the id. If it is read, list it under `inputs:`."
 
 
 def origins(space: SearchSpace, trainables: Sequence[Trainable], store: Store) -> dict[str, Path]:
     """The files that declare a version. A `train.py` at version 1 is refused if the store has another's trials."""
-    found = {digest([t.name, t.code]): t.versioned_file for t in trainables if t.versioned_file}
-    for key, file in found.items():
+    files = {
+        digest([trainable.name, trainable.code]): trainable.versioned_file
+        for trainable in trainables
+        if trainable.versioned_file
+    }
+    for key, file in files.items():
         other = store.origin(key)
         if other and other.is_file() and other.read_bytes() != file.read_bytes():
             raise space.written.get("trainable", space.written["name"]).error(
                 f"{file} has the name and the version of {other}, whose trials are in this store."
                 ' Give it a version of its own, such as "my-study 1".'
             )
-    return found
+    return files

@@ -3,17 +3,18 @@
 import heapq
 from collections.abc import Mapping
 from dataclasses import dataclass
-from itertools import count
 
-from sweeper.planning.packing import PlannedStack
+from sweeper.planning.placement import Placement, gpu_shares
 from sweeper.planning.plan import Plan
-from sweeper.planning.schedule import Event, Schedule
 from sweeper.planning.slots import Slots
+from sweeper.scheduler.members import Members
+from sweeper.scheduler.simulation import simulate
 from sweeper.store.records import Speed
 
 # Ray, MLflow and the driver, as measured on the machine of docs/performance.md
 OVERHEAD_SECONDS = 9
 OVERHEAD_BYTES = 900 * 2**20
+WORKER_BYTES = 200 * 2**20  # Ray's actor, beside each job's process
 
 
 @dataclass(frozen=True)
@@ -22,54 +23,39 @@ class Estimate:
     memory: int  # bytes: on a GPU that of one stack, else that of all the processes
 
 
-def speed_keys(stack: PlannedStack, slots: Slots) -> list[str]:
-    """Where a stack's speed is kept: with stacks of the very same kinds, and with all of its shape."""
-    shape, kinds = stack.members[0].trial.shape, sorted({member.trial.kind for member in stack.members})
-    return [slots.key(shape, kinds, len(stack.members)), slots.key(shape)]
+def speed_keys(stack: Members, slots: Slots) -> list[str]:
+    """The keys of a stack's speed in the store: with stacks of the very same kinds, and with all of its shape."""
+    kinds = sorted({member.kind for member in stack})
+    return [slots.key(stack[0].shape, kinds, len(stack)), slots.key(stack[0].shape)]
 
 
-def estimate(plan: Plan, measured: Mapping[str, Speed]) -> Estimate | None:
-    """None unless every stack's speed is known, from `measured` or from an earlier run."""
-    if not plan.stacks:
-        return Estimate(0, 0)
+def gpu_memory_key(plan: Plan, slots: Slots, trainable: str) -> str:
+    """The key of the GPU memory that a trainable's job needed when the sweep last ran on such a slot."""
+    return slots.key(trainable, plan.space.name)
+
+
+def estimate(plan: Plan, placement: Placement, measured: Mapping[str, Speed]) -> Estimate | None:
+    """Simulate the schedule. It returns None unless every stack's speed is `measured`, or known from a run."""
+    slots = placement.slots
     known: dict[str, Speed | None] = dict(measured)
-    speeds = {}
-    for stack in plan.stacks:
-        keys = speed_keys(stack, plan.slots)
-        known |= {key: plan.store.speed(key) for key in keys if key not in known}
-        if (speed := known[keys[0]] or known[keys[1]]) is None:
+    speeds = {}  # by the stack's first trial
+    for stack in placement.stacks:
+        exact, loose = speed_keys(stack, slots)
+        known |= {key: plan.store.speed(key) for key in (exact, loose) if key not in known}
+        speed = known[exact] or known[loose]
+        if speed is None:
             return None
-        speeds[stack] = speed
-    largest = heapq.nlargest(plan.slots.count, (speed.memory for speed in speeds.values()))
-    memory = largest[0] if plan.slots.gpu else OVERHEAD_BYTES + sum(largest)
-    main, at_once = plan.resolver.main.key, plan.slots.count
-    if main in plan.gpu_shares.sharing and (needed := plan.gpu_memory(main)):
-        at_once *= plan.gpu_shares.fitting(main, needed)
-    return Estimate(OVERHEAD_SECONDS + simulate(speeds, at_once), memory)
+        speeds[stack[0].trial] = speed
+
+    largest = heapq.nlargest(slots.count, (speed.memory for speed in speeds.values()))
+    memory = largest[0] if slots.gpu else OVERHEAD_BYTES + sum(largest) + WORKER_BYTES * len(largest)
+    seconds = simulate(placement.stacks, lambda stack: speeds[stack[0].trial], _jobs_at_once(plan, placement))
+    return Estimate(OVERHEAD_SECONDS + seconds, memory)
 
 
-def simulate(speeds: Mapping[PlannedStack, Speed], slots: int) -> float:
-    """The seconds that the schedule takes."""
-    schedule, tickets, now = Schedule(list(speeds)), count(), 0.0
-    coming: list[tuple[float, int, Event | PlannedStack]] = []
-    while True:
-        while slots and (stack := schedule.pop()):
-            slots -= 1
-            speed, size = speeds[stack], len(stack.members)
-            for member in stack.members:
-                for mark in member.keeps:
-                    then = now + size * (
-                        speed.fixed_seconds + (mark.step - member.start) * speed.step_seconds
-                    )
-                    heapq.heappush(coming, (then, next(tickets), mark))
-            end = now + size * (speed.fixed_seconds + stack.steps * speed.step_seconds)
-            heapq.heappush(coming, (end, next(tickets), stack))
-        if not coming:
-            return now
-        now, _, event = heapq.heappop(coming)
-        if isinstance(event, PlannedStack):
-            slots += 1
-            for member in event.members:
-                schedule.ended(member)
-        else:
-            schedule.reached(event)
+def _jobs_at_once(plan: Plan, placement: Placement) -> int:
+    shares, trainable = gpu_shares(plan, placement), plan.trainable.key
+    needed = plan.store.gpu_memory(gpu_memory_key(plan, placement.slots, trainable))
+    if needed and trainable in shares.sharing:
+        return placement.slots.count * shares.fitting(trainable, needed)
+    return placement.slots.count

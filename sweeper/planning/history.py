@@ -10,47 +10,55 @@ from sweeper.store.store import Store
 ANCHORS = 8  # whole checkpoints in a run that keeps weights, so that a replay is short
 
 
-class Stretch(NamedTuple):
-    resume: CheckpointId | None
+class Segment(NamedTuple):
+    """A range of steps to train."""
+
+    resume: CheckpointId | None  # None is the trial's start
     until: int | None  # None is the trial's end
-    among: tuple[CheckpointId, ...] = ()  # all of the trial's checkpoints
+    checkpoints: tuple[CheckpointId, ...] = ()  # all that the store has of the trial
 
     @property
     def start(self) -> int:
         return self.resume.step if self.resume else 0
 
 
-def wanted(keep: Iterable[Steps], last: int) -> list[int]:
+def steps_to_keep(keep: Iterable[Steps], last: int) -> list[int]:
+    """The steps, in order, at which a run of `last` steps keeps its weights."""
     return sorted({step for steps in keep for step in steps.within(last)})
 
 
-def route(
+def segments_left(
     store: Store,
     spec: Spec,
     keep: Iterable[Steps],
     result: Result | None,
     usable: Container[int] | None = None,
-) -> list[Stretch]:
+) -> list[Segment]:
     """What is left to train of a trial, given its `result` if it has finished. It starts only at `usable` steps."""
-    among = tuple(store.checkpoints.along(spec))
-    checkpoints = [mark for mark in among if usable is None or mark.step in usable]
-    known = spec.steps or (result.step if result else checkpoints[-1].step if checkpoints else 0)
-    missing = store.history.missing(spec, wanted(keep, known))
-    return [stretch._replace(among=among) for stretch in stretches(checkpoints, missing, bool(result))]
+    stored = tuple(store.checkpoints.along(spec))
+    checkpoints = [checkpoint for checkpoint in stored if usable is None or checkpoint.step in usable]
+    if spec.steps:
+        last = spec.steps
+    elif result:
+        last = result.step
+    else:
+        last = checkpoints[-1].step if checkpoints else 0
+    missing = store.history.missing(spec, steps_to_keep(keep, last))
+    return [segment._replace(checkpoints=stored) for segment in _segments(checkpoints, missing, bool(result))]
 
 
-def stretches(
+def _segments(
     checkpoints: Sequence[CheckpointId], missing: Sequence[int], finished: bool
-) -> Iterator[Stretch]:
-    """Each missing step is reached from the nearest earlier checkpoint. Both are in order."""
+) -> Iterator[Segment]:
+    """Reach each missing step from the nearest earlier checkpoint. Both are in order."""
     starts: list[CheckpointId | None] = [None, *checkpoints]
     for resume, following in zip(starts, [*checkpoints, None], strict=True):
         low = resume.step if resume else 0
         inside = [step for step in missing if low <= step and (following is None or step < following.step)]
         if following is None and not finished:
-            yield Stretch(resume, None)
+            yield Segment(resume, None)
         elif inside:
-            yield Stretch(resume, inside[-1])
+            yield Segment(resume, inside[-1])
 
 
 def anchors(kept: Sequence[int], steps: int) -> set[int]:

@@ -1,253 +1,143 @@
-"""All that is decided before training starts. A search adds to it as it proposes points."""
+"""All that is decided before training starts, on any hardware."""
 
-from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Mapping, Sequence, Set
+from dataclasses import dataclass
 from functools import cached_property
-from itertools import islice
+from pathlib import Path
 from typing import Any
 
-from sweeper.contract.errors import InputError
 from sweeper.contract.inputs import File, Input
-from sweeper.planning import checks, history, report, slots, sources
-from sweeper.planning.gpu_shares import GpuShares
-from sweeper.planning.identity import digest
-from sweeper.planning.packing import PlannedStack, pack, repack, size
-from sweeper.planning.savings import Savings, steps_left
-from sweeper.planning.sharing import Member, share
-from sweeper.planning.sources import Start
-from sweeper.planning.trials import PlannedTrial, Resolver
-from sweeper.search.sampler import Proposal, Sampler
+from sweeper.planning import checks, report
+from sweeper.planning.planner import Planner
+from sweeper.planning.savings import Savings, steps_asked, steps_left
+from sweeper.planning.sharing import members_for, share_steps
+from sweeper.planning.snapshot import Snapshot
+from sweeper.planning.trainable import Trainable
+from sweeper.planning.trials import PlannedTrial, TrialGraph
+from sweeper.scheduler.members import Member
+from sweeper.search.sampler import Sampler
 from sweeper.space import resolved
-from sweeper.space.document import Node
 from sweeper.space.load import SearchSpace
-from sweeper.space.points import Point
-from sweeper.space.validation import field_names, nested
-from sweeper.store.records import GpuMemory, Grouping, Spec, Sweep, SweepPoint
+from sweeper.store.records import Sweep, SweepPoint
 from sweeper.store.settings import ReportSettings, SearchSettings
 from sweeper.store.store import Store
 
 
+@dataclass(frozen=True)
 class Plan:
-    def __init__(self, space: SearchSpace, store: Store) -> None:
-        self.space, self.store, self.resolver = space, store, Resolver(space, store)
-        self.trials: dict[str, PlannedTrial] = self.resolver.trials  # each after its needs
-        self.specs: Mapping[str, Spec] = self.resolver.specs
-        self.script, self.stop, self.ended = self.resolver.main.script, space.sections.stop_rules, ""
-        self._sources = {need: Plan(source, store) for need, source in space.sources.items()}
-        self._fields = set(field_names(model, "")) if (model := self.resolver.main.model) else set()
-        found = {need: (source.points, source.specs) for need, source in self._sources.items()}
-        self._starts = sources.inherit(space, found, self._fields)
-        search = space.sections.search
-        study = [self.resolver.main.code, space.sections.inputs, nested(space.space.fixed)]
-        self.stop_key = digest([space.name, study, self.stop, space.sections.plateau]) if self.stop else None
-        settings = search.model_dump(include={"method", "seed", "metric", "goal"})
-        # The axes count in their order, as a draw is a place among an axis's values.
-        self.search_key = digest([study, settings, repr(resolved.searched_axes(space))])
-        self.search = Sampler(space.space, search, store.search_state(self.search_key))
-        self.proposals: list[list[SweepPoint]] = []  # each a point with its repeats
-        self._resumed: tuple[Grouping, int] | None = None  # and how many of its stacks are left
-        self._add(self.search.first())
-        own = [self.trials[id] for id in {point.trial for point in self.points}]
-        checks.check_needs(space, own)
-        report.check_axes(space, self.specs.values())
-        self.notes = [*space.notes, *checks.notes(self.resolver, own)]
-        self._trainables = list({trial.trainable for trial in self.trials.values()})
-        self.origins = checks.origins(space, self._trainables, store)
-        self.functions, snapshots = report.functions(space)
-        self.snapshots = [*filter(None, snapshots), *(own for t in self._trainables for own in t.snapshots)]
+    """A sweep as it stands when a run begins. A search then adds to `graph`, and changes nothing else here."""
 
-    def _add(self, proposals: Iterable[Proposal]) -> None:
-        for group in proposals:
-            self.proposals.append([own for point in group for own in self._points(point)])
-        self._changed()
-
-    def _points(self, point: Point) -> Iterator[SweepPoint]:
-        """Itself, or with `needs:` one for each of their points that goes with it."""
-        start = Start(point.params, {})
-        if not (starts := list(self._starts.joined(start)) if self._sources else [start]):
-            rule = f"has no point that goes with {point.params}. Add it there, or under `set`."
-            raise self.space.blame("needs", rule, quiet=True)
-        for params, needs in starts:
-            for need, taken in needs.items():
-                self.resolver.adopt(self._sources[need].resolver, taken.spec.id)
-            seeds = (
-                (name for name in params if name in self._fields and name not in point.settings)
-                if needs
-                else ()
-            )
-            settings = point.settings | {name: Node(params[name], str(self.space.file)) for name in seeds}
-            checks.check_trial(self.space, trial := self.resolver.point(settings, needs))
-            trial.keep.update(filter(None, [self.space.sections.keep]))
-            yield SweepPoint(params=params, trial=trial.id)
-
-    def refusal(self, proposal: Proposal) -> InputError | None:
-        """Why a proposal can't be trained, if so."""
-        try:
-            for point in proposal:
-                self.resolver.probe(point.settings, self._starts.all[0].needs)
-        except InputError as error:
-            return error
-        return None
-
-    def extend(self, proposals: Iterable[Proposal]) -> list[PlannedStack]:
-        """Add points to a plan that is under way. It returns the stacks that they add."""
-        members, stacks, known = self.members, self.stacks, len(self.trials)
-        self._add(proposals)
-        added = self._members(list(islice(self.trials.values(), known, None)))
-        members += added
-        stacks += (new := pack(added, self.slots, self._holds))
-        return new
-
-    def drop(self, kept: set[str], reason: str) -> None:
-        """End the search, with only the proposals that have one of these trials."""
-        self.proposals = [group for group in self.proposals if any(point.trial in kept for point in group)]
-        self.ended, self.search.exhausted = reason, True
-        self._changed()
-
-    def _changed(self) -> None:
-        for name in ("points", "stored", "sweep", "savings"):
-            vars(self).pop(name, None)
-
-    @cached_property
-    def points(self) -> list[SweepPoint]:
-        return [point for group in self.proposals for point in group]
-
-    @cached_property
-    def stored(self) -> set[str]:
-        """Those that have finished, or that this sweep has stopped."""
-        stopped = self.store.stops(self.stop_key).trials() if self.stop_key else set()
-        needed = {id for trial in self.trials.values() for id in trial.needs.values()} if stopped else set()
-        return {id for id in self.store.finished() | (stopped - needed) if id in self.specs}
-
-    @cached_property
-    def slots(self) -> slots.Slots:
-        """This machine's, unless a cluster's are put here first."""
-        return slots.local(self.space)
-
-    @cached_property
-    def members(self) -> list[Member]:
-        return self._members(list(self.trials.values()))
-
-    def _members(self, trials: list[PlannedTrial]) -> list[Member]:
-        missing = [trial for trial in trials if trial.id not in self.stored]
-        members = {m.trial.id: m for m in (share(missing, self.store.checkpoints.steps()) if missing else [])}
-        for trial in trials:
-            result = self.store.result(trial.id) if trial.keep and trial.id in self.stored else None
-            if (
-                result
-                and result.status == "done"
-                and (left := history.route(self.store, trial.spec, trial.keep, result))
-            ):
-                steps = sum((stretch.until or 0) - stretch.start for stretch in left)
-                members[trial.id] = Member(trial, (trial.steps or steps) - steps, replay=True)
-        return [members[trial.id] for trial in trials if trial.id in members]
-
-    @cached_property
-    def stacks(self) -> list[PlannedStack]:
-        if not self.members:
-            return []
-        earlier = self.store.sweeps.find(Grouping, self.space.name)
-        if (
-            earlier
-            and earlier.slots == self.slots.fingerprint
-            and (same := repack(self.members, earlier.stacks))
-        ):
-            self._resumed = earlier, len(same)
-            return same
-        return pack(self.members, self.slots, self._holds)
+    space: SearchSpace
+    store: Store
+    planner: Planner
+    trials: Mapping[str, PlannedTrial]  # each after its needs
+    stored: Set[str]  # those that have finished, or that this sweep has stopped
+    members: Sequence[Member]  # the work that is left
+    trainables: Sequence[Trainable]
+    origins: Mapping[str, Path]  # the files that declare a version
+    functions: Mapping[str, Callable[..., Any]]  # of the report, by value
+    snapshots: Sequence[Snapshot]  # all the user's code
 
     @property
-    def grouping(self) -> Grouping:
-        """With the stacks of the run that this one resumes."""
-        stacks, (earlier, resumed) = self.stacks, self._resumed or (Grouping(slots="", stacks=[]), 0)
-        forks = {m.trial.id: (m.fork, m.leader) for m in self.members if m.fork and m.leader}
-        ids = [[member.trial.id for member in stack.members] for stack in stacks[resumed:]]
-        return Grouping(
-            slots=self.slots.fingerprint, stacks=earlier.stacks + ids, forks=forks | earlier.forks
-        )
+    def graph(self) -> TrialGraph:
+        return self.planner.graph
 
-    @cached_property
-    def gpu_shares(self) -> GpuShares:
-        jobs = Counter(stack.trainable for stack in self.stacks)
-        if self.search.left:  # each point to come may bring needs of its own
-            for trainable in self._trainables:
-                jobs[trainable.key] += self.search.left * len(self.proposals[0])
-        return GpuShares(self.slots, jobs, timed=bool(self.stop and self.stop.seconds))
+    @property
+    def sampler(self) -> Sampler:
+        return self.planner.sampler
 
-    def gpu_memory(self, trainable: str) -> GpuMemory | None:
-        """What a job of this trainable needed when the sweep last ran on such a slot."""
-        return self.store.gpu_memory(self.slots.key(trainable, self.space.name))
+    @property
+    def trainable(self) -> Trainable:
+        return self.planner.resolver.main
 
-    def save_gpu_memory(self, trainable: str, memory: GpuMemory) -> None:
-        self.store.save_gpu_memory(self.slots.key(trainable, self.space.name), memory)
+    @property
+    def points(self) -> list[SweepPoint]:
+        return self.planner.first_points
 
-    def _holds(self, shape: str) -> int | None:
-        """The members that a slot's memory was measured to hold, in an earlier run."""
-        speed = self.store.speed(self.slots.key(shape))
-        return speed.most_members if speed else None
-
-    def stack_size(self, trial: PlannedTrial) -> int:
-        return size(trial, self.slots, self._holds)
+    @property
+    def unproposed_points(self) -> int:
+        """The number of points that the search has still to propose, with their repeats."""
+        return self.sampler.left * len(self.planner.first_proposals[0])
 
     @cached_property
     def files(self) -> list[File]:
-        found = (file for trial in self.trials.values() for data in trial.inputs for file in data.files())
-        return list({file.path: file for file in found}.values())
+        """Every data file that a trial reads."""
+        inputs = (data for trial in self.trials.values() for data in trial.inputs)
+        return list({file.path: file for data in inputs for file in data.files()}.values())
 
     @cached_property
     def downloads(self) -> list[Input]:
-        inputs = (data for member in self.members for data in member.trial.inputs)
+        """The data that must be fetched before training."""
+        inputs = (data for member in self.members for data in self.trials[member.trial].inputs)
         return list({str(wanted): data for data in inputs if (wanted := data.wanted())}.values())
 
     @cached_property
-    def unknown(self) -> set[str]:
+    def provisional(self) -> set[str]:
         """The trials whose ids are placeholders until their inputs are fetched, or their script is there."""
-        unknown: set[str] = set()
-        for id, trial in self.trials.items():
-            absent = trial.trainable.script and trial.trainable.script.missing
-            if (
-                absent
-                or unknown & set(trial.needs.values())
-                or not all(data.fingerprint() for data in trial.inputs)
-            ):
-                unknown.add(id)
-        return unknown
+        provisional: set[str] = set()
+        for trial in self.trials.values():
+            lacks_script = trial.trainable.script and trial.trainable.script.missing
+            lacks_data = not all(data.fingerprint() for data in trial.inputs)
+            if lacks_script or lacks_data or not provisional.isdisjoint(trial.needs.values()):
+                provisional.add(trial.id)
+        return provisional
 
     @cached_property
     def savings(self) -> Savings:
         return Savings.of([point.trial for point in self.points], self.trials, self.members)
 
     @cached_property
-    def _provenance(self) -> dict[str, Any]:
-        code = {
-            trainable.code: {
-                snapshot.sources[name].path.name if "." not in name else name: found
-                for snapshot in trainable.snapshots
-                for name, found in snapshot.digests().items()
-            }
-            for trainable in self._trainables
-        }
-        return {"resolved": resolved.as_yaml(self.space), "commit": resolved.commit(self.space), "code": code}
-
-    @cached_property
     def sweep(self) -> Sweep:
-        sections, wanted = self.space.sections, {point.trial for point in self.points}
-        for id in reversed(self.trials):
-            if id in wanted:
-                wanted.update(self.trials[id].needs.values())
+        """The sweep's record for the store, with its first points."""
+        return self.sweep_with(self.points)
+
+    def sweep_with(self, points: list[SweepPoint], ended: str = "") -> Sweep:
+        """The sweep's record with these points. `ended` says why its search has ended early."""
+        sections = self.space.sections
+        ids = [point.trial for point in points]
         return Sweep(
             name=self.space.name,
             description=sections.description.strip(),
-            headline=list(getattr(self.resolver.main.module, "headline", ())),
-            points=self.points,
-            trials={id: self.specs[id] for id in self.specs if id in wanted},
+            headline=list(getattr(self.trainable.module, "headline", ())),
+            points=points,
+            trials=self.graph.with_needs(ids),
             report=ReportSettings.convert(sections.report),
             search=SearchSettings.convert(sections.search),
-            stop=self.stop,
-            stop_key=self.stop_key,
-            ended=self.ended,
-            unproposed=self.search.left,
-            steps_asked=self.savings.asked,
-            steps_distinct=steps_left(share(list(self.trials.values()), {})),
+            stop=sections.stop_rules,
+            stop_key=self.planner.stop_key,
+            ended=ended,
+            unproposed=self.sampler.left,
+            steps_asked=steps_asked(ids, self.graph.trials),
+            steps_distinct=steps_left(share_steps(list(self.graph.trials.values()), {})),
             **self._provenance,
         )
+
+    @cached_property
+    def _provenance(self) -> dict[str, Any]:
+        return {
+            "resolved": resolved.as_yaml(self.space),
+            "commit": resolved.commit(self.space),
+            "code": {trainable.code: trainable.file_digests() for trainable in self.trainables},
+        }
+
+
+def make_plan(space: SearchSpace, store: Store) -> Plan:
+    planner = Planner(space, store)
+    trials = dict(planner.graph.trials)
+    trainables = list({trial.trainable for trial in trials.values()})
+    origins = checks.origins(space, trainables, store)
+    functions, function_snapshots = report.functions(space)
+    snapshots = [snapshot for snapshot in function_snapshots if snapshot]
+    snapshots += [snapshot for trainable in trainables for snapshot in trainable.snapshots]
+    stored = stored_trials(planner, store)
+    members = members_for(list(trials.values()), planner.graph, stored, store)
+    return Plan(space, store, planner, trials, stored, members, trainables, origins, functions, snapshots)
+
+
+def stored_trials(planner: Planner, store: Store) -> set[str]:
+    """The graph's trials that have finished, or that this sweep has stopped. A need counts only once finished."""
+    ended = store.finished()
+    if planner.stop_key and (stopped := store.stops(planner.stop_key).trials()):
+        needed = {need for trial in planner.graph.trials.values() for need in trial.needs.values()}
+        ended |= stopped - needed
+    return {id for id in ended if id in planner.graph}

@@ -3,9 +3,9 @@
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
-from sweeper.planning.history import anchors, wanted
-from sweeper.planning.sharing import Member
-from sweeper.planning.trials import PlannedTrial
+from sweeper.planning.history import anchors, steps_to_keep
+from sweeper.planning.trials import PlannedTrial, TrialGraph
+from sweeper.scheduler.members import Member
 from sweeper.store.records import CheckpointId
 
 
@@ -24,26 +24,44 @@ class Savings:
     def of(
         cls, points: Sequence[str], trials: Mapping[str, PlannedTrial], members: Sequence[Member]
     ) -> "Savings":
-        alone: dict[str, int] = {}
-        for id, trial in trials.items():
-            alone[id] = (trial.steps or 0) + sum(alone.get(need, 0) for need in trial.needs.values())
-        asked, distinct = (sum(alone[id] for id in ids) for ids in (points, set(points)))
-        once = sum(trial.steps or 0 for trial in trials.values())
-        unstored = sum(m.trial.steps - m.stored for m in members if m.trial.steps)
+        asked = steps_asked(points, trials)
+        distinct = steps_asked(set(points), trials)
+        each_once = sum(trial.steps or 0 for trial in trials.values())
+        unstored = sum(member.steps - member.stored_steps for member in members if member.steps)
         left = steps_left(members)
-        return cls(asked, asked - distinct, distinct - once, once - unstored, unstored - left, left)
+        return cls(
+            asked=asked,
+            equivalent=asked - distinct,
+            needs=distinct - each_once,
+            stored=each_once - unstored,
+            prefixes=unstored - left,
+            left=left,
+        )
+
+
+def steps_asked(points: Iterable[str], trials: Mapping[str, PlannedTrial]) -> int:
+    """The steps that these points' trials would take if each trained alone, with needs of its own."""
+    alone: dict[str, int] = {}
+    for id, trial in trials.items():
+        alone[id] = (trial.steps or 0) + sum(alone.get(need, 0) for need in trial.needs.values())
+    return sum(alone[id] for id in points)
 
 
 def steps_left(members: Iterable[Member]) -> int:
-    return sum(member.trial.steps - member.start for member in members if member.trial.steps)
+    return sum(member.steps_left for member in members if member.steps)
 
 
-def kept_weights(trials: Iterable[PlannedTrial]) -> tuple[int, int | None]:
+def kept_weights(graph: TrialGraph) -> tuple[int, int | None]:
     """How many sets of weights are kept, and their bytes with the checkpoints for replays, if those are known."""
-    weights, states = dict[CheckpointId, int](), dict[CheckpointId, int]()
-    for trial in trials:
-        if trial.keep and trial.steps and (stack := trial.trainable.stack):
-            steps, (light, whole) = wanted(trial.keep, trial.steps), stack.disk(trial.config) or (0, 0)
-            weights |= {trial.spec.mark(step): light for step in steps if step < trial.steps}
-            states |= {trial.spec.mark(step): whole for step in anchors(steps, trial.steps)}
-    return len(weights), sum([*weights.values(), *states.values()]) if all(weights.values()) else None
+    weights: dict[CheckpointId, int] = {}
+    states: dict[CheckpointId, int] = {}
+    for trial in graph.trials.values():
+        keep = graph.kept_steps(trial.id)
+        if keep and trial.steps and (stack := trial.trainable.stack):
+            steps = steps_to_keep(keep, trial.steps)
+            weights_bytes, state_bytes = stack.disk(trial.config) or (0, 0)
+            weights |= {trial.spec.mark(step): weights_bytes for step in steps if step < trial.steps}
+            states |= {trial.spec.mark(step): state_bytes for step in anchors(steps, trial.steps)}
+    if not all(weights.values()):
+        return len(weights), None
+    return len(weights), sum(weights.values()) + sum(states.values())

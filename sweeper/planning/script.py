@@ -8,7 +8,7 @@ from pathlib import Path
 
 from sweeper.contract.inputs import File
 from sweeper.planning.identity import digest
-from sweeper.planning.snapshot import Snapshot
+from sweeper.planning.snapshot import Snapshot, take
 from sweeper.space.command import with_variables
 from sweeper.space.load import SearchSpace
 
@@ -28,16 +28,16 @@ class Script:
 
     @property
     def code(self) -> str:
-        return digest([self.command, [snapshot.digest() for snapshot in self.snapshots]])
+        return digest([self.command, [snapshot.digest for snapshot in self.snapshots]])
 
 
 def find(space: SearchSpace) -> Script:
-    """It runs in the search space's folder. A W&B agent runs in the current one, so that is tried first."""
-    folders = [Path.cwd()] * space.from_wandb + [space.file.parent.resolve()]
-    for folder in folders:
-        if not (script := _within(folder, space)).missing and (script.snapshots or script.files):
-            break
-    return script
+    """Find a command's files. It runs in the search space's folder, or as a W&B agent would, in the current one."""
+    if space.from_wandb:
+        script = _within(Path.cwd(), space)
+        if not script.missing and (script.snapshots or script.files):
+            return script
+    return _within(space.file.parent.resolve(), space)
 
 
 def _within(folder: Path, space: SearchSpace) -> Script:
@@ -45,10 +45,8 @@ def _within(folder: Path, space: SearchSpace) -> Script:
     if (folder / DEFAULTS).is_file():
         script.files[DEFAULTS] = File.model_validate(folder / DEFAULTS)
     program = script.command[0]
-    if not (
-        program in ("python", "python3")
-        or shutil.which(script.folder / program if os.sep in program else program)
-    ):
+    executable = folder / program if os.sep in program else program
+    if program not in ("python", "python3") and not shutil.which(executable):
         script.missing = f"runs {program}, and there is no such program. A Python file goes after python."
     try:
         for before, word in zip(["", *script.command], script.command, strict=False):
@@ -59,14 +57,15 @@ def _within(folder: Path, space: SearchSpace) -> Script:
 
 
 def _add(script: Script, word: str, before: str) -> None:
+    """Add the file that a word of the command names, if it names one. `before` is the previous word."""
     name = word.rpartition("=")[2]
     path = Path(os.path.abspath(script.folder / name))  # noqa: PTH100 (a link to a program is not followed)
     is_file = os.path.isfile(path)  # noqa: PTH113 (which is false for a word too long to be a path)
     if before == "-m" and all(part.isidentifier() for part in word.split(".")):
-        script.snapshots.append(Snapshot(f"{word}.__main__", script.folder))
+        script.snapshots.append(take(f"{word}.__main__", script.folder))
     elif is_file and path.suffix == ".py":
         above = [folder for folder in path.parents if folder.is_relative_to(script.folder)]
-        script.snapshots.append(Snapshot("__main__", path.resolve().parent, path, above))
+        script.snapshots.append(take("__main__", path.resolve().parent, path, above))
     elif is_file and (path.suffix in PROGRAMS + SETTINGS or (not before and name.startswith("./"))):
         script.files[name] = File.model_validate(path)
     elif name == word and path.suffix in PROGRAMS and not before.startswith("--") and " " not in word:

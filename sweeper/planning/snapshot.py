@@ -1,108 +1,115 @@
-"""A user's source files, read once. What is hashed is what the driver and the workers import."""
+"""A user's source files, read once. What is hashed is what is stored, and what the driver and the workers import."""
 
 import ast
 import hashlib
-import importlib.abc
 import importlib.util
-import linecache
 import os
+import re
 import sys
 import sysconfig
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from functools import cache
-from importlib.machinery import ModuleSpec
+from functools import cached_property
 from pathlib import Path
 from types import ModuleType
-from typing import Any
+
+from sweeper.script.sweeper_code import TextFinder, TextLoader
 
 LIBRARY = ("sweeper", "trainables")  # what ids know by version
+SETS_ENVIRONMENT = re.compile(r"environ(\[.*\] *\+?=[^=]|\.setdefault|\.update|\.pop| *\|=)|putenv|dotenv")
 
 
 @dataclass(frozen=True)
-class Source:
-    path: Path
-    text: str
-    is_package: bool
+class Snapshot:
+    """A module, and the user's modules that its import statements reach. All are by module name."""
 
+    root: Path
+    file: Path | None  # the module's own, if it was named by its path
+    paths: Mapping[str, Path]
+    texts: Mapping[str, str]  # a job leaves them out, and its worker reads them from the store
+    digests: Mapping[
+        str, str
+    ]  # of each text alone: moving a file, or changing its line ends, changes nothing
+    libraries: tuple[str, ...]  # the other modules that they import
+    sets_environment: bool  # whether they may set a variable that a library reads as it is imported
 
-class Snapshot(importlib.abc.MetaPathFinder, importlib.abc.Loader):
-    """A module, and the user's modules that its import statements reach, in `root` or on Python's path."""
-
-    def __init__(self, module: str, root: Path, file: Path | None = None, more: Sequence[Path] = ()) -> None:
-        self.sources: dict[str, Source] = {}
-        self.root, self.file = root, file
-        roots = [root, *more, *_user_folders()]
-        waiting = _with_parents(module)
-        for name in waiting:  # it grows, each package before what is in it
-            top, parent = name.partition(".")[0], name.rpartition(".")[0]
-            if (
-                name in self.sources
-                or (top in LIBRARY and not module.startswith(f"{top}."))
-                or (parent and parent not in self.sources)
-            ):
-                continue
-            own = top == module.partition(".")[0]  # if it is installed, its neighbours are not the user's
-            places = [root] if own else [place for place in roots if not _is_library(place)]
-            found = (_find(name, place) for place in places)
-            if source := _read(file) if file and name == module else next(filter(None, found), None):
-                self.sources[name] = source
-                waiting.extend(_imports(name, source))
-
-    def digests(self) -> dict[str, str]:
-        """Of each module's code alone: moving it, or saving it with other line ends, changes nothing."""
-        texts = {name: source.text for name, source in sorted(self.sources.items()) if source.text}
-        return {name: hashlib.sha256(text.encode()).hexdigest() for name, text in texts.items()}
-
+    @cached_property
     def digest(self) -> str:
-        return hashlib.sha256(repr(self.digests()).encode()).hexdigest()
+        return hashlib.sha256(repr(self.digests).encode()).hexdigest()
 
     def install(self) -> None:
-        """Make imports find these sources, and no longer the disk's or those of a snapshot that disagrees."""
-        earlier = [finder for finder in sys.meta_path if isinstance(finder, Snapshot)]
-        if any(finder.sources == self.sources for finder in earlier):
+        """Make imports find these texts, and no longer the disk's or those of a snapshot that disagrees."""
+        if self in _installed:
             return
-        rivals = [finder for finder in earlier if not self._agrees_with(finder)]
-        imported = {name for finder in earlier if finder not in rivals for name in finder.sources}
-        for name in {name for finder in (self, *rivals) for name in finder.sources} - imported:
-            sys.modules.pop(name, None)
-        sys.meta_path[:] = [self, *(finder for finder in sys.meta_path if finder not in rivals)]
-        for source in self.sources.values():  # so that tracebacks quote what ran
-            file = str(source.path)
-            linecache.cache[file] = (len(source.text), None, source.text.splitlines(keepends=True), file)
+        compatible = [other for other in _installed if self._agrees_with(other)]
+        still_valid = {name for other in compatible for name in other.paths}
+        for snapshot in (self, *_installed):
+            for name in snapshot.paths.keys() - still_valid:
+                sys.modules.pop(name, None)
+        _installed[:] = [*compatible, self]
+
+        modules = {name: str(path) for snapshot in _installed for name, path in snapshot.paths.items()}
+        texts = {modules[name]: text for snapshot in _installed for name, text in snapshot.texts.items()}
+        others = [finder for finder in sys.meta_path if not isinstance(finder, TextFinder)]
+        sys.meta_path[:] = [TextFinder(texts, modules), *others]
 
     def _agrees_with(self, other: "Snapshot") -> bool:
-        shared = self.sources.keys() & other.sources.keys()
-        return self.root == other.root and all(self.sources[name] == other.sources[name] for name in shared)
-
-    def find_spec(
-        self, name: str, path: Sequence[str] | None = None, target: Any = None
-    ) -> ModuleSpec | None:
-        if source := self.sources.get(name):
-            folders = [str(source.path.parent)] if source.is_package else None
-            return importlib.util.spec_from_file_location(
-                name, source.path, loader=self, submodule_search_locations=folders
-            )
-        return None
-
-    def exec_module(self, module: ModuleType) -> None:
-        source = self.sources[module.__name__]
-        exec(compile(source.text, source.path, "exec", dont_inherit=True), vars(module))
+        shared = self.paths.keys() & other.paths.keys()
+        return self.root == other.root and all(
+            (self.paths[name], self.texts[name]) == (other.paths[name], other.texts[name]) for name in shared
+        )
 
 
-@cache
-def overlooked(root: Path, _imported: int) -> list[Path]:
+_installed: list[Snapshot] = []
+
+
+def take(module: str, root: Path, file: Path | None = None, more_roots: Sequence[Path] = ()) -> Snapshot:
+    """Read a module, and follow its imports to the user's others: in `root`, `more_roots` or on Python's path."""
+    user_roots = [folder for folder in (root, *more_roots, *_user_folders()) if not _is_library(folder)]
+    paths: dict[str, Path] = {}
+    texts: dict[str, str] = {}
+    libraries: dict[str, None] = {}
+    names = _with_parents(module)
+    for name in names:  # it grows, each package before what is in it
+        if name in paths:
+            continue
+        top, parent = name.partition(".")[0], name.rpartition(".")[0]
+        path = None
+        if file and name == module:
+            path = file
+        elif (top not in LIBRARY or module.startswith(f"{top}.")) and (not parent or parent in paths):
+            # If the module's own package is installed, its neighbours are not the user's.
+            path = _find(name, [root] if top == module.partition(".")[0] else user_roots)
+        if path:
+            paths[name] = path
+            texts[name] = importlib.util.decode_source(path.read_bytes()) if path.is_file() else ""
+            names.extend(_imports(name, path, texts[name]))
+        elif top not in paths:
+            libraries[name] = None
+    sets_environment = any(map(SETS_ENVIRONMENT.search, texts.values()))
+    return Snapshot(root, file, paths, texts, text_digests(texts), tuple(libraries), sets_environment)
+
+
+def text_digests(texts: Mapping[str, str]) -> dict[str, str]:
+    return {name: hashlib.sha256(text.encode()).hexdigest() for name, text in sorted(texts.items()) if text}
+
+
+def installed_files() -> set[str]:
+    """The paths of the user's files that this process imports from a snapshot."""
+    return {str(path) for snapshot in _installed for path in snapshot.paths.values()}
+
+
+def unhashed_modules(root: Path) -> list[Path]:
     """The user's modules below `root` that this process has imported, and that no snapshot has."""
-    modules = (
-        module
-        for name, module in sys.modules.copy().items()
-        if name.partition(".")[0] not in (*LIBRARY, "__main__")
-    )
-    specs = (vars(module).get("__spec__") for module in modules if type(module) is ModuleType)
-    files = (spec.origin for spec in specs if spec and not isinstance(spec.loader, Snapshot) and spec.origin)
-    return [
-        Path(file) for file in files if file.startswith(f"{root}{os.sep}") and not _is_library(Path(file))
-    ]
+    files = []
+    for name, module in sys.modules.copy().items():
+        spec = vars(module).get("__spec__") if type(module) is ModuleType else None
+        if not (spec and spec.origin and spec.origin.startswith(f"{root}{os.sep}")):
+            continue
+        is_ours = isinstance(spec.loader, TextLoader) or name.partition(".")[0] in (*LIBRARY, "__main__")
+        if not is_ours and not _is_library(Path(spec.origin)):
+            files.append(Path(spec.origin))
+    return files
 
 
 def _user_folders() -> list[Path]:
@@ -116,29 +123,29 @@ def _is_library(folder: Path) -> bool:
     return standard or not {"site-packages", "dist-packages"}.isdisjoint(folder.parts)
 
 
-def _read(path: Path) -> Source:
-    return Source(path, importlib.util.decode_source(path.read_bytes()), path.name == "__init__.py")
-
-
-def _find(name: str, root: Path) -> Source | None:
-    base = root.joinpath(*name.split("."))
-    for path in (base / "__init__.py", base.with_name(f"{base.name}.py")):
-        if path.is_file() and name.partition(".")[0] not in sys.stdlib_module_names:
-            return _read(path)
-    # As in Python, a folder without __init__.py is a package only if nothing else has its name.
-    if base.is_dir() and ("." in name or _is_free(name)):
-        return Source(base / "__init__.py", "", is_package=True)
+def _find(name: str, roots: Sequence[Path]) -> Path | None:
+    """A module's file in the first root that has it. A folder without `__init__.py` gets an empty one."""
+    is_standard = name.partition(".")[0] in sys.stdlib_module_names
+    for root in roots:
+        base = root.joinpath(*name.split("."))
+        for path in (base / "__init__.py", base.with_name(f"{base.name}.py")):
+            if path.is_file() and not is_standard:
+                return path
+        # As in Python, a folder without __init__.py is a package only if nothing else has its name.
+        if base.is_dir() and ("." in name or _is_free(name)):
+            return base / "__init__.py"
     return None
 
 
 def _is_free(name: str) -> bool:
-    found = importlib.util.find_spec(name)
-    return found is None or found.origin is None or isinstance(found.loader, Snapshot)
+    spec = importlib.util.find_spec(name)
+    return spec is None or spec.origin is None or isinstance(spec.loader, TextLoader)
 
 
-def _imports(name: str, source: Source) -> Iterator[str]:
-    package = name if source.is_package else name.rpartition(".")[0]
-    for node in ast.walk(ast.parse(source.text, source.path)):
+def _imports(name: str, path: Path, text: str) -> Iterator[str]:
+    """Every name that the text's import statements could load as a module."""
+    package = name if path.name == "__init__.py" else name.rpartition(".")[0]
+    for node in ast.walk(ast.parse(text, path)):
         if isinstance(node, ast.Import):
             for alias in node.names:
                 yield from _with_parents(alias.name)

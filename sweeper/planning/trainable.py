@@ -5,6 +5,7 @@ import importlib.util
 import inspect
 import sys
 import traceback
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from functools import lru_cache
 from pathlib import Path
@@ -17,7 +18,7 @@ from sweeper.contract.config import Config
 from sweeper.contract.errors import InputError
 from sweeper.contract.stack import Stack
 from sweeper.planning.script import Script
-from sweeper.planning.snapshot import LIBRARY, Snapshot
+from sweeper.planning.snapshot import LIBRARY, Snapshot, installed_files, take
 from sweeper.store.codec import decode_state
 from sweeper.store.contents import STATE
 
@@ -33,21 +34,13 @@ class Trainable:
 
     name: str
     code: str  # what stands for its code in an id
-    snapshot: Snapshot | None
+    snapshot: Snapshot | None = None
     script: Script | None = None  # of a `command:`, which has no module
 
     @property
     def module(self) -> ModuleType:
-        """Imported again only if another snapshot has taken its name meanwhile."""
-        if self.script:
-            return NO_MODULE
-        known: ModuleType = vars(self).get("_module", NO_MODULE)
-        if sys.modules.get(self.name) is not known:
-            known = vars(self)["_module"] = _import(self.name, self.snapshot)
-        return known
-
-    def __getstate__(self) -> dict[str, Any]:
-        return {name: value for name, value in vars(self).items() if name != "_module"}
+        """Its module, which is imported again only if another snapshot has taken its name meanwhile."""
+        return NO_MODULE if self.script else _import(self.name, self.snapshot)
 
     @property
     def key(self) -> str:
@@ -68,7 +61,33 @@ class Trainable:
 
     @property
     def snapshots(self) -> list[Snapshot]:
-        return self.script.snapshots if self.script else list(filter(None, [self.snapshot]))
+        if self.script:
+            return self.script.snapshots
+        return [self.snapshot] if self.snapshot else []
+
+    def with_texts(self, texts_of: Callable[[Snapshot], Mapping[str, str]]) -> "Trainable":
+        """The same trainable with these texts in its snapshots."""
+        snapshots = [replace(snapshot, texts=texts_of(snapshot)) for snapshot in self.snapshots]
+        if self.script:
+            return replace(self, script=replace(self.script, snapshots=snapshots))
+        return replace(self, snapshot=snapshots[0] if snapshots else None)
+
+    def file_digests(self) -> dict[str, str]:
+        """The digest of each of the user's files, under a name that `plan` can show when it changes."""
+        digests = {}
+        for snapshot in self.snapshots:
+            for name, digest in snapshot.digests.items():
+                digests[name if "." in name else snapshot.paths[name].name] = digest
+        return digests
+
+    def libraries(self) -> list[str]:
+        """The modules, other than the user's, that a job's process is known to import."""
+        if self.script:
+            return []
+        bases = [base.__module__ for base in self.stack.__mro__] if self.stack else []
+        if not self.snapshot:
+            return [self.name, *bases]
+        return [name for name in (*self.snapshot.libraries, *bases) if name not in self.snapshot.paths]
 
     def ask(self, question: str, config: Any, default: Any) -> Any:
         """The answer of one of the module's optional functions."""
@@ -90,27 +109,28 @@ def _parts(module: ModuleType) -> tuple["Source | None", type[Stack[Any]] | None
         from sweeper.nn.source import source_of
 
         return source_of(module), stack_of(source_of(module))
-    found = getattr(module, "Stack", None)
-    is_own = isinstance(found, type) and issubclass(found, Stack) and found is not Stack
-    return None, found if is_own else None
+    stack = getattr(module, "Stack", None)
+    if isinstance(stack, type) and issubclass(stack, Stack) and stack is not Stack:
+        return None, stack
+    return None, None
 
 
 def load(reference: str, folder: Path, where: str) -> Trainable:
-    """`reference` is a module's name, or a .py file in or below `folder`."""
+    """Import a trainable, and check it. `reference` is a module's name, or a .py file in or below `folder`."""
     try:
         name, snapshot = _locate(reference, folder, where)
         module = _import(name, snapshot)
         version = getattr(module, "version", None)
         version = version if isinstance(version, int | str) else None
         if snapshot:  # again, as importing it may have added a folder to Python's path
-            snapshot = Snapshot(name, snapshot.root, snapshot.file)
+            snapshot = take(name, snapshot.root, snapshot.file)
         elif version is None:
-            snapshot = Snapshot(name, _root(module))
+            snapshot = take(name, _root(module))
     except InputError:
         raise
     except (Exception, SystemExit) as error:
         raise InputError(f"{where}: {reference} can't be imported. {describe_error(error)}") from None
-    code = snapshot.digest() if snapshot and version is None else f"version {version}"
+    code = snapshot.digest if snapshot and version is None else f"version {version}"
     trainable = Trainable(name, code, snapshot)
     if fault := _fault(trainable):
         raise InputError(f"{where}: {reference} {fault}")
@@ -119,6 +139,7 @@ def load(reference: str, folder: Path, where: str) -> Trainable:
 
 
 def _fault(trainable: Trainable) -> str | None:
+    """Return what is wrong with a trainable, to follow its name in a message."""
     if trainable.source:
         return trainable.source.fault()
     stack, model, train = trainable.stack, trainable.model, getattr(trainable.module, "train", None)
@@ -136,9 +157,9 @@ def _fault(trainable: Trainable) -> str | None:
 
 def load_weights(trainable: Trainable | None, config: dict[str, Any], folder: Path) -> Any:
     """A model, by the trainable's `load`. Without one, the state that was kept there."""
-    loader: Any = (trainable and getattr(trainable.module, "load", None)) or (
-        trainable and trainable.source and trainable.source.load
-    )
+    loader = getattr(trainable.module, "load", None) if trainable else None
+    if not loader and trainable and trainable.source:
+        loader = trainable.source.load
     if callable(loader):
         return loader(config, folder)
     if (folder / STATE).exists():
@@ -156,8 +177,8 @@ def describe_error(error: BaseException) -> str:
     """An exception in one line, with the last place in a user's code that it passed."""
     what = f"{type(error).__name__}: {error}".removesuffix(": ")
     frames = traceback.extract_tb(error.__traceback__)
-    own = {str(s.path) for f in sys.meta_path if isinstance(f, Snapshot) for s in f.sources.values()}
-    places = [f"{frame.filename}:{frame.lineno}" for frame in frames if frame.filename in own]
+    user_files = installed_files()
+    places = [f"{frame.filename}:{frame.lineno}" for frame in frames if frame.filename in user_files]
     return f"{what} ({places[-1]})" if places else what
 
 
@@ -169,22 +190,22 @@ def _locate(reference: str, folder: Path, where: str) -> tuple[str, Snapshot | N
         name = file.stem.replace(".", "_")
         if name in sys.stdlib_module_names or name == "sweeper":
             raise InputError(f"{where}: {file.name} would hide the module {name}. Rename it.")
-        return name, Snapshot(name, file.parent, file)
+        return name, take(name, file.parent, file)
     if not all(part.isidentifier() for part in reference.split(".")):
         raise InputError(f"{where}: the trainable {reference} is neither a module's name nor a .py file.")
     if reference.partition(".")[0] in LIBRARY:  # also in a checkout, where it lies beside the search space
-        own = Path(*reference.split(".")).with_suffix(".py")
-        if (folder / own).is_file() and not (Path(__file__).parents[2] / own).is_file():
-            raise InputError(f"{where}: {own.parts[0]} is one of sweeper's own packages. Write {own}.")
+        file = Path(*reference.split(".")).with_suffix(".py")
+        if (folder / file).is_file() and not (Path(__file__).parents[2] / file).is_file():
+            raise InputError(f"{where}: {file.parts[0]} is one of sweeper's own packages. Write {file}.")
         return reference, None
-    beside = Snapshot(reference, folder.resolve())
-    return reference, beside if reference in beside.sources else None
+    beside = take(reference, folder.resolve())
+    return reference, beside if reference in beside.paths else None
 
 
 def _import(name: str, snapshot: Snapshot | None) -> ModuleType:
     if snapshot:
         snapshot.install()
-    return importlib.import_module(name)
+    return sys.modules.get(name) or importlib.import_module(name)
 
 
 def _root(module: ModuleType) -> Path:

@@ -10,38 +10,35 @@ from functools import wraps
 from importlib.machinery import PathFinder, SourceFileLoader
 from importlib.util import module_from_spec
 from pathlib import Path
-from types import CodeType, ModuleType
+from types import ModuleType
 from typing import Any
 
+from sweeper_code import TextFinder, TextLoader
 from sweeper_script import hashed, send, send_lack_of_memory
 
+NOT_THE_USERS = {*sys.stdlib_module_names, "sweeper", "wandb"}
+
 _prefixes: dict[str, str] = {}  # by MLflow run
-_get_code, _exec_module = SourceFileLoader.get_code, SourceFileLoader.exec_module
-
-
-def get_code(self: SourceFileLoader, name: str) -> CodeType | None:
-    if "-packages" not in self.path and name.partition(".")[0] not in (
-        *sys.stdlib_module_names,
-        "sweeper",
-        "wandb",
-    ):
-        path, known = Path(self.path).resolve(), hashed()
-        if str(path) in known["texts"]:
-            return compile(known["texts"][str(path)], self.path, "exec", dont_inherit=True)
-        if path.is_relative_to(known["folder"]) and not any(map(path.is_relative_to, known["inputs"])):
-            send(
-                {},
-                None,
-                f"An edit to {path.relative_to(known['folder'])} would go unnoticed. List it under `inputs:`.",
-            )
-    return _get_code(self, name)
+_exec_module = SourceFileLoader.exec_module
 
 
 def exec_module(self: SourceFileLoader, module: ModuleType) -> None:
+    """Run a module as ever. Listen to it if it is MLflow's client, and warn if it is the user's and not hashed."""
+    is_library = "-packages" in self.path or module.__name__.partition(".")[0] in NOT_THE_USERS
+    if not (is_library or isinstance(self, TextLoader)):
+        _warn_if_unhashed(Path(self.path).resolve())
     _exec_module(self, module)
     if module.__name__ == "mlflow.tracking.client":
         for listener in (create_run, log_metric, log_batch, log_artifact, log_artifacts):
             _overhear(module.MlflowClient, listener)
+
+
+def _warn_if_unhashed(path: Path) -> None:
+    sources = hashed()
+    is_hashed = str(path) in sources["texts"] or any(map(path.is_relative_to, sources["inputs"]))
+    if path.is_relative_to(sources["folder"]) and not is_hashed:
+        name = path.relative_to(sources["folder"])
+        send({}, None, f"An edit to {name} would go unnoticed. List it under `inputs:`.")
 
 
 def _overhear(client: type, listener: Callable[[dict[str, Any]], None]) -> None:
@@ -58,37 +55,37 @@ def _overhear(client: type, listener: Callable[[dict[str, Any]], None]) -> None:
     setattr(client, listener.__name__, overheard)
 
 
-def create_run(given: dict[str, Any]) -> None:
+def create_run(call: dict[str, Any]) -> None:
     """The first run is the trial. The metrics of others, such as folds, go under `run-2/` and so on."""
-    _prefixes[given["returned"].info.run_id] = f"run-{len(_prefixes) + 1}/" if _prefixes else ""
+    _prefixes[call["returned"].info.run_id] = f"run-{len(_prefixes) + 1}/" if _prefixes else ""
 
 
-def log_metric(given: dict[str, Any]) -> None:
+def log_metric(call: dict[str, Any]) -> None:
     # 0 is MLflow's "no step".
     send(
-        {_prefixes.get(given["run_id"], "") + given["key"]: float(given["value"])},
-        int(given.get("step") or 0) or None,
+        {_prefixes.get(call["run_id"], "") + call["key"]: float(call["value"])},
+        int(call.get("step") or 0) or None,
     )
 
 
-def log_batch(given: dict[str, Any]) -> None:
-    for step in sorted({metric.step for metric in given.get("metrics", ())}):
+def log_batch(call: dict[str, Any]) -> None:
+    for step in sorted({metric.step for metric in call.get("metrics", ())}):
         send(
             {
-                _prefixes.get(given["run_id"], "") + m.key: float(m.value)
-                for m in given["metrics"]
+                _prefixes.get(call["run_id"], "") + m.key: float(m.value)
+                for m in call["metrics"]
                 if m.step == step
             },
             int(step) or None,
         )
 
 
-def log_artifact(given: dict[str, Any]) -> None:
-    _copy(Path(given["local_path"]), Path(given.get("artifact_path") or "", Path(given["local_path"]).name))
+def log_artifact(call: dict[str, Any]) -> None:
+    _copy(Path(call["local_path"]), Path(call.get("artifact_path") or "", Path(call["local_path"]).name))
 
 
-def log_artifacts(given: dict[str, Any]) -> None:
-    _copy(Path(given["local_dir"]), Path(given.get("artifact_path") or ""))
+def log_artifacts(call: dict[str, Any]) -> None:
+    _copy(Path(call["local_dir"]), Path(call.get("artifact_path") or ""))
 
 
 def _copy(source: Path, place: Path) -> None:
@@ -100,7 +97,8 @@ def _copy(source: Path, place: Path) -> None:
         shutil.copyfile(source, target)
 
 
-SourceFileLoader.get_code, SourceFileLoader.exec_module = get_code, exec_module  # type: ignore[method-assign,assignment]
+sys.meta_path.insert(0, TextFinder(hashed()["texts"]))
+SourceFileLoader.exec_module = exec_module  # type: ignore[method-assign,assignment]
 atexit.register(send_lack_of_memory)
 
 # The environment's own sitecustomize, which this one hides

@@ -37,14 +37,14 @@ def hashed() -> Any:
 
 
 def launch() -> None:
+    from sweeper_code import compile_text
+
     del sys.argv[0]
     path = Path(sys.argv[0])
     sys.path[0] = str(path.resolve().parent)
     main = sys.modules["__main__"] = ModuleType("__main__")
     main.__file__ = str(path.absolute())
-    exec(
-        compile(hashed()["texts"][str(path.resolve())], main.__file__, "exec", dont_inherit=True), vars(main)
-    )
+    exec(compile_text(hashed()["texts"][str(path.resolve())], main.__file__), vars(main))
 
 
 if __name__ == "__main__":

@@ -1,8 +1,8 @@
 """The points of a search: those that it has proposed before, and the next."""
 
 import math
-from collections.abc import Callable, Iterator, Sequence
-from itertools import islice
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from itertools import chain, islice
 from typing import TYPE_CHECKING
 
 from sweeper.space.axes import Space
@@ -22,79 +22,99 @@ TRIES = 300
 
 
 class Sampler:
+    """Proposes points in batches. Its `state` is stored, so that a search goes on as it would have."""
+
     def __init__(self, space: Space, search: Search, stored: SearchState | None) -> None:
-        self._space, self._search = space, search
-        self.record = stored or SearchState(batches=[], population=search.batch or self._population())
-        self.count, self.exhausted = 0, search.method == "grid"
+        self._space = space
+        self._search = search
+        self.state = stored or SearchState(batches=[], population=search.batch or self._population())
+        self.count = 0  # proposals so far
+        self._is_exhausted = search.method == "grid"
         self._study: Study | None = None
         self._seen: set[str] = set()
-        self._told = 0
+        self._told = 0  # the proposals whose scores the study has
 
     def first(self) -> Iterator[Proposal]:
-        """All that are known before anything trains."""
+        """Yield all the proposals that are known before anything trains."""
         search = self._search
         if search.method == "grid":
-            repeated: dict[str, Proposal] = {}
-            for point in islice(expand(self._space), search.cap):
-                if search.target is None and search.seconds is None:
-                    yield [point]
-                else:
-                    own = {name: value for name, value in point.params.items() if name not in search.repeats}
-                    repeated.setdefault(repr(own), []).append(point)
-            yield from repeated.values()
+            yield from self._grid()
             return
-        for draws in islice((draws for batch in self.record.batches for draws in batch), search.cap):
+        for draws in islice(chain.from_iterable(self.state.batches), search.cap):
             yield self._accept(self._points(draws))
         if not search.in_rounds:
             yield from self.ask(search.cap)
         elif not self.count:
             yield from self.ask(
-                self.record.population if search.method == "cmaes" else search.batch or STARTUP
+                self.state.population if search.method == "cmaes" else search.batch or STARTUP
             )
+
+    def _grid(self) -> Iterable[Proposal]:
+        """A grid's points. If it may end early, each comes with its repeats, so that they are kept together."""
+        search = self._search
+        points = islice(expand(self._space), search.cap)
+        if search.target is None and search.seconds is None:
+            return ([point] for point in points)
+        proposals: dict[str, Proposal] = {}
+        for point in points:
+            params = {name: value for name, value in point.params.items() if name not in search.repeats}
+            proposals.setdefault(repr(params), []).append(point)
+        return proposals.values()
 
     @property
     def left(self) -> int:
-        return 0 if self.exhausted else self._search.cap - self.count
+        """The number of proposals still to come."""
+        return 0 if self._is_exhausted else self._search.cap - self.count
 
-    def batch(self, slots: int, fill: int) -> int:
-        """How many to ask for: what would `fill` the stacks, if a sampler that learns still gets its rounds."""
+    def stop(self) -> None:
+        """Propose nothing more."""
+        self._is_exhausted = True
+
+    def batch_size(self, slots: int, filling: int) -> int:
+        """How many to ask for: the number `filling` the stacks, if a sampler that learns still gets its rounds."""
         search = self._search
         if search.method == "cmaes":
-            return self.record.population
+            return self.state.population
+        if search.batch or not search.learns:
+            return search.batch or filling
         horizon = 2 * self.count if search.trials == "endless" else search.cap
-        return search.batch or (min(fill, max(slots, horizon // MIN_ROUNDS)) if search.learns else fill)
+        return min(filling, max(slots, horizon // MIN_ROUNDS))
 
     def ask(
-        self, count: int, scores: Scores | None = None, valid: Callable[[Proposal], bool] = lambda _: True
+        self, count: int, scores: Scores | None = None, is_valid: Callable[[Proposal], bool] = lambda _: True
     ) -> list[Proposal]:
-        """With `scores`, all earlier proposals have ended. Without, these join the latest batch."""
-        if (count := min(count, self.left)) <= 0:
+        """Propose up to so many. With `scores`, all earlier ones have ended. Without, these join the latest batch."""
+        count = min(count, self.left)
+        if count <= 0:
             return []
-        study = self._resumed(scores)
-        if scores or not self.record.batches:
+        study = self._resumed_study(scores)
+        if scores or not self.state.batches:
             self._tell(study, self.count, scores)
-            self.record.batches.append([])
+            self.state.batches.append([])
 
-        def wanted(draws: Draws) -> bool:
+        def is_wanted(draws: Draws) -> bool:
             points = self._points(draws)
-            return self._key(points) not in self._seen and valid(points)
+            return self._key(points) not in self._seen and is_valid(points)
 
-        made = []
+        proposals = []
         for _ in range(count):
             # Where few points are left to find, it takes about as many tries as there are points.
-            if (draws := study.ask(self.count, wanted, TRIES + 10 * self.count)) is None:
-                self.exhausted = True
+            draws = study.ask(self.count, is_wanted, TRIES + 10 * self.count)
+            if draws is None:
+                self.stop()
                 break
-            self.record.batches[-1].append(draws)
-            made.append(self._accept(self._points(draws)))
-        return made
+            self.state.batches[-1].append(draws)
+            proposals.append(self._accept(self._points(draws)))
+        return proposals
 
-    def _resumed(self, scores: Scores | None) -> "Study":
+    def _resumed_study(self, scores: Scores | None) -> "Study":
+        """Return the study. On first use, it is taken through the stored batches."""
         if self._study is None:
             from sweeper.search.study import Study
 
-            self._study, number = Study(self._space, self._search, self.record.population), 0
-            for batch in self.record.batches:
+            self._study = Study(self._space, self._search, self.state.population)
+            number = 0
+            for batch in self.state.batches:
                 self._tell(self._study, number, scores)
                 for draws in batch:
                     self._study.adopt(number, draws)
@@ -102,8 +122,11 @@ class Sampler:
         return self._study
 
     def _tell(self, study: "Study", until: int, scores: Scores | None) -> None:
-        for number in range(self._told, until) if scores and self._search.learns else ():
-            study.tell(number, scores(number))  # type: ignore[misc]
+        """Give the study the scores that it lacks of the first so many proposals."""
+        if not (scores and self._search.learns):
+            return
+        for number in range(self._told, until):
+            study.tell(number, scores(number))
             self._told = number + 1
 
     def _points(self, draws: Draws) -> Proposal:

@@ -1,5 +1,6 @@
 """What each sweep takes up in the store, and what no sweep needs."""
 
+from collections import defaultdict
 from collections.abc import Collection, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -10,7 +11,7 @@ from sweeper.store.records import Commit, Earlier, Spec
 from sweeper.store.store import Store
 
 MANIFESTS = ("trials", "checkpoints", "history", "stopped", "progress", "inputs", "damaged")
-RECORDS = ("failures", "rungs")
+RECORDS = ("failures", "rungs", "code")
 
 
 @dataclass
@@ -26,47 +27,80 @@ class Survey:
     total: int = 0
 
 
-def survey(store: Store, forget: Collection[str], earlier: bool) -> Survey:
-    """What is garbage without the sweeps to `forget`, and with `earlier`, without those sweeps' former points.
+class Inventory:
+    """Every manifest, record and file of a store, as it was at one reading.
 
-    A writer goes from sweep to journal to files to manifest, and this reads the other way round. So whatever it
-    sees of a running sweep, it also sees what claims it.
+    A writer goes from sweep to journal to files to manifest, and this reads the other way round, with sweeps last.
+    So whatever it sees of a running sweep, it also sees what claims it.
     """
-    objects = store.objects
-    files = {f"files/{name}": size for name, size in objects.sizes("files").items()}
-    journals = (objects.get(f"journal/{name}", Journal) for name in objects.names("journal"))
-    coming = {
-        path for j in journals if j for commit in j.commits().values() for path in paths(commit).values()
-    }
-    sizes = {
-        f"{kind}/{name}": size for kind in MANIFESTS + RECORDS for name, size in objects.sizes(kind).items()
-    }
-    owned = {path: files_of(store, path) for path in sizes if path.startswith(MANIFESTS)}
-    by_key: dict[str, list[str]] = {}
-    for path in sizes:
-        by_key.setdefault(path.split("/")[1].removesuffix(".json"), []).append(path)
-    sizes |= files
 
-    def reach(specs: list[Spec], stop_keys: set[str | None], ended: set[str]) -> set[str]:
-        kept = {path for key in stop_keys for path in by_key.get(key or "", ())}
-        kept.update(
-            path for spec in _with_needs(store, specs) for path in _wanted(spec, by_key, spec.id in ended)
-        )
-        return kept | {file for path in kept for file in owned.get(path, ())}
+    def __init__(self, store: Store) -> None:
+        self._store = store
+        file_sizes = self._sizes_under("files")
+        self.being_written = set(self._journalled_files())
+        self.sizes = {
+            path: size for kind in MANIFESTS + RECORDS for path, size in self._sizes_under(kind).items()
+        }
+        self._files = {path: files_of(store, path) for path in self.sizes if path.startswith(MANIFESTS)}
+        self._by_key: dict[str, list[str]] = defaultdict(list)
+        for path in self.sizes:
+            self._by_key[path.split("/")[1].removesuffix(".json")].append(path)
+        self.sizes |= file_sizes
+        self._finished = store.finished()
 
-    found, needed, finished = Survey(total=sum(sizes.values())), set(coming), store.finished()
+    def _sizes_under(self, folder: str) -> dict[str, int]:
+        return {f"{folder}/{name}": size for name, size in self._store.objects.sizes(folder).items()}
+
+    def _journalled_files(self) -> Iterator[str]:
+        objects = self._store.objects
+        for name in objects.names("journal"):
+            journal = objects.get(f"journal/{name}", Journal) or Journal()
+            for commit in journal.commits().values():
+                yield from paths(commit).values()
+
+    def size(self, wanted: set[str]) -> int:
+        return sum(self.sizes.get(path, 0) for path in wanted)
+
+    def needed_by(self, specs: list[Spec], stop_keys: set[str | None]) -> set[str]:
+        """The paths that these trials and their needs rest on, with what is under these keys of stopping rules."""
+        needed = {path for key in stop_keys if key for path in self._by_key[key]}
+        for spec in _with_needs(self._store, specs):
+            needed.update(self._paths_of(spec))
+        return needed | {file for path in needed for file in self._files.get(path, ())}
+
+    def _paths_of(self, spec: Spec) -> Iterator[str]:
+        """A trial's result, code and data, its kept weights, and the checkpoints from which it can go on."""
+        is_finished = spec.id in self._finished
+        keys = {spec.id, *spec.sources, *spec.data.values(), *(checkpoint.key for checkpoint in spec.route)}
+        # Under a declared version, the code that trained it may be other than today's.
+        if is_finished and spec.sources and spec.code.startswith("version"):
+            with suppress(DamagedError):
+                result = self._store.result(spec.id)
+                keys.update(result.spec.sources if result else ())
+        for key in keys:
+            for path in self._by_key[key]:
+                is_temporary = path.endswith(".latest.json") or path.startswith(("progress/", "failures/"))
+                if not (is_finished and is_temporary):
+                    yield path
+
+
+def survey(store: Store, forget: Collection[str], earlier: bool) -> Survey:
+    """Find what is garbage without the sweeps to `forget`, and with `earlier`, without any sweep's former points."""
+    inventory = Inventory(store)
+    usage, needed = {}, set(inventory.being_written)
     for sweep in map(store.sweeps.get, store.sweeps.names()):
         former = store.sweeps.earlier(sweep)
         results = (store.ending(trial, point.stop_key) for trial, point in former.items())
-        present = reach(list(sweep.trials.values()), {sweep.stop_key}, finished)
-        past = reach([r.spec for r in results if r], {point.stop_key for point in former.values()}, finished)
-        found.sweeps[sweep.name] = Usage(
-            *(sum(sizes.get(p, 0) for p in own) for own in (present, past - present))
-        )
-        if sweep.name not in forget or store.drivers(sweep.name):
-            needed |= present | (set() if earlier and not store.drivers(sweep.name) else past)
-    found.garbage = {path: size for path, size in sizes.items() if path not in needed}
-    return found
+        former_specs = [result.spec for result in results if result]
+        present = inventory.needed_by(list(sweep.trials.values()), {sweep.stop_key})
+        past = inventory.needed_by(former_specs, {point.stop_key for point in former.values()})
+        usage[sweep.name] = Usage(inventory.size(present), inventory.size(past - present))
+        if store.drivers(sweep.name):
+            needed |= present | past
+        elif sweep.name not in forget:
+            needed |= present if earlier else present | past
+    garbage = {path: size for path, size in inventory.sizes.items() if path not in needed}
+    return Survey(usage, garbage, total=sum(inventory.sizes.values()))
 
 
 def collect(store: Store, shown: Survey, forget: Collection[str], earlier: bool) -> int:
@@ -83,6 +117,7 @@ def collect(store: Store, shown: Survey, forget: Collection[str], earlier: bool)
 
 
 def files_of(store: Store, path: str) -> list[str]:
+    """The files of the manifest at this path. One that is damaged has none."""
     with suppress(DamagedError):
         if commit := store.objects.get(path, Commit):
             return list(paths(commit).values())
@@ -94,14 +129,6 @@ def _with_needs(store: Store, specs: list[Spec]) -> list[Spec]:
     for spec in specs:  # it grows
         for need in set(spec.needs.values()) - known:
             known.add(need)
-            specs += [result.spec] if (result := store.result(need)) else []
+            if result := store.result(need):
+                specs.append(result.spec)
     return specs
-
-
-def _wanted(spec: Spec, by_key: dict[str, list[str]], finished: bool) -> Iterator[str]:
-    """Its result and its data, its kept weights, and the checkpoints from which it can go on."""
-    for key in {spec.id, *spec.data.values(), *(mark.key for mark in spec.route)}:
-        for path in by_key.get(key, ()):
-            spent = path.endswith(".latest.json") or path.startswith(("progress/", "failures/"))
-            if not (finished and spent):
-                yield path

@@ -40,6 +40,7 @@ class Spec(Record):
     taken: dict[str, int | StepSet] = {}  # of needs whose weights it takes at one step, or at all kept steps
     data: dict[str, str] = {}  # the fingerprints of its inputs, by name
     other_plateaus: dict[str, PlateauRule] = {}  # further rules, by name
+    sources: list[str] = []  # the keys of its user's code in the store
 
     @property
     def plateaus(self) -> dict[str, PlateauRule]:
@@ -68,6 +69,12 @@ class Result(Commit):
     spec: Spec
     seconds: float  # its share of the slot, in the attempt that finished it
     reason: str = ""  # for which it was stopped
+
+
+class Code(Record):
+    """The text of a user's modules, by name."""
+
+    modules: dict[str, str]
 
 
 class Failure(Record):

@@ -1,7 +1,7 @@
 """The store's layout: trials and their failures here, and each other part in a module of its own."""
 
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from pathlib import Path
 from typing import TypeVar
@@ -19,6 +19,7 @@ from sweeper.store.history import History
 from sweeper.store.lease import DriverLease
 from sweeper.store.objects import DamagedError, Objects
 from sweeper.store.records import (
+    Code,
     Commit,
     Failure,
     GpuMemory,
@@ -40,7 +41,7 @@ class Format(Record):
     format: int
 
 
-Measurement = TypeVar("Measurement", Speed, GpuMemory)
+Replaceable = TypeVar("Replaceable", Code, Speed, GpuMemory)
 
 
 class Store:
@@ -142,7 +143,15 @@ class Store:
             self.objects.delete(damage.manifest)
         return bool(damage.manifest)
 
-    # Searches, and the files that declare a version
+    # Users' code, searches, and the files that declare a version
+
+    def code(self, key: str) -> dict[str, str] | None:
+        """The text of each module of a snapshot, by name."""
+        code = self._find(f"code/{key}.json", Code)
+        return code.modules if code else None
+
+    def save_code(self, key: str, modules: Mapping[str, str]) -> None:
+        self.objects.put(f"code/{key}.json", Code(modules=dict(modules)))
 
     def search_state(self, key: str) -> SearchState | None:
         return self.objects.get(f"searches/{key}.json", SearchState)
@@ -206,19 +215,19 @@ class Store:
     # Speeds
 
     def speed(self, key: str) -> Speed | None:
-        return self._cached(f"speeds/{key}.json", Speed)
+        return self._find(f"speeds/{key}.json", Speed)
 
     def save_speed(self, key: str, speed: Speed) -> None:
         self.objects.put(f"speeds/{key}.json", speed)
 
     def gpu_memory(self, key: str) -> GpuMemory | None:
-        return self._cached(f"speeds/{key}.gpu.json", GpuMemory)
+        return self._find(f"speeds/{key}.gpu.json", GpuMemory)
 
     def save_gpu_memory(self, key: str, memory: GpuMemory) -> None:
         self.objects.put(f"speeds/{key}.gpu.json", memory)
 
-    def _cached(self, path: str, kind: type[Measurement]) -> Measurement | None:
-        """Read a measurement. A damaged one counts as absent, since it can be taken again."""
+    def _find(self, path: str, kind: type[Replaceable]) -> Replaceable | None:
+        """Read a record that the next run writes again. A damaged one counts as absent."""
         with suppress(DamagedError):
             return self.objects.get(path, kind)
         return None

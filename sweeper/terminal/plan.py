@@ -8,7 +8,8 @@ from rich.filesize import decimal
 
 from sweeper.analysis.wording import count, duration, printable, table
 from sweeper.planning.changes import outdated
-from sweeper.planning.estimate import Estimate
+from sweeper.planning.estimate import Estimate, gpu_memory_key
+from sweeper.planning.placement import Placement, gpu_shares
 from sweeper.planning.plan import Plan
 from sweeper.planning.savings import kept_weights
 from sweeper.planning.trials import PlannedTrial
@@ -25,105 +26,131 @@ SAVINGS = {
 }
 
 
-def contents(plan: Plan) -> str:
+def describe_contents(plan: Plan) -> str:
     """What `run` says as it starts."""
-    own = len({point.trial for point in plan.points})
-    trials = count(own, "distinct trial")
-    if len(plan.specs) > own:
-        trials += f", and {len(plan.specs) - own:,} more that they need"
+    distinct = len({point.trial for point in plan.points})
+    trials = count(distinct, "distinct trial")
+    if len(plan.graph) > distinct:
+        trials += f", and {len(plan.graph) - distinct:,} more that they need"
     lines = [
         f"{plan.space.name}: {plan.space.sections.description.strip()}".removesuffix(": "),
         f"{count(len(plan.points), 'point')}: {trials}. {len(plan.stored):,} stored.",
     ]
-    search = plan.space.sections.search
-    if search.trials == "endless" and plan.search.left:
+    if _is_endless(plan):
         lines.append("The search has no cap, so it goes on until Ctrl-C. --set search.trials=N bounds it.")
-    elif plan.search.left:
-        lines.append(f"The search will propose {plan.search.left:,} more as the scores come in.")
-    lines += plan.notes
-    lines += [f"The command {plan.script.missing}"] if plan.script and plan.script.missing else []
-    lines += [
-        f"No longer of use here: {count(number, 'stored trial')}, as {reason}."
-        for reason, number in _outdated(plan)
-    ]
+    elif plan.sampler.left:
+        lines.append(f"The search will propose {plan.sampler.left:,} more as the scores come in.")
+    lines += plan.planner.notes
+    if plan.trainable.script and plan.trainable.script.missing:
+        lines.append(f"The command {plan.trainable.script.missing}")
+    for reason, number in _outdated(plan):
+        lines.append(f"No longer of use here: {count(number, 'stored trial')}, as {reason}.")
     lines += [f"To download: {' '.join((data.wanted() or {}).values())}" for data in plan.downloads]
     return "\n".join(lines)
 
 
+def _is_endless(plan: Plan) -> bool:
+    return plan.space.sections.search.trials == "endless" and bool(plan.sampler.left)
+
+
 def _outdated(plan: Plan) -> list[tuple[str, int]]:
-    if plan.unknown or not plan.members or not (before := plan.store.sweeps.find(Sweep, plan.space.name)):
+    """The commonest reasons for which stored trials no longer serve their points, each with its count."""
+    if plan.provisional or not plan.members:
+        return []
+    if not (before := plan.store.sweeps.find(Sweep, plan.space.name)):
         return []
     stopped = plan.store.stops(before.stop_key).trials() if before.stop_key else set()
     return outdated(before, plan.sweep, plan.store.finished() | stopped).most_common(MAX_REASONS)
 
 
-def placement(plan: Plan) -> str:
+def describe_placement(plan: Plan, placement: Placement) -> str:
     """Where the trials will train, and how they will share GPUs."""
-    slots, replays = f"{count(plan.slots.count, 'slot')} of {plan.slots}", sum(m.replay for m in plan.members)
-    again = f" and {replays:,} to replay for their weights" * bool(replays)
-    where = (
-        f"{len(plan.members) - replays:,} to train{again}, in {count(len(plan.stacks), 'stack')}, on {slots}."
-    )
-    return "\n".join([where, *_gpu_sharing(plan), *plan.slots.unusable])
+    slots = placement.slots
+    where = f"{count(slots.count, 'slot')} of {slots}"
+    replays = sum(member.replay for member in plan.members)
+    work = f"{len(plan.members) - replays:,} to train"
+    if replays:
+        work += f" and {replays:,} to replay for their weights"
+    first = f"{work}, in {count(len(placement.stacks), 'stack')}, on {where}."
+    if not plan.members:
+        first = f"The search goes on, on {where}."
+    return "\n".join([first, *_gpu_sharing(plan, placement), *slots.unusable])
 
 
-def _gpu_sharing(plan: Plan) -> list[str]:
-    shares = plan.gpu_shares
+def _gpu_sharing(plan: Plan, placement: Placement) -> list[str]:
+    shares = gpu_shares(plan, placement)
     if not shares.sharing:
         return []
+    most = max(map(shares.max_per_gpu, shares.sharing))
     lines = [
         "gpu: auto measures the GPU memory that the first stack needs, and then runs as many at once as fit:"
-        f" up to {max(map(shares.most, shares.sharing)):,} on a GPU, each with {count(plan.slots.cpu, 'core')}."
+        f" up to {most:,} on a GPU, each with {count(placement.slots.cpu, 'core')}."
     ]
-    measured = {trainable: memory for trainable in shares.sharing if (memory := plan.gpu_memory(trainable))}
-    return lines + [f"By the last run: {shares.describe(*each)}" for each in measured.items()]
+    for trainable in shares.sharing:
+        memory = plan.store.gpu_memory(gpu_memory_key(plan, placement.slots, trainable))
+        if memory:
+            lines.append(f"By the last run: {shares.describe(trainable, memory)}")
+    return lines
 
 
-def describe(plan: Plan, estimate: Estimate | None) -> str:
-    parts = [f"{contents(plan)}\n{placement(plan)}" if plan.members else contents(plan)]
+def describe(plan: Plan, placement: Placement | None, estimate: Estimate | None) -> str:
+    """What `plan` prints. A plan with nothing to train has no placement."""
+    parts = [describe_contents(plan)]
+    if placement:
+        parts[0] += f"\n{describe_placement(plan, placement)}"
     if plan.savings.asked:
         width = len(f"{plan.savings.asked:,}")
         rows = [(SAVINGS[name], f"{steps:>{width},}") for name, steps in asdict(plan.savings).items()]
         parts.append(table(("", "steps"), rows))
-    kept, size = kept_weights(plan.trials.values())
+    kept, size = kept_weights(plan.graph)
     if kept:
         disk = f": {decimal(size)} of disk, with the checkpoints that replays start from" if size else ""
         parts.append(f"Weights are kept at {count(kept, 'step')} in all{disk}.")
-    if not plan.members:
-        parts += ["Nothing is left to train."] * (not plan.search.left)
-    elif estimate:
-        where = "of GPU memory a slot" if plan.slots.gpu else "of memory"
-        parts.append(f"Expect about {duration(estimate.seconds)} and {estimate.memory / 1e9:.1f} GB {where}.")
-    elif all(member.trial.steps is not None for member in plan.members):
-        parts.append("Time and memory are not known on this machine yet. --measure times a few steps.")
-    else:
-        parts.append("Time and memory will be known once a trial of it has run on this machine.")
+    if placement:
+        parts.append(_describe_estimate(plan, placement, estimate))
+    elif not plan.sampler.left:
+        parts.append("Nothing is left to train.")
     return printable("\n\n".join(parts))
 
 
-def as_data(plan: Plan, estimate: Estimate | None) -> dict[str, Any]:
-    known = {id: None if id in plan.unknown else id for id in plan.specs}
-    trials = [
-        {
-            "id": known[id],
-            "trainable": own.trainable.name if isinstance(own, PlannedTrial) else own.trainable,
-            "config": to_jsonable_python(own.config, by_alias=False),
-            "needs": [known.get(need, need) for need in own.needs.values()],
-            "stored": id in plan.stored,
-        }
-        for id, own in (plan.resolver.given | plan.trials).items()
-    ]
+def _describe_estimate(plan: Plan, placement: Placement, estimate: Estimate | None) -> str:
+    if estimate:
+        where = "of GPU memory a slot" if placement.slots.gpu else "of memory"
+        return f"Expect about {duration(estimate.seconds)} and {estimate.memory / 1e9:.1f} GB {where}."
+    if all(member.steps is not None for member in plan.members):
+        return "Time and memory are not known on this machine yet. --measure times a few steps."
+    return "Time and memory will be known once a trial of it has run on this machine."
+
+
+def as_data(plan: Plan, placement: Placement | None, estimate: Estimate | None) -> dict[str, Any]:
+    """What `plan --json` prints. A provisional id is null."""
+
+    def shown(id: str) -> str | None:
+        return None if id in plan.provisional else id
+
+    trials = []
+    for id in plan.graph:
+        trial = plan.trials.get(id) or plan.graph[id]  # a planned trial's spec would take time to make
+        trials.append(
+            {
+                "id": shown(id),
+                "trainable": trial.trainable.name if isinstance(trial, PlannedTrial) else trial.trainable,
+                "config": to_jsonable_python(trial.config, by_alias=False),
+                "needs": [shown(need) for need in trial.needs.values()],
+                "stored": id in plan.stored,
+            }
+        )
+    stacks = placement.stacks if placement else []
+    kept, size = kept_weights(plan.graph)
     return {
         "name": plan.space.name,
-        "points": [{"params": point.params, "trial": known[point.trial]} for point in plan.points],
+        "points": [{"params": point.params, "trial": shown(point.trial)} for point in plan.points],
         "trials": trials,
-        "stacks": [[known[member.trial.id] for member in stack.members] for stack in plan.stacks],
-        "unproposed": None
-        if plan.space.sections.search.trials == "endless" and plan.search.left
-        else plan.search.left,
+        "stacks": [[shown(member.trial) for member in stack] for stack in stacks],
+        "unproposed": None if _is_endless(plan) else plan.sampler.left,
         "outdated": dict(_outdated(plan)),
-        "kept": dict(zip(("weights", "bytes"), kept_weights(plan.trials.values()), strict=True)),
+        "kept": {"weights": kept, "bytes": size},
         "steps": asdict(plan.savings),
         "downloads": [data.wanted() for data in plan.downloads],
-        "estimate": estimate and asdict(estimate),
+        "estimate": asdict(estimate) if estimate else None,
     }

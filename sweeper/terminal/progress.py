@@ -11,6 +11,7 @@ from rich.progress import BarColumn, Progress, SpinnerColumn, TextColumn
 from sweeper.analysis.wording import count, duration, printable
 from sweeper.contract.secrets import scrub
 from sweeper.planning.plan import Plan
+from sweeper.scheduler.states import State
 
 LINE_SECONDS = 10
 WINDOW_SECONDS = 30
@@ -22,26 +23,30 @@ def say(message: str) -> None:
 
 class LiveProgress:
     def __init__(self, plan: Plan) -> None:
-        self._plan, self._ended, self._failed, self._dropped = plan, 0, 0, 0
-        known = not (plan.search.left or plan.stop) and all(member.trial.steps for member in plan.members)
-        self._total_steps, self._steps = plan.savings.left if known else 0, 0
-        self._history: deque[tuple[float, int]] = deque()
+        self._plan = plan
+        self._scheduled = 0  # trials, less those that were dropped
+        self._finished = 0
+        self._failed = 0
+        self._steps = 0
+        steps_are_known = not (plan.sampler.left or plan.space.sections.stop) and all(
+            member.steps for member in plan.members
+        )
+        self._total_steps = plan.savings.left if steps_are_known else 0
+        self._history: deque[tuple[float, int]] = deque()  # recent times, each with the steps by then
         self._warned: set[str] = set()
         self._began = self._printed = time.monotonic()
         console = Console(stderr=True)
         columns = (SpinnerColumn(), BarColumn(20), TextColumn("{task.description}"))
         self._bar = Progress(*columns, console=console, transient=True, refresh_per_second=4)
-        self._live = console.is_terminal and self._total > 0
+        self._live = console.is_terminal and bool(plan.members or plan.sampler.left)
         self._task = self._bar.add_task("starting Ray", total=1)
 
     @property
     def _total(self) -> int:
-        """With those that a search with a cap has still to propose."""
-        plan = self._plan
-        coming = (
-            0 if plan.space.sections.search.trials == "endless" else plan.search.left * len(plan.proposals[0])
-        )
-        return len(plan.members) - self._dropped + coming
+        """The trials to train, with those that a search with a cap has still to propose."""
+        if self._plan.space.sections.search.trials == "endless":
+            return self._scheduled
+        return self._scheduled + self._plan.unproposed_points
 
     def __enter__(self) -> Self:
         if self._live:
@@ -51,13 +56,20 @@ class LiveProgress:
     def __exit__(self, *_: object) -> None:
         if self._live:
             self._bar.stop()
-        if self._ended or self._steps:
+        if self._finished or self._failed or self._steps:
             say(f"{self._trials()} in {duration(time.monotonic() - self._began)}")
 
-    def changed(self, trial: str, status: str) -> None:
-        self._ended += status in ("finished", "failed")
-        self._dropped += status == "dropped"
-        self._failed += status == "failed"
+    def added(self, trials: int) -> None:
+        self._scheduled += trials
+
+    def changed(self, trial: str, state: State) -> None:
+        match state:
+            case State.FINISHED:
+                self._finished += 1
+            case State.FAILED:
+                self._failed += 1
+            case State.DROPPED:
+                self._scheduled -= 1
         self._show()
 
     def stepped(self, steps: int) -> None:
@@ -79,15 +91,15 @@ class LiveProgress:
 
     def _trials(self) -> str:
         failed = f", {self._failed:,} failed" if self._failed else ""
-        return f"{self._ended - self._failed:,} of {count(self._total, 'trial')} done{failed}"
+        return f"{self._finished:,} of {count(self._total, 'trial')} done{failed}"
 
     def _show(self) -> None:
-        now, parts = time.monotonic(), [self._trials()]
-        share = (
-            min(1, self._steps / self._total_steps)
-            if self._total_steps
-            else self._ended / max(self._total, 1)
-        )
+        now = time.monotonic()
+        parts = [self._trials()]
+        if self._total_steps:
+            share = min(1, self._steps / self._total_steps)
+        else:
+            share = (self._finished + self._failed) / max(self._total, 1)
         if len(self._history) > 1:
             (then, before), (latest, steps) = self._history[0], self._history[-1]
             rate = (steps - before) / max(latest - then, 1e-3)

@@ -1,50 +1,54 @@
 """Timing a few steps of each different stack, for the estimate. Nothing that it trains is stored."""
 
+import pickle
 import tempfile
 import time
+from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 from joblib.externals.loky import ProcessPoolExecutor
 
+from sweeper.contract.stack import Stack
 from sweeper.contract.trial import Trial
 from sweeper.planning.estimate import speed_keys
-from sweeper.planning.history import Stretch
+from sweeper.planning.placement import Placement
 from sweeper.planning.plan import Plan
+from sweeper.planning.slots import Slots
+from sweeper.planning.trainable import Trainable
+from sweeper.planning.trials import PlannedTrial
 from sweeper.store.records import Speed
 from sweeper.worker import device
-from sweeper.worker.job import Job
 
 TIMED_SECONDS = 0.3
 PATIENCE_SECONDS = 90
-RAY_WORKER_BYTES = 200 * 2**20  # what Tune adds to a process
 
 
 class CannotMeasureError(Exception):
     """The message says why."""
 
 
-def calibrate(plan: Plan) -> dict[str, Speed]:
-    """Speeds by key. For a need that is not stored, a few steps of a trial of its shape stand in."""
+def calibrate(plan: Plan, placement: Placement) -> dict[str, Speed]:
+    """Return speeds by key. For a need that is not stored, a few steps of a trial of its shape stand in."""
     if plan.downloads:
         raise CannotMeasureError("its data is not downloaded yet")
+    slots = placement.slots
+    environment = device.environment(slots.cpu) | {"CUDA_VISIBLE_DEVICES": "".join(slots.devices[:1])}
     speeds: dict[str, Speed] = {}
+    stand_ins: dict[str, Path] = {}  # outputs, by shape
     with tempfile.TemporaryDirectory(prefix="sweeper-") as name:
-        folder, outputs = Path(name), dict[str, Path]()
-        gpu = {"CUDA_VISIBLE_DEVICES": "".join(plan.slots.devices[:1])}
-        worker = ProcessPoolExecutor(1, env=device.environment(plan.slots.cpu) | gpu)
+        worker = ProcessPoolExecutor(1, env=environment)
         try:
-            for stack in plan.stacks:
-                first, (exact, loose) = stack.members[0].trial, speed_keys(stack, plan.slots)
-                if exact not in speeds and first.trainable.stack:
-                    needs = [
-                        {n: _outputs(plan, id, outputs, folder) for n, id in m.trial.needs.items()}
-                        for m in stack.members
-                    ]
-                    job = Job.of(dict.fromkeys(stack.members, Stretch(None, None)), plan, folder, "")
-                    speeds[exact] = speeds[loose] = worker.submit(_time, job, needs, folder).result(
-                        PATIENCE_SECONDS
-                    )
-                    outputs.setdefault(first.shape, folder / first.id)
+            for stack in placement.stacks:
+                planned = [plan.trials[member.trial] for member in stack]
+                exact, loose = speed_keys(stack, slots)
+                if exact in speeds or not planned[0].trainable.stack:
+                    continue
+                trials = [_trial(plan, trial, slots, stand_ins, Path(name)) for trial in planned]
+                configs = [trial.pickled_config for trial in planned]
+                timing = worker.submit(_time_stack, planned[0].trainable, configs, trials, slots)
+                speeds[exact] = speeds[loose] = timing.result(PATIENCE_SECONDS)
+                stand_ins.setdefault(stack[0].shape, trials[0].outputs)
         except TimeoutError:
             raise CannotMeasureError(f"a few steps took over {PATIENCE_SECONDS} s") from None
         except CannotMeasureError:
@@ -56,32 +60,53 @@ def calibrate(plan: Plan) -> dict[str, Speed]:
     return speeds
 
 
-def _outputs(plan: Plan, need: str, by_shape: dict[str, Path], folder: Path) -> Path:
+def _trial(
+    plan: Plan, planned: PlannedTrial, slots: Slots, stand_ins: dict[str, Path], folder: Path
+) -> Trial:
+    needs = {name: _need_outputs(plan, need, stand_ins, folder) for name, need in planned.needs.items()}
+    inputs = {name: file.path for name, file in planned.files.items()}
+    trial = Trial(folder / planned.id, needs, slots.device, inputs=inputs)
+    trial.outputs.mkdir()
+    return trial
+
+
+def _need_outputs(plan: Plan, need: str, stand_ins: dict[str, Path], folder: Path) -> Path:
     if (folder / need).exists():
         return folder / need
     if result := plan.store.result(need):
         plan.store.fetch_outputs(result, folder / need)
         return folder / need
-    if (shape := plan.trials[need].shape) not in by_shape:
-        raise CannotMeasureError(
-            f"it needs {plan.trials[need].trainable.name}, which is timed only by running it"
-        )
-    return by_shape[shape]
+    trial = plan.trials[need]
+    if trial.shape not in stand_ins:
+        raise CannotMeasureError(f"it needs {trial.trainable.name}, which is timed only by running it")
+    return stand_ins[trial.shape]
 
 
-def _time(job: Job, needs: list[dict[str, Path]], folder: Path) -> Speed:
-    kind = job.trainable.stack
-    assert kind
-    device.prepare(job.slots)
-    configs = [task.config() for task in job.tasks]
-    trials = [Trial(folder / t.spec.id, n, job.slots.device) for t, n in zip(job.tasks, needs, strict=True)]
-    for task, trial in zip(job.tasks, trials, strict=True):
-        trial.inputs = {name: file.path for name, file in task.files.items()}
-        trial.outputs.mkdir()
+def _time_stack(
+    trainable: Trainable, pickled_configs: list[bytes], trials: list[Trial], slots: Slots
+) -> Speed:
+    stack_class = trainable.stack
+    assert stack_class
+    device.prepare(slots)
+    configs = [pickle.loads(config) for config in pickled_configs]
+
     began = time.monotonic()
-    stack = kind(configs, trials)
+    stack = stack_class(configs, trials)
     stack.advance(0, 1)  # compiles and allocates
-    fixed = time.monotonic() - began
+    fixed_seconds = time.monotonic() - began
+    step_seconds = _time_step(stack, trials)
+    began = time.monotonic()
+    stack.finish()
+    fixed_seconds += time.monotonic() - began
+    return Speed(
+        step_seconds=step_seconds / len(trials),
+        fixed_seconds=fixed_seconds / len(trials),
+        memory=device.peak(),
+    )
+
+
+def _time_step(stack: Stack[Any], trials: Sequence[Trial]) -> float:
+    """The mean seconds of a step, with its share of the work that comes at longer periods."""
 
     def seconds(start: int, stop: int) -> float:
         for trial in trials:
@@ -90,15 +115,13 @@ def _time(job: Job, needs: list[dict[str, Path]], folder: Path) -> Speed:
         stack.advance(start, stop)
         return time.monotonic() - began
 
-    periods = [period for period in kind.periods(configs[0]) if period <= kind.steps(configs[0])]
-    plain = max(1, min([*periods, kind.steps(configs[0])]) - 2)  # steps in a row that have no extra work
-    count = max(1, min(plain, int(TIMED_SECONDS / seconds(1, 2))))
-    step = below = seconds(1, 1 + count) / count
+    steps = stack.steps(stack.configs[0])
+    periods = [period for period in stack.periods(stack.configs[0]) if period <= steps]
+    plain_steps = max(1, min([*periods, steps]) - 2)  # in a row, with no extra work
+    count = max(1, min(plain_steps, int(TIMED_SECONDS / seconds(1, 2))))
+    mean = shorter = seconds(1, 1 + count) / count
     for period in periods:
-        here = seconds(period - 1, period)
-        step, below = step + max(0, here - below) / period, here
-    began = time.monotonic()
-    stack.finish()
-    fixed += time.monotonic() - began
-    memory = device.peak() + (0 if job.slots.gpu else RAY_WORKER_BYTES)
-    return Speed(step_seconds=step / len(trials), fixed_seconds=fixed / len(trials), memory=memory)
+        with_extra_work = seconds(period - 1, period)
+        mean += max(0, with_extra_work - shorter) / period
+        shorter = with_extra_work
+    return mean

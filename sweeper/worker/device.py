@@ -12,12 +12,8 @@ from typing import Any
 
 import psutil
 
-from sweeper.contract.errors import FastPathError
-from sweeper.planning.gpu_shares import HEADROOM
 from sweeper.planning.slots import Slots
-
-# As torch, Triton, JAX, CuPy and NVIDIA's libraries word theirs. torch's "CUDA out of memory" is not among them.
-CUDA_ERROR = re.compile(r"cuda[ _]?error|\[cuda\]|cu(blas|dnn|solver|sparse|fft)[ _]", re.IGNORECASE)
+from sweeper.scheduler.gpu_shares import HEADROOM
 
 
 def environment(cpu: int) -> dict[str, str]:
@@ -28,12 +24,12 @@ def environment(cpu: int) -> dict[str, str]:
 
 
 def hide_gpus() -> None:
-    """Ray shows a worker that asked for no GPU all those of its node."""
+    """Hide every GPU. Ray shows a worker that asked for none all those of its node."""
     os.environ["CUDA_VISIBLE_DEVICES"] = ""
 
 
 def prepare(slots: Slots) -> None:
-    """A share of a GPU limits nothing in Ray, so torch's allocator is held to it.
+    """Hold torch to the slot's threads, and to its share of a GPU, which limits nothing in Ray.
 
     On a whole GPU it leaves CUDA alone, so that a trial which never uses it takes none of its memory.
     """
@@ -43,37 +39,25 @@ def prepare(slots: Slots) -> None:
             cuda.set_per_process_memory_fraction(slots.gpu)
     if torch := sys.modules.get("torch"):
         torch.set_num_threads(slots.cpu)
-    if cuda := _cuda():
-        cuda.reset_peak_memory_stats()
 
 
 def synchronize() -> None:
-    """Wait for the GPU. An error there shows only at the next wait, which must not be the next trial's."""
+    """Wait for the GPU. An error there shows only at the next wait."""
     if cuda := _cuda():
         cuda.synchronize()
 
 
-def refused_allocations() -> int:
-    """The times that torch has run out of GPU memory in this process, whether or not the error was caught."""
+def has_lacked_memory() -> bool:
+    """Whether torch has run out of GPU memory in this process, even if the error was caught."""
     cuda = _cuda()
-    return int(cuda.memory_stats().get("num_ooms", 0)) if cuda else 0
+    return bool(cuda and cuda.memory_stats().get("num_ooms"))
 
 
 def release() -> None:
-    """Hand back a finished stack's GPU memory, for the next one on this actor."""
+    """Hand back the GPU memory of a stack that has been deleted."""
     if cuda := _cuda():
         gc.collect()
         cuda.empty_cache()
-
-
-def is_cuda_error(error: BaseException) -> bool:
-    """Whether this error, or one that led to it, may have left the process unable to use its GPU."""
-    cause: BaseException | None = error
-    while cause:
-        if isinstance(cause, FastPathError) or CUDA_ERROR.search(f"{type(cause).__name__}: {cause}"):
-            return True
-        cause = cause.__cause__ or cause.__context__
-    return False
 
 
 def peak() -> int:
@@ -82,23 +66,24 @@ def peak() -> int:
     return int(cuda.max_memory_reserved() if cuda else psutil.Process().memory_info().rss)
 
 
-def holds(members: int, slots: Slots) -> int | None:
+def members_that_fit(members: int, slots: Slots) -> int | None:
     """How many members the slot's GPU memory would hold, by what these have taken."""
     capacity = _capacity(slots)
-    return max(members, int(HEADROOM * capacity / peak() * members)) if capacity and peak() else None
+    if not (capacity and peak()):
+        return None
+    return max(members, int(HEADROOM * capacity / peak() * members))
 
 
 def out_of_memory(error: BaseException, slots: Slots) -> str | None:
-    """What it needed, if that is the error."""
+    """Return a message on the memory that was needed, if the error is a lack of it."""
     torch = sys.modules.get("torch")
     if not isinstance(error, MemoryError) and not (torch and isinstance(error, torch.OutOfMemoryError)):
         return None
-    more = re.search(r"allocate ([\d.]+ \w+)", str(error))
-    needed = f"{peak() / 2**30:.2f} GiB and {more[1] if more else 'some'} more"
-    has = f", and its slot has {capacity / 2**30:.2f} GiB" if (capacity := _capacity(slots)) else ""
-    return (
-        f"It ran out of memory: it needed at least {needed}{has}. Give it a larger slot, or a smaller batch."
-    )
+    request = re.search(r"allocate ([\d.]+ \w+)", str(error))
+    needed = f"{peak() / 2**30:.2f} GiB and {request[1] if request else 'some'} more"
+    if capacity := _capacity(slots):
+        needed += f", and its slot has {capacity / 2**30:.2f} GiB"
+    return f"It ran out of memory: it needed at least {needed}. Give it a larger slot, or a smaller batch."
 
 
 def name() -> str:
@@ -109,11 +94,11 @@ def name() -> str:
 
 def record() -> dict[str, str]:
     """What is stored with a trial about where it trained."""
-    return {"device": name(), "host": platform.node(), **_versions()}
+    return {"device": name(), "host": platform.node(), **versions()}
 
 
 @cache
-def _versions() -> dict[str, str]:
+def versions() -> dict[str, str]:
     return {"python": platform.python_version(), **{name: version(name) for name in ("sweeper", "torch")}}
 
 

@@ -6,10 +6,9 @@ import shutil
 import signal
 import subprocess
 import sys
-import tempfile
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
-from functools import cache
+from importlib.util import decode_source
 from pathlib import Path
 from typing import Any, BinaryIO
 
@@ -20,6 +19,8 @@ from sweeper.space.command import fill
 from sweeper.worker.recording import RecordedTrial
 
 SITE = Path(__file__).parents[1] / "script"
+LAUNCHER = SITE / "sweeper_script.py"
+CHANGED = "{} has changed since the sweep was planned."
 OUTPUT = "output.log"
 POLL_SECONDS, GRACE_SECONDS, TAIL_BYTES = 0.05, 3, 20_000
 # It leads the script's process group, and kills the group once its input closes, however the worker ends.
@@ -34,104 +35,136 @@ class ScriptError(Exception):
         self.output = output
 
 
-def run(script: Script, config: dict[str, Any], written: Mapping[str, Path], trial: RecordedTrial) -> None:
-    """`written` are the trial's inputs, where the search space has them."""
+def run(
+    script: Script, config: dict[str, Any], planned_paths: Mapping[str, Path], trial: RecordedTrial
+) -> None:
+    """Run the command until it exits. `planned_paths` are the trial's inputs, where the search space has them."""
     scratch = trial.outputs.parent
-    sources = {
-        source.path: source.text
-        for s in script.snapshots
-        for source in s.sources.values()
-        if source.text or not source.is_package
+    texts = {
+        snapshot.paths[name]: text
+        for snapshot in script.snapshots
+        for name, text in snapshot.texts.items()
+        if text or snapshot.paths[name].name != "__init__.py"
     }
-    moved = _place(script, sources, {path: trial.inputs[name] for name, path in written.items()}, scratch)
+    inputs = {path: trial.inputs[name] for name, path in planned_paths.items()}
+    locate = _place_files(script, texts, inputs, scratch)
+
     files = {name: scratch / name for name in ("config.json", "sources.json", "reports", "log")}
     files["config.json"].write_text(json.dumps(config))
-    texts = {str(moved(path).resolve()): text for path, text in sources.items()}
-    places = {"inputs": [str(moved(path)) for path in written.values()], "folder": str(moved(script.folder))}
-    files["sources.json"].write_text(json.dumps({"texts": texts, **places}))
+    sources = {
+        "texts": {str(locate(path).resolve()): text for path, text in texts.items()},
+        "inputs": [str(locate(path)) for path in inputs],
+        "folder": str(locate(script.folder)),
+    }
+    files["sources.json"].write_text(json.dumps(sources))
     command = _launched(fill(script.command, config, str(files["config.json"])))
+    _check_named_files(script, command, locate)
+
     with files["reports"].open("w+b") as reports, files["log"].open("wb") as log:
         try:
-            with _child(command, moved(script.folder), _environment(files, trial), log) as child:
-                status = None
-                while status is None:
-                    with suppress(subprocess.TimeoutExpired):
-                        status = child.wait(POLL_SECONDS)
-                    _relay(reports, trial)
-                    trial.reported()
+            with _child(command, locate(script.folder), _environment(files, trial), log) as child:
+                exit_code = _follow(child, reports, trial)
         finally:
-            if unread := [json.loads(line).get("step") for line in reports if line.endswith(b"\n")]:
-                # It trained on until the stop reached it.
+            unread = [json.loads(line).get("step") for line in reports if line.endswith(b"\n")]
+            if unread:  # it trained on until the stop reached it
                 trial.info["trained_to"] = str(unread[-1] or trial.step + len(unread))
-            with files["log"].open(errors="replace") as raw, (trial.outputs / OUTPUT).open("w") as kept:
-                kept.writelines(scrub("".join(lines)) for lines in iter(lambda: raw.readlines(2**20), []))
-    if status:
-        with files["log"].open("rb") as tail:
-            tail.seek(max(0, files["log"].stat().st_size - TAIL_BYTES))
-            output = tail.read().decode(errors="replace")
-        how = f"was killed by signal {-status}" if status < 0 else f"exited with status {status}"
-        raise ScriptError(f"The command {how}. {output.strip().rpartition(chr(10))[2][:300]}".strip(), output)
+            _keep_output(files["log"], trial)
+    if exit_code:
+        raise _exit_error(exit_code, files["log"])
     if not trial.curves:
         trial.warnings.append("The command reported no metric. Call sweeper.report({...}) in it.")
 
 
-def _place(
-    script: Script, sources: Mapping[Path, str], inputs: Mapping[Path, Path], scratch: Path
+def _follow(child: "subprocess.Popen[bytes]", reports: BinaryIO, trial: RecordedTrial) -> int:
+    """Pass a script's reports on to its trial until it exits, and return its exit code."""
+    while True:
+        with suppress(subprocess.TimeoutExpired):
+            child.wait(POLL_SECONDS)
+        _relay(reports, trial)
+        trial.on_report()
+        if child.returncode is not None:
+            return child.returncode
+
+
+def _keep_output(log: Path, trial: RecordedTrial) -> None:
+    with log.open(errors="replace") as raw, (trial.outputs / OUTPUT).open("w") as kept:
+        while lines := raw.readlines(2**20):
+            kept.write(scrub("".join(lines)))
+
+
+def _exit_error(exit_code: int, log: Path) -> ScriptError:
+    with log.open("rb") as file:
+        file.seek(max(0, log.stat().st_size - TAIL_BYTES))
+        output = file.read().decode(errors="replace")
+    how = f"was killed by signal {-exit_code}" if exit_code < 0 else f"exited with status {exit_code}"
+    last_line = output.strip().rpartition("\n")[2]
+    return ScriptError(f"The command {how}. {last_line[:300]}".strip(), output)
+
+
+def _place_files(
+    script: Script, texts: Mapping[Path, str], inputs: Mapping[Path, Path], scratch: Path
 ) -> Callable[[Path], Path]:
-    """Where each of its paths is on this node. A node that lacks the user's folder gets a copy of what is hashed."""
-    if script.folder.is_dir() and all(path.exists() for path in (*sources, *inputs)):
-        if changed := [path for path, copy in inputs.items() if path != copy]:
-            raise ScriptError(f"{changed[0]} has changed since the sweep was planned.")
+    """Return where each of the user's paths is on this node. One that lacks them gets a copy of what is hashed."""
+    if script.folder.is_dir() and all(path.exists() for path in (*texts, *inputs)):
+        for path, copy in inputs.items():
+            if path != copy:
+                raise ScriptError(CHANGED.format(path))
         return lambda path: path
 
-    def moved(path: Path) -> Path:
+    def locate(path: Path) -> Path:
         return scratch / "folder" / path.relative_to(path.anchor)
 
-    for path in (script.folder / "any", *sources, *inputs):
-        moved(path).parent.mkdir(parents=True, exist_ok=True)
-    for path, text in sources.items():
-        moved(path).write_text(text, "utf-8")
+    locate(script.folder).mkdir(parents=True)
+    for path in (*texts, *inputs):
+        locate(path).parent.mkdir(parents=True, exist_ok=True)
+    for path, text in texts.items():
+        locate(path).write_text(text, "utf-8")
     for path, copy in inputs.items():
         if copy.is_dir():
-            shutil.copytree(copy, moved(path), dirs_exist_ok=True)
+            shutil.copytree(copy, locate(path), dirs_exist_ok=True)
         else:
             # The store keeps no modes, and it may be the program.
-            Path(shutil.copy(copy, moved(path))).chmod(0o755)
-    return moved
+            Path(shutil.copy(copy, locate(path))).chmod(0o755)
+    return locate
+
+
+def _check_named_files(script: Script, command: list[str], locate: Callable[[Path], Path]) -> None:
+    """Refuse an edit to a Python file that the command reads from the disk, as `torchrun` reads its script."""
+    named = [snapshot for snapshot in script.snapshots if snapshot.file]
+    if str(LAUNCHER) in command:
+        del named[:1]
+    for snapshot in named:
+        path = snapshot.paths["__main__"]
+        if decode_source(locate(path).read_bytes()) != snapshot.texts["__main__"]:
+            raise ScriptError(CHANGED.format(path))
 
 
 def _launched(command: list[str]) -> list[str]:
-    """A plain `python` is the one that sweeper runs on. Its script goes through a launcher of the hashed text."""
+    """Return the command as it is run. A plain `python` is sweeper's own, and its script gets the hashed text."""
     program, *arguments = command
-    options = next((at for at, word in enumerate(arguments) if not word.startswith("-")), 0)
-    if PYTHON.fullmatch(Path(program).name) and "".join(arguments[options : options + 1]).endswith(".py"):
-        arguments.insert(options, str(SITE / "sweeper_script.py"))
+    first = next((at for at, word in enumerate(arguments) if not word.startswith("-")), None)
+    if PYTHON.fullmatch(Path(program).name) and first is not None and arguments[first].endswith(".py"):
+        arguments.insert(first, str(LAUNCHER))
     return [sys.executable if program in ("python", "python3") else program, *arguments]
 
 
 def _environment(files: Mapping[str, Path], trial: RecordedTrial) -> dict[str, str]:
     inherited = {name: value for name, value in os.environ.items() if not name.startswith(("RAY_", "TUNE_"))}
-    own = {
+    # A script's own runs go here, and not beside the sweep's. A new database takes seconds, so a worker has one.
+    database = trial.outputs.parent.parent / "script.db"
+    settings = {
         "PYTHONPATH": os.pathsep.join(filter(None, (str(SITE), os.environ.get("PYTHONPATH")))),
         "PATH": os.pathsep.join((str(Path(sys.executable).parent), os.environ.get("PATH", os.defpath))),
         "PYTHONUNBUFFERED": "1",
-        "MLFLOW_TRACKING_URI": f"sqlite:///{Path(_own_mlflow(trial.outputs.parent.parent).name, 'script.db')}",
+        "MLFLOW_TRACKING_URI": f"sqlite:///{database}",
         "SWEEPER_TRIAL": trial.id,
         "SWEEPER_OUTPUTS": str(trial.outputs),
         "SWEEPER_NEEDS": json.dumps({name: str(path) for name, path in trial.needs.items()}),
+        "SWEEPER_CONFIG": str(files["config.json"]),
+        "SWEEPER_SOURCES": str(files["sources.json"]),
+        "SWEEPER_REPORTS": str(files["reports"]),
     }
-    return (
-        inherited
-        | QUIET
-        | own
-        | {f"SWEEPER_{path.stem.upper()}": str(path) for path in files.values() if path.stem != "log"}
-    )
-
-
-@cache
-def _own_mlflow(scratch: Path) -> "tempfile.TemporaryDirectory[str]":
-    """A script's own runs go here, and not beside the sweep's. A new database takes seconds, so a worker has one."""
-    return tempfile.TemporaryDirectory(dir=scratch)
+    return inherited | QUIET | settings
 
 
 @contextmanager
@@ -153,16 +186,18 @@ def _child(
 
 
 def _relay(reports: BinaryIO, trial: RecordedTrial) -> None:
-    """A metric with no step, or with one that goes back, takes its own next."""
+    """Report each whole line that is new. A metric with no step, or with one that goes back, takes its own next."""
     while (line := reports.readline()).endswith(b"\n"):
         message = json.loads(line)
         trial.warnings += message.get("warnings", ())
         trial.script_lacked_memory |= message.get("lacked_memory", False)
         by_step: dict[int, dict[str, float]] = {}
-        for given, value in message.get("metrics", {}).items():
-            curve, step = trial.curves.get(name := metric_name(given)), message.get("step")
-            last = curve.steps[-1] if curve else -1
-            by_step.setdefault(last + 1 if step is None or step < last else step, {})[name] = value
+        for reported_name, value in message.get("metrics", {}).items():
+            name, step = metric_name(reported_name), message.get("step")
+            last = trial.curves[name].steps[-1] if name in trial.curves else -1
+            if step is None or step < last:
+                step = last + 1
+            by_step.setdefault(step, {})[name] = value
         for step, metrics in sorted(by_step.items()):
             trial.report(metrics, step)
     reports.seek(-len(line), os.SEEK_CUR)

@@ -101,7 +101,7 @@ def test_a_donor_that_never_left_its_plateau_decides_nothing(project):
     report: {claims: {c: {of: loss, grows: rate}}}
     """
     project.train(counter_space(project, body))
-    first, second = judge(sweeper.conduct.results("counting"))
+    first, second = judge(sweeper.api.read_results("counting"))
     assert (first.verdict, second.verdict) == ("inconclusive", "holds")
     assert "never left its own plateau" in first.note
 

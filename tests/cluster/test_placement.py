@@ -12,11 +12,12 @@ import sweeper
 from sweeper import InputError, doctor
 from sweeper.cluster import node
 from sweeper.planning import gpus, slots
-from sweeper.planning.plan import Plan
+from sweeper.planning.placement import place
+from sweeper.planning.plan import make_plan
 from sweeper.planning.slots import Node
 from sweeper.space.load import load
 from sweeper.store.store import Store
-from sweeper.terminal.plan import placement
+from sweeper.terminal.plan import describe_placement
 from tests.simulated_gpu.nvml import A100, CUDA_13, SEVEN, T4, V100, broken, mig, pretend
 from tests.support import ROOT, counted_steps, counter_space
 
@@ -91,8 +92,10 @@ def test_a_gpu_that_cannot_be_used_is_passed_over_and_said_to_be(
     pretend(monkeypatch, *cards)
     monkeypatch.setattr(gpus, "torch_build", lambda: build)
     assert [gpu.name for gpu in gpus.usable()[0]] == usable
-    plan = Plan(space("{gpu: auto}"), Store())
-    assert plan.slots.device == ("cuda" if usable else "cpu") and reason in placement(plan)
+    plan = make_plan(space("{gpu: auto}"), Store())
+    placement = place(plan, slots.local(plan.space))
+    assert placement.slots.device == ("cuda" if usable else "cpu")
+    assert reason in describe_placement(plan, placement)
     devices = next(doctor.examine(None))
     assert not devices.well and reason in devices.words
     monkeypatch.setenv("RAY_AUTH_TOKEN", "any")
@@ -175,8 +178,8 @@ GREEDY = """
 
 
 def test_out_of_memory_a_stack_splits_and_goes_on_and_one_too_large_says_what_it_needed(project, monkeypatch):
-    monkeypatch.setattr("sweeper.worker.loops.CHECKPOINT_SECONDS", 0)
-    monkeypatch.setattr("sweeper.worker.loops.CHECKPOINT_SHARE", float("inf"))
+    monkeypatch.setattr("sweeper.worker.stack_loop.CHECKPOINT_SECONDS", 0)
+    monkeypatch.setattr("sweeper.worker.stack_loop.CHECKPOINT_SHARE", float("inf"))
     file = counter_space(project, "sweep: {rate: [0.5, 0.6, 0.7, 3]}\nresources: {slots: 1}")
     source = project.folder / "counter.py"
     source.write_text(source.read_text().replace("\n    def advance(self, start, stop):\n", GREEDY))

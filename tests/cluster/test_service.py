@@ -25,11 +25,11 @@ import os
 import time
 
 import sweeper
-import sweeper.worker.loops
+import sweeper.worker.stack_loop
 from parts import pace
 from trainables import regression
 
-sweeper.worker.loops.CHECKPOINT_SECONDS = 1
+sweeper.worker.stack_loop.CHECKPOINT_SECONDS = 1
 
 
 class Config(regression.Config):

@@ -121,9 +121,9 @@ def test_a_trial_that_catches_a_lack_of_memory_beside_others_runs_again(project,
 LONG = """
 import os
 from meeting import meet
-from sweeper.worker import attempt
+from sweeper.worker import gpu_meter
 
-attempt.SETTLE_SECONDS = 0.5
+gpu_meter.SETTLE_SECONDS = 0.5
 
 def train(config, trial):
     trial.report({"began": 1})

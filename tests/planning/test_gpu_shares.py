@@ -1,8 +1,9 @@
 import pytest
 
 from sweeper.planning import slots
-from sweeper.planning.gpu_shares import GpuShares, Reservation, lacked_room
+from sweeper.planning.placement import gpu_shares, place
 from sweeper.planning.slots import Node
+from sweeper.scheduler.gpu_shares import GpuShares, Reservation, lacked_room
 from sweeper.space.load import load
 from sweeper.store.records import Failure, GpuMemory
 from tests.simulated_gpu.nvml import A100, SEVEN, pretend
@@ -13,7 +14,8 @@ GB = 10**9
 def shares_on(monkeypatch, cards, jobs=1000, resources="{gpu: auto}"):
     """On a machine of 32 cores."""
     pretend(monkeypatch, *cards)
-    return GpuShares(slots.local(load("entropy_plateau", None, [f"resources={resources}"])), {"mine": jobs})
+    local = slots.local(load("entropy_plateau", None, [f"resources={resources}"]))
+    return GpuShares({"mine": jobs}, local.count, local.per_gpu)
 
 
 @pytest.mark.parametrize(
@@ -62,7 +64,8 @@ def test_trials_with_a_budget_of_seconds_share_only_if_they_leave_the_gpu_alone(
     file = project.write("s.yaml", "trainable: f.py\nsweep: {n: {range: 50}}\nstop: {seconds: 60}")
     plan = project.plan(file, "resources.gpu=auto")
     memories = (GpuMemory(needed=needed, free=40 * GB) for needed in (GB, 0))
-    assert [plan.gpu_shares.fitting(plan.resolver.main.key, memory) for memory in memories] == [1, 32]
+    shares = gpu_shares(plan, place(plan, slots.local(plan.space)))
+    assert [shares.fitting(plan.trainable.key, memory) for memory in memories] == [1, 32]
 
 
 def test_a_cluster_shares_by_its_node_with_the_fewest_cores_a_gpu():

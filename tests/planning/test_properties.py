@@ -6,7 +6,14 @@ from itertools import product
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
-from sweeper.planning.schedule import Schedule
+from sweeper.planning import slots
+from sweeper.planning.placement import place
+from sweeper.scheduler import events
+from sweeper.scheduler.actions import StartJob
+from sweeper.scheduler.gpu_shares import GpuShares
+from sweeper.scheduler.members import DEFAULT_SLOT
+from sweeper.scheduler.results import Completed
+from sweeper.scheduler.scheduler import Scheduler
 from sweeper.space.load import load
 from sweeper.space.points import expand
 from sweeper.space.validation import nested
@@ -91,11 +98,16 @@ def test_no_trial_starts_before_its_needs_have_ended_in_whatever_order_they_end(
         "sweep": {"node": list(range(len(graph)))[::-1]},
     }
     plan = project.plan(project.write("s.yaml", json.dumps(space)))
-    schedule, running, ended = Schedule(plan.stacks), [], []
-    while schedule.ready or running:
-        while stack := schedule.pop():
-            running += stack.members
-            assert all(set(graph[member.trial.config["node"]]) <= set(ended) for member in stack.members)
-        schedule.ended(member := running.pop(random.randrange(len(running))))
-        ended.append(member.trial.config["node"])
+    node = {id: trial.config["node"] for id, trial in plan.trials.items()}
+    scheduler, running, ended = Scheduler(GpuShares()), [], []
+    scheduler.handle(events.StacksAdded(place(plan, slots.local(plan.space)).stacks))
+    while not scheduler.is_idle:
+        for action in scheduler.handle(events.Tick(0, {DEFAULT_SLOT: 8})):
+            if isinstance(action, StartJob):
+                running.append(action)
+                assert set(graph[node[action.members[0].trial]]) <= set(ended)
+        job = running.pop(random.randrange(len(running)))
+        scheduler.handle(events.TrialEnded(job.members[0].trial))
+        scheduler.handle(events.JobEnded(job.job, Completed()))
+        ended.append(node[job.members[0].trial])
     assert sorted(ended) == list(range(len(graph)))

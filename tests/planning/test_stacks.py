@@ -1,17 +1,19 @@
 import tempfile
-from dataclasses import replace
 from pathlib import Path
 
 from hypothesis import given
 from hypothesis import strategies as st
 
-from sweeper.planning.estimate import simulate
 from sweeper.planning.packing import pack
-from sweeper.planning.schedule import Schedule
+from sweeper.scheduler.simulation import simulate
 from sweeper.store.records import Speed
 from tests.support import Project, counter_space
 
 some = lambda *values: st.lists(st.sampled_from(values), min_size=1, unique=True)
+
+
+def packed(plan, slots, most):
+    return pack(plan.members, slots, {member.shape: most for member in plan.members})
 
 
 @given(some(4, 7, 10), some(0, 2, 4, 9), some(1, 2), some("null", 1, 3), st.integers(1, 5), st.integers(1, 4))
@@ -20,11 +22,11 @@ def test_any_sweep_is_packed_whole_and_trains_no_step_twice(steps, switches, rat
         project = Project(Path(folder))
         axes = f"{{steps: {steps}, switch: {switches}, rate: {rates}, parent: {parents}}}".replace("'", "")
         plan = project.plan(counter_space(project, f"sweep: {axes}"))
-        stacks = pack(plan.members, replace(plan.slots, count=slots, stack=most))
+        stacks = packed(plan, slots, most)
 
-    assert sorted(m.trial.id for stack in stacks for m in stack.members) == sorted(plan.trials)
-    assert all(len(stack.members) <= most for stack in stacks)
-    assert all(len({(m.start, m.trial.steps) for m in stack.members}) == 1 for stack in stacks)
+    assert sorted(m.trial for stack in stacks for m in stack) == sorted(plan.trials)
+    assert all(len(stack) <= most for stack in stacks)
+    assert all(len({(m.start, m.steps) for m in stack}) == 1 for stack in stacks)
     # A step is known by all that bears on it: the parent, and during the switch nothing else.
     distinct = {
         (c.parent, step, None if step <= c.switch else (c.switch, c.rate))
@@ -33,23 +35,21 @@ def test_any_sweep_is_packed_whole_and_trains_no_step_twice(steps, switches, rat
     }
     assert plan.savings.left == len(distinct)
 
-    schedule, ended, kept = Schedule(stacks), set(), set()
-    while stack := schedule.pop():
-        for member in stack.members:
-            assert set(member.trial.needs.values()) <= ended
+    ended, kept = set(), set()
+    for stack in stacks:
+        for member in stack:
+            assert set(member.needs) <= ended
             assert member.fork is None or member.fork in kept
-        for member in stack.members:
-            ended.add(member.trial.id)
+        for member in stack:
+            ended.add(member.trial)
             kept |= set(member.keeps)
-            schedule.ended(member)
     assert ended == set(plan.trials)
 
 
 def test_every_slot_gets_an_equal_share(project):
     plan = project.plan(counter_space(project, "sweep: {seed: {range: 15}}"))
-    sizes = lambda **slots: [len(s.members) for s in pack(plan.members, replace(plan.slots, **slots))]
-    assert sizes(count=2, stack=None) == [8, 7]
-    assert sizes(count=2, stack=5) == [4, 4, 4, 3]
+    assert list(map(len, packed(plan, slots=2, most=16))) == [8, 7]
+    assert list(map(len, packed(plan, slots=2, most=5))) == [4, 4, 4, 3]
 
 
 def test_the_savings_add_up(project):
@@ -65,7 +65,7 @@ def test_the_savings_add_up(project):
 
 def test_the_simulated_clock_waits_for_needs_and_fills_slots(project):
     plan = project.plan(counter_space(project, "config: {parent: 9, steps: 20}\nsweep: {seed: {range: 4}}"))
-    stacks = pack(plan.members, replace(plan.slots, count=2, stack=1))
-    speeds = dict.fromkeys(stacks, Speed(step_seconds=1, fixed_seconds=0.5, memory=0))
-    assert simulate(speeds, 2) == 10.5 + 2 * 20.5
-    assert simulate(speeds, 4) == 10.5 + 20.5
+    stacks = packed(plan, slots=2, most=1)
+    speed = lambda stack: Speed(step_seconds=1, fixed_seconds=0.5, memory=0)
+    assert simulate(stacks, speed, 2) == 10.5 + 2 * 20.5
+    assert simulate(stacks, speed, 4) == 10.5 + 20.5

@@ -122,7 +122,7 @@ def test_command_macros(project, monkeypatch, macro, arguments):
         project, parameters, "grid", f"command: ['${{env}}', '${{interpreter}}', '${{program}}', '{macro}']"
     )
     plan = project.plan("w.yaml")
-    assert fill(plan.script.command, plan.specs[plan.points[0].trial].config, "c.json") == [
+    assert fill(plan.trainable.script.command, plan.graph[plan.points[0].trial].config, "c.json") == [
         "python",
         "train.py",
         *arguments,

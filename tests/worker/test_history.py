@@ -85,13 +85,13 @@ def test_a_donor_from_another_file_is_paired_by_seed_and_taken_at_a_step(project
     body = "needs: {parent: {from: counting.yaml, step: [5, 10], set: {seed: [0, 1], rate: [3]}}}\nconfig.parent: 1"
     plan = project.train(project.write("r.yaml", f"trainable: counter.py\n{body}")).plan
     assert sweeper.results("r")[["parent.rate", "loss"]].to_numpy().tolist() == [[3, 25], [3, 40]] * 2
-    assert [plan.specs[point.trial].config["seed"] for point in plan.points] == [0, 0, 1, 1]
+    assert [plan.graph[point.trial].config["seed"] for point in plan.points] == [0, 0, 1, 1]
     with pytest.raises(InputError, match="is not a need that counter asks for"):
         project.plan("r.yaml", "parent=null")
     with pytest.raises(InputError, match="has no point that goes with"):
         project.plan(project.write("r2.yaml", f"trainable: counter.py\n{body}\nsweep: {{seed: [1, 2]}}"))
     assert all(
-        plan.specs[plan.specs[p.trial].needs["parent"]].config["seed"] == p.params["seed"]
+        plan.graph[plan.graph[p.trial].needs["parent"]].config["seed"] == p.params["seed"]
         for p in plan.points
     )
 

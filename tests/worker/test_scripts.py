@@ -10,9 +10,7 @@ import pytest
 
 import sweeper
 from sweeper import InputError
-from sweeper.planning.history import Stretch
-from sweeper.worker.attempt import Attempt
-from sweeper.worker.job import Job
+from sweeper.worker.runner import JobRunner
 from tests.support import ROOT
 
 ARGUMENTS = """
@@ -33,10 +31,13 @@ def script(project):
     return project.write("my code/s.yaml", "command: python train.py\ninputs: [data.txt]")
 
 
-def attempt(plan):
-    with plan.store.lease("s") as lease:
-        Attempt(Job.of({plan.members[0]: Stretch(None, None)}, plan, None, lease.id)).run()
-    plan.store.sweeps.replace(plan.sweep)
+def run_after(project, script, change):
+    """The results of a sweep whose job runs after `change(plan)`."""
+    with project.dispatching(script) as (dispatcher, log):
+        change(log.plan)
+        dispatcher.tick(1)
+        job = dispatcher.outbox.popleft()
+        dispatcher.update(job.number, JobRunner(job).run())
     return sweeper.results("s")
 
 
@@ -61,17 +62,36 @@ def test_an_edit_makes_new_trials_and_plan_says_why_and_a_move_does_not(project,
 
 
 def test_it_runs_the_text_that_was_hashed(project, script):
-    plan = project.plan(script)
-    project.write("my code/train.py", "raise SystemExit(3)")
-    project.write("my code/helper.py", "VALUE = 0")
-    assert list(attempt(plan).loss) == [13]
+    def edit(plan):
+        project.write("my code/train.py", "raise SystemExit(3)")
+        project.write("my code/helper.py", "VALUE = 0")
+
+    assert list(run_after(project, script, edit).loss) == [13]
+
+
+def test_a_module_on_a_path_that_the_script_adds_runs_as_hashed_and_knows_its_own_file(project, script):
+    lines = (
+        "import sys, sweeper\nsys.path.insert(0, '.')\nimport lib.part\nsweeper.report(loss=lib.part.VALUE)"
+    )
+    project.write("my code/train.py", lines)
+    project.write("my code/lib/part.py", "VALUE = len(open(__file__ + '.txt').read())")
+    project.write("my code/lib/part.py.txt", "four")
+    edit = lambda plan: project.write("my code/lib/part.py", "VALUE = 0")
+    assert list(run_after(project, script, edit).loss) == [4]
+
+
+def test_an_edit_to_a_file_that_another_program_runs_is_refused(project, script):
+    project.write("my code/s.yaml", "command: env python train.py")
+    edit = lambda plan: project.write("my code/train.py", "import sweeper; sweeper.report(loss=0)")
+    assert "train.py has changed since the sweep was planned" in run_after(project, script, edit).error[0]
 
 
 def test_a_node_without_the_folder_gets_the_code_and_the_inputs(project, script):
-    plan = project.plan(script)
-    plan.store.share(*plan.files)
-    shutil.rmtree(script.parent)
-    assert list(attempt(plan).loss) == [13]
+    def remove(plan):
+        plan.store.share(*plan.files)
+        shutil.rmtree(script.parent)
+
+    assert list(run_after(project, script, remove).loss) == [13]
 
 
 def test_a_module_that_is_not_in_the_id_is_named(project, script):

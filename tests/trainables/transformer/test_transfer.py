@@ -7,6 +7,8 @@ from torch.utils.flop_counter import FlopCounterMode
 
 import sweeper
 from sweeper import InputError
+from sweeper.planning import slots
+from sweeper.planning.placement import place
 from tests.support import TINY_REGRESSION, make_stack, values
 from trainables import regression
 
@@ -170,7 +172,7 @@ def test_the_planner_groups_members_that_freeze_alike(project, space):
     plan = project.plan(
         space, "transfer.depth=3", "seed=[0, 1]", "transfer.freeze=[false, true]", "resources.stack=2"
     )
-    recipients = [stack for stack in plan.stacks if stack.members[0].trial.needs]
-    assert all(
-        len({member.trial.config.transfer.freeze for member in stack.members}) == 1 for stack in recipients
-    )
+    recipients = [stack for stack in place(plan, slots.local(plan.space)).stacks if stack[0].needs]
+    assert len(recipients) == 2
+    for stack in recipients:
+        assert len({plan.trials[member.trial].config.transfer.freeze for member in stack}) == 1

@@ -5,7 +5,6 @@ import re
 from collections.abc import Mapping
 from typing import NamedTuple
 
-from sweeper.planning.slots import Slots
 from sweeper.store.records import Failure, GpuMemory
 
 HEADROOM = 0.85
@@ -30,32 +29,40 @@ class Reservation(NamedTuple):
 
 
 class GpuShares:
-    """Trainables are known here by their `Trainable.key`.
+    """Decides each job's reservation. Trainables are known here by their `Trainable.key`.
 
     Every job sees a GPU, even after others were found to use none, so that no trial's device depends on timing.
     """
 
-    def __init__(self, slots: Slots, jobs: Mapping[str, int], timed: bool = False) -> None:
-        """`jobs` is the number that each trainable has to run. If they are `timed`, none may slow another."""
-        self._slots, self._jobs, self._timed = slots, jobs, timed
+    def __init__(
+        self, jobs: Mapping[str, int] | None = None, gpus: int = 1, per_gpu: int = 1, timed: bool = False
+    ) -> None:
+        """`jobs` is the number that each trainable has to run, and `per_gpu` the most that the cores allow.
+
+        If the jobs are `timed`, none may slow another. With no arguments, no job shares its slot.
+        """
+        self._jobs = jobs or {}
+        self._gpus = gpus
+        self._per_gpu = per_gpu
+        self._timed = timed
         self._fitting: dict[str, int] = {}  # the jobs that a GPU has room for, by trainable
 
     @property
     def sharing(self) -> list[str]:
         """The trainables whose jobs may share a GPU."""
-        return [trainable for trainable in self._jobs if self.most(trainable) > 1]
+        return [trainable for trainable in self._jobs if self.max_per_gpu(trainable) > 1]
 
-    def most(self, trainable: str) -> int:
+    def max_per_gpu(self, trainable: str) -> int:
         """The jobs on a GPU if memory is no limit. Ray fills one GPU before the next, so few jobs share less."""
-        spread = math.ceil(self._jobs.get(trainable, 1) / self._slots.count)
-        return max(1, min(self._slots.per_gpu, spread))
+        spread = math.ceil(self._jobs.get(trainable, 1) / self._gpus)
+        return max(1, min(self._per_gpu, spread))
 
     def fitting(self, trainable: str, memory: GpuMemory) -> int:
         """The jobs that would run on a GPU at once, if each needed this memory."""
         if not memory.needed:
-            return self.most(trainable)
+            return self.max_per_gpu(trainable)
         by_memory = 1 if self._timed else int(HEADROOM * memory.free / memory.needed)
-        return max(1, min(self.most(trainable), by_memory))
+        return max(1, min(self.max_per_gpu(trainable), by_memory))
 
     def per_gpu(self, trainable: str) -> int:
         """The jobs that now run on a GPU at once, which is 1 until one has been measured."""
@@ -63,7 +70,7 @@ class GpuShares:
 
     def at_once(self, trainable: str) -> int:
         """The jobs that now run at once on all the slots."""
-        return self._slots.count * self.per_gpu(trainable)
+        return self._gpus * self.per_gpu(trainable)
 
     def reserve(self, trainable: str, failed_among: int = 0, others_share: bool = False) -> Reservation:
         """What the next job gets. One that has `failed_among` so many on a GPU gets fewer neighbours, or none.
@@ -73,8 +80,8 @@ class GpuShares:
         """
         if failed_among and self.per_gpu(trainable) >= failed_among:
             return Reservation(1, measures=True)
-        if self.most(trainable) > 1 and trainable not in self._fitting:
-            return Reservation(1 if others_share else 1 / self.most(trainable), measures=True)
+        if self.max_per_gpu(trainable) > 1 and trainable not in self._fitting:
+            return Reservation(1 if others_share else 1 / self.max_per_gpu(trainable), measures=True)
         return Reservation(1 / self.per_gpu(trainable))
 
     def measured(self, trainable: str, memory: GpuMemory) -> bool:
@@ -95,10 +102,12 @@ class GpuShares:
         """A sentence on a measurement, and on what follows from it."""
         stack = f"A stack of {trainable.partition(' ')[0]}"
         if not memory.free:
-            found = "The GPU's memory can't be read"
+            finding = "The GPU's memory can't be read"
         elif not memory.needed:
-            found = f"{stack} takes no GPU memory"
+            finding = f"{stack} takes no GPU memory"
         else:
-            found = f"{stack} takes {memory.needed / 1e9:.1f} GB of the {memory.free / 1e9:.1f} GB that a GPU has free"
-            found += ", and `stop.seconds` times it" if self._timed else ""
-        return f"{found}, so each GPU runs {self.fitting(trainable, memory):,} at once."
+            needed, free = memory.needed / 1e9, memory.free / 1e9
+            finding = f"{stack} takes {needed:.1f} GB of the {free:.1f} GB that a GPU has free"
+            if self._timed:
+                finding += ", and `stop.seconds` times it"
+        return f"{finding}, so each GPU runs {self.fitting(trainable, memory):,} at once."

@@ -1,0 +1,79 @@
+"""The inside of a job's fresh process. The trainable has the main thread, and another talks to the supervisor."""
+
+import faulthandler
+import os
+import signal
+import sys
+import traceback
+from contextlib import suppress
+from multiprocessing.connection import Connection
+from threading import Lock, Thread
+from typing import NoReturn
+
+from sweeper.contract.secrets import Scrubbed
+from sweeper.host import signals
+from sweeper.script.sweeper_code import TextLoader
+from sweeper.worker import preload
+from sweeper.worker.runner import JobRunner
+
+STATUS_SECONDS = 0.1
+DUMP_SIGNAL = (
+    signal.SIGUSR2
+)  # has it write each thread's traceback, even while a library holds the interpreter
+
+
+def main(connection: Connection) -> NoReturn:
+    """Run the job that the supervisor sends. It never returns into the server that it was forked from."""
+    try:
+        _run(connection)
+    except BaseException:
+        traceback.print_exc()
+        os._exit(1)
+    signals.leave(0)
+
+
+def _run(connection: Connection) -> None:
+    os.setpgid(0, 0)  # so that all that it starts can be killed with it
+    process_id = os.getpid()
+    connection.send(process_id)
+    job, traceback_file = connection.recv()
+
+    # Only this node knows its secrets.
+    sys.stdout, sys.stderr = Scrubbed(sys.stdout), Scrubbed(sys.stderr)
+    tracebacks = os.open(traceback_file, os.O_WRONLY | os.O_APPEND)
+    faulthandler.enable(tracebacks)
+    faulthandler.register(DUMP_SIGNAL, tracebacks)
+    preload.reseed()
+    preloaded = set(sys.modules)
+
+    runner, sending = JobRunner(job), Lock()
+    Thread(target=_keep_reporting, args=(connection, runner, sending), name="status", daemon=True).start()
+    status = runner.run()
+    if os.getpid() != process_id:  # a process that the trainable forked, and that has come back through it
+        os._exit(1)
+    sending.acquire()  # for good, as this status is the last
+    connection.send(_imported_since(preloaded))
+    connection.send(status)
+
+
+def _keep_reporting(connection: Connection, runner: JobRunner, sending: Lock) -> None:
+    """Send the status again and again, and listen for a request to stop. The job does not outlive its supervisor."""
+    try:
+        while True:
+            if connection.poll(STATUS_SECONDS):
+                connection.recv()
+                runner.stopping.set()
+            with sending:
+                connection.send(runner.status())
+    except (EOFError, OSError):
+        os.killpg(0, signal.SIGKILL)
+
+
+def _imported_since(preloaded: set[str]) -> list[str]:
+    """The libraries' modules that this job had to import, and that the server could import for the next."""
+    names = []
+    for name in preload.fork_safe(list(sys.modules)):
+        with suppress(Exception):  # a lazy module may raise anything
+            if name not in preloaded and not isinstance(sys.modules[name].__spec__.loader, TextLoader):  # type: ignore[union-attr]
+                names.append(name)
+    return names
