@@ -17,7 +17,20 @@ from sweeper.contract.trial import Checkpoint, Trial
 
 if TYPE_CHECKING:
     from sweeper import nn
-    from sweeper.api import load, logs, outputs, plan, results, run, schema, status, stop, submit, sweeps
+    from sweeper.api import (
+        load,
+        logs,
+        outputs,
+        plan,
+        results,
+        run,
+        schema,
+        status,
+        stop,
+        submit,
+        sweeps,
+        tune_trainable,
+    )
 
 __all__ = [
     "Checkpoint",
@@ -48,6 +61,7 @@ __all__ = [
     "stop",
     "submit",
     "sweeps",
+    "tune_trainable",
 ]
 
 

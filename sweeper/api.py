@@ -12,8 +12,11 @@ from pydantic_core import to_json
 from sweeper.analysis.results import Results, with_earlier
 from sweeper.analysis.samples import label
 from sweeper.cluster import service
+from sweeper.contract.config import Config
 from sweeper.contract.errors import InputError
+from sweeper.contract.trial import Trial
 from sweeper.driver import run as driver
+from sweeper.driver import single_trial
 from sweeper.driver.publish import Answer, publish, update_mlflow
 from sweeper.planning import slots
 from sweeper.planning.estimate import Estimate, estimate
@@ -21,6 +24,7 @@ from sweeper.planning.placement import Placement, place
 from sweeper.planning.plan import Plan, make_plan
 from sweeper.planning.trainable import load as load_trainable
 from sweeper.planning.trainable import load_weights
+from sweeper.planning.trials import PlannedTrial
 from sweeper.space.load import Overrides
 from sweeper.space.load import load as load_space
 from sweeper.space.schema import schema as space_schema
@@ -173,6 +177,23 @@ def sweeps() -> list[str]:
 def schema(trainable: str | None = None) -> dict[str, Any]:
     """Return what `sweeper schema` prints."""
     return space_schema(load_trainable(trainable, Path(), "schema").model if trainable else None)
+
+
+def tune_trainable(trainable: str, fixed_config: Mapping[str, Any] | None = None) -> Any:
+    """Return a built-in experiment, a module or a function as a Ray Tune trainable with checkpoints.
+
+    `trainable` is a module's name or a .py file. Tune's config is laid over `fixed_config`, and both take dotted keys.
+    """
+    from sweeper.cluster.tune_trainable import for_function, for_stack
+
+    project, store = Path.cwd(), Store().location
+    fixed = Config.nest(fixed_config or {})
+
+    def prepare(config: Mapping[str, Any], slot: slots.Slots, folder: Path) -> tuple[PlannedTrial, Trial]:
+        return single_trial.prepare(trainable, project, store, Config.nest(config, fixed), slot, folder)
+
+    is_stacked = load_trainable(trainable, project, "tune_trainable").stack
+    return for_stack(prepare) if is_stacked else for_function(prepare)
 
 
 def outputs(trial: str, folder: str | Path, *, step: int | None = None, sweep: str | None = None) -> Path:

@@ -131,14 +131,16 @@ class Scheduler:
         self._now = tick.now
         while self._deferred and self._deferred[0][0] <= tick.now:
             self._make_ready(self._deferred.popleft()[1])
-        for slot, slot_count in tick.slots.items():
-            while self._has_room(slot, slot_count):
-                if stack := self._next_stack(self._ready[slot]):
-                    self._start_job(stack)
-                    continue
-                if not self._deferred:
-                    self._actions.append(AskForTrials(slot, idle=not self.states.open_trials))
+        # Dropping a trial may release stacks for any kind of slot, so all are looked at again after each stack.
+        while True:
+            free = [slot for slot, slot_count in tick.slots.items() if self._has_room(slot, slot_count)]
+            queue = next((self._ready[slot] for slot in free if self._ready[slot]), None)
+            if queue is None:
                 break
+            if stack := self._next_stack(queue):
+                self._start_job(stack)
+        if not self._deferred:
+            self._actions += [AskForTrials(slot, idle=not self.states.open_trials) for slot in free]
 
     def _has_room(self, slot: str, slot_count: int) -> bool:
         """Whether another job may start. The last may ask for more than is free, and then waits in Ray."""

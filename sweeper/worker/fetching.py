@@ -6,12 +6,13 @@ from typing import Any
 
 from sweeper.contract.config import Hashing
 from sweeper.contract.steps import Steps
+from sweeper.contract.trial import Trial
 from sweeper.planning.identity import digest
 from sweeper.store.objects import DamagedError
 from sweeper.store.records import Commit, Result, Spec
 from sweeper.store.settings import StepSet
 from sweeper.store.store import Store
-from sweeper.worker.recording import DRIFTED, RecordedTrial
+from sweeper.worker.recording import DRIFTED
 
 
 def fetch_inputs(configs: Any, store: Store, folder: Path) -> None:
@@ -31,16 +32,15 @@ def fetch_inputs(configs: Any, store: Store, folder: Path) -> None:
             file.move_to(copy)
 
 
-def fetch_needs(trial: RecordedTrial, specs: Mapping[str, Spec], folder: Path) -> None:
-    """Fill in a trial's `needs` and `history`."""
-    store = trial.store
+def fetch_needs(trial: Trial, spec: Spec, specs: Mapping[str, Spec], store: Store, folder: Path) -> None:
+    """Fill in a trial's `needs` and `history`. `specs` has those of its needs."""
     needs: dict[str, Path] = {}
     history: dict[str, dict[int, Path]] = {}
-    for name, id in trial.spec.needs.items():
+    for name, id in spec.needs.items():
         result = store.result(id)
         if result is None:
             raise DamagedError(f"The need {id} is gone from the store.", f"trials/{id}.json")
-        taken = trial.spec.taken.get(name)
+        taken = spec.taken.get(name)
         kept = _kept_weights(store, name, specs[id], result, taken)
         history[name] = {step: _fetch_outputs(store, commit, folder) for step, commit in kept.items()}
         if isinstance(taken, int):

@@ -155,7 +155,7 @@ class JobRunner:
             latest_checkpoint=member.resume,
         )
         trial.outputs.mkdir()
-        fetching.fetch_needs(trial, job.specs, folder)
+        fetching.fetch_needs(trial, spec, job.specs, self._store, folder)
         return trial
 
     def _load_need(self, need: str, config: dict[str, Any], outputs: Path) -> Any:

@@ -44,7 +44,9 @@ class Supervisor:
         preloads = not any(snapshot.sets_environment for snapshot in job.trainable.snapshots)
         try:
             self._folder = self._folder or self._exits.enter_context(scratch.folder(job.scratch))
-            self._process = JobProcess(job, self._folder, self._server(preloads), libraries if preloads else [])
+            self._process = JobProcess(
+                job, self._folder, self._server(preloads), libraries if preloads else []
+            )
         except OSError as error:
             self._process = None
             failure = Failure(error=f"A worker can't start a process: {error}")

@@ -1,0 +1,156 @@
+"""Jobs under the real supervisor and fork server, one after another as on one slot."""
+
+import os
+import signal
+import time
+
+import psutil
+import pytest
+
+import sweeper
+from sweeper.worker.supervisor import Supervisor
+
+
+def run(project, code, text="", between=lambda: None):
+    project.write("mine.py", code)
+    supervisor = Supervisor()
+    with project.dispatching(project.write("s.yaml", f"trainable: mine.py\n{text}")) as (dispatcher, _):
+        try:
+            while not dispatcher.is_done:
+                dispatcher.tick(1)
+                if dispatcher.outbox:
+                    job = dispatcher.outbox.popleft()
+                    supervisor.start(job)
+                    dispatcher.update(job.number, supervisor.wait(120))
+                    between()
+        finally:
+            supervisor.close()
+    return sweeper.results("s")
+
+
+def is_alive(process_id):
+    deadline = time.monotonic() + 10
+    while time.monotonic() < deadline:
+        try:
+            if psutil.Process(process_id).status() == psutil.STATUS_ZOMBIE:
+                return False
+        except psutil.NoSuchProcess:
+            return False
+        time.sleep(0.05)
+    return True
+
+
+def test_nothing_passes_from_one_job_to_the_next_and_each_has_the_main_thread(project):
+    code = """
+        import os, random, signal, threading
+        import numpy as np, torch
+
+        calls = []
+
+        def train(config, trial):
+            calls.append(1)
+            signal.signal(signal.SIGTERM, signal.SIG_IGN)  # only the main thread may
+            trial.report({"calls": len(calls), "double": torch.get_default_dtype() == torch.float64}, 0)
+            trial.report({"in_project": os.path.exists("mine.py"), "process": os.getpid()}, 0)
+            trial.report({"python": random.random(), "numpy": np.random.rand(), "torch": torch.rand(())}, 0)
+            torch.set_default_dtype(torch.float64)
+            os.chdir("/")
+    """
+    frame = run(project, code, "sweep: {n: {range: 3}}")
+    assert frame[["calls", "double", "in_project"]].to_numpy().tolist() == [[1, 0, 1]] * 3
+    assert [frame[name].nunique() for name in ("process", "python", "numpy", "torch")] == [3] * 4
+
+
+WARM = """
+import sys
+
+had = {name: name in sys.modules for name in ("torch", "scipy.special", "joblib.testing", "helper")}
+
+def train(config, trial):
+    import torch, helper
+    __import__("scipy.special"), __import__("joblib.testing")
+    return had
+"""
+
+
+def test_the_server_imports_safe_libraries_ahead_and_never_the_users_code(project):
+    project.write("helper.py", "")
+    frame = run(project, WARM, "sweep: {n: {range: 2}}")
+    seen = frame[["torch", "scipy.special", "joblib.testing", "helper"]].to_numpy().tolist()
+    assert seen == [[1, 0, 0, 0], [1, 1, 0, 0]]
+
+
+def test_a_variable_that_is_set_before_a_library_is_imported_has_its_effect(project, monkeypatch):
+    monkeypatch.delenv("NUMBA_DISABLE_JIT", raising=False)
+    code = """
+        def train(config, trial):
+            import os
+            os.environ["NUMBA_DISABLE_JIT"] = str(config["off"])
+            import numba
+            return {"seen": numba.config.DISABLE_JIT}
+    """
+    assert list(run(project, code, "sweep: {off: [1, 0]}").seen) == [1, 0]
+
+
+TROUBLE = """
+import ctypes, os, re, subprocess, sys, time
+
+def train(config, trial):
+    child = subprocess.Popen([sys.executable, "-c", "import time; time.sleep(600)"])
+    print(child.pid, file=open("children", "a"), flush=True)
+    if os.fork() == 0:  # it holds the job's connection open
+        time.sleep(600)
+    trial.report({"began": 1})
+    if config["way"] == "segfault":
+        ctypes.string_at(0)
+    if config["way"] == "hold":
+        re.match("(a+)+$", "a" * 99 + "b")  # with the interpreter's lock
+"""
+
+
+def test_a_crash_a_hang_and_a_leaked_process_end_with_their_job(project):
+    frame = run(project, TROUBLE, "sweep: {way: [segfault, hold, none]}\nresources: {timeout: 2}")
+    assert list(frame.status) == ["failed", "failed", "done"]
+    assert "signal 11" in frame.error[0] and "It hung" in frame.error[1]
+    store = project.plan("s.yaml").store
+    assert 'mine.py", line 10' in store.failure(frame.trial[0]).traceback
+    assert 'mine.py", line 12' in store.failure(frame.trial[1]).traceback
+    assert not any(map(is_alive, map(int, (project.folder / "children").read_text().split())))
+
+
+def test_a_killed_server_is_replaced(project):
+    def kill_server():
+        os.kill(int((project.folder / "server").read_text()), signal.SIGKILL)
+
+    code = (
+        "import os\ndef train(config, trial):\n    with open('server', 'w') as f: f.write(str(os.getppid()))"
+    )
+    assert list(run(project, code, "sweep: {n: {range: 3}}", kill_server).status) == ["done"] * 3
+
+
+def test_a_job_runs_the_code_in_the_store_and_keeps_its_own_file(project):
+    code = """
+        from pathlib import Path
+
+        def train(config, trial):
+            from helper import VALUE
+            Path(__file__).with_name(f"beside {config['n']}").touch()
+            return {"value": VALUE}
+    """
+    helper = project.write("helper.py", "VALUE = 1\n")
+    frame = run(project, code, "sweep: {n: {range: 2}}", between=lambda: helper.unlink(missing_ok=True))
+    assert list(frame.value) == [1, 1] and len(list(project.folder.glob("beside *"))) == 2
+    store = project.plan("s.yaml").store
+    (key,) = store.result(frame.trial[0]).spec.sources
+    assert store.code(key)["helper"] == "VALUE = 1\n"
+
+
+def test_damaged_code_in_the_store_is_not_run_and_the_next_run_mends_it(project):
+    def damage():
+        (file,) = project.folder.glob("sweeps/code/*")
+        file.write_text(file.read_text().replace("7", "8"))
+
+    code = "def train(config, trial): return {'value': 7}"
+    with pytest.raises(sweeper.RunError, match="is missing or damaged"):
+        run(project, code, "sweep: {n: {range: 2}}", damage)
+    assert list(run(project, code, "sweep: {n: {range: 2}}").value) == [7, 7]
