@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Container, Iterator, Mapping
 
-from sweeper.space.axes import assign
+from sweeper.contract.dotted import flatten
 from sweeper.store.records import Spec, Sweep
 
 
@@ -31,10 +31,8 @@ def _reasons(old: Spec, new: Spec, before: Sweep, now: Sweep) -> Iterator[str]:
             yield f"{new.trainable} was at {old.code if 'version' in old.code else 'no version'}"
         else:
             yield f"{', '.join(edited)} changed" if edited else "the command changed"
-    was, is_now = (
-        {k: n.value for key in s.config for k, n in assign(key, s.config[key], "").items()}
-        for s in (old, new)
-    )
+    was = dict(flatten(old.config))
+    is_now = dict(flatten(new.config))
     for name in _differing(was, is_now):
         yield f"{name} was {was[name]!r}" if name in was else f"{name} is new"
     yield from (f"{name} changed" for name in _differing(old.data, new.data))

@@ -3,10 +3,10 @@
 from collections.abc import Callable, Iterable
 from typing import Any
 
+from sweeper.contract.dotted import flatten
 from sweeper.contract.errors import suggest
 from sweeper.planning.snapshot import Snapshot
 from sweeper.planning.trainable import describe_error, import_file
-from sweeper.space.axes import assign
 from sweeper.space.load import SearchSpace
 from sweeper.store.records import Spec
 
@@ -17,10 +17,8 @@ def check_axes(space: SearchSpace, specs: Iterable[Spec]) -> None:
     known = {"metric", *space.declared}
     if any(axis not in known for _, axis, _ in named):
         for spec in specs:
-            known |= {
-                *spec.facts,
-                *(name for key in spec.config for name in assign(key, spec.config[key], "")),
-            }
+            known.update(spec.facts)
+            known.update(name for name, _ in flatten(spec.config))
     for place, axis, values in named:
         if axis not in known:
             rule = f"names {axis}, and that is no axis or field. {suggest(axis, space.declared)}"

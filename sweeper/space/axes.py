@@ -7,6 +7,7 @@ from functools import cached_property
 from itertools import accumulate, islice
 from typing import Any
 
+from sweeper.contract.dotted import flatten
 from sweeper.space import distributions
 from sweeper.space.distributions import Distribution
 from sweeper.space.document import MAX_DEPTH, Node
@@ -67,7 +68,7 @@ def assign(name: str, value: Any, where: str) -> Settings:
     """A value for a field. A mapping sets only the fields that it names."""
     if not (isinstance(value, dict) and value):
         return {name: Node(value, where)}
-    return {key: node for part in value for key, node in assign(f"{name}.{part}", value[part], where).items()}
+    return {key: Node(leaf, where) for key, leaf in flatten(value, f"{name}.")}
 
 
 def form(node: Node) -> str | None:

@@ -4,9 +4,10 @@ import json
 import os
 import re
 import shlex
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
+from sweeper.contract.dotted import flatten
 from sweeper.contract.errors import suggest
 
 ARGUMENTS = (
@@ -42,7 +43,7 @@ def with_variables(command: Sequence[str]) -> list[str]:
 def fill(command: Sequence[str], config: Mapping[str, Any], json_file: str) -> list[str]:
     """Without a macro for them, the fields come last, each as `--dotted.name=value`."""
     if not any(map(MACRO.fullmatch, command)):
-        return [*command, *(f"--{name}={value}" for name, value in _dotted(config, ""))]
+        return [*command, *(f"--{name}={value}" for name, value in flatten(config))]
     pairs = config.items()
     macros = {
         "${args}": [f"--{name}={value}" for name, value in pairs],
@@ -58,11 +59,3 @@ def fill(command: Sequence[str], config: Mapping[str, Any], json_file: str) -> l
         "${no_args}": [],
     }
     return [part for word in command for part in macros.get(word, [word])]
-
-
-def _dotted(values: Mapping[str, Any], prefix: str) -> Iterator[tuple[str, Any]]:
-    for name, value in values.items():
-        if isinstance(value, dict) and value:
-            yield from _dotted(value, f"{prefix}{name}.")
-        else:
-            yield prefix + name, value

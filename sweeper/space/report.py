@@ -7,6 +7,7 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import AfterValidator, BeforeValidator, Field, PositiveFloat, PositiveInt, model_validator
 
 from sweeper.contract.config import Config, FieldError
+from sweeper.contract.dotted import flatten
 from sweeper.contract.plateau import Plateau
 from sweeper.store import settings
 
@@ -15,12 +16,11 @@ def listed(given: Any) -> Any:
     return given if isinstance(given, list | tuple) else [given]
 
 
-def _dotted(given: Any) -> Any:
-    def walk(values: dict[str, Any], prefix: str) -> Iterator[tuple[str, Any]]:
-        for key, value in values.items():
-            yield from walk(value, f"{prefix}{key}.") if isinstance(value, dict) else [(prefix + key, value)]
-
-    return dict(walk(given, "")) if isinstance(given, dict) else given
+def _dotted(value: Any) -> Any:
+    """A nested mapping with dotted keys, less its empty mappings. Anything else is left for pydantic to refuse."""
+    if not isinstance(value, dict):
+        return value
+    return {key: leaf for key, leaf in flatten(value) if not isinstance(leaf, dict)}
 
 
 def _file_name(name: str) -> str:

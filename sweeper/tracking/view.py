@@ -11,6 +11,7 @@ from typing import Any
 from sweeper.analysis.outcome import Outcome
 from sweeper.analysis.results import Results
 from sweeper.analysis.samples import label, text
+from sweeper.contract.dotted import flatten
 from sweeper.planning.identity import digest
 from sweeper.store.records import Links, Result, Sweep
 from sweeper.tracking.location import quieten
@@ -196,16 +197,12 @@ def _metrics(outcome: Outcome) -> Iterator[Metric]:
 
 
 def _params(outcome: Outcome, axes: dict[str, Any]) -> dict[str, str]:
-    def flatten(values: dict[str, Any], prefix: str) -> Iterator[tuple[str, str]]:
-        for key, value in values.items():
-            if isinstance(value, dict) and value:
-                yield from flatten(value, f"{prefix}{key}.")
-            else:
-                yield re.sub(r"[^\w .-]", "_", f"{prefix}{key}")[:250], text(value)[:LONGEST_VALUE]
-
-    return dict(
-        pair for values in (outcome.spec.facts, axes, outcome.spec.config) for pair in flatten(values, "")
-    )
+    params = {}
+    for values in (outcome.spec.facts, axes, outcome.spec.config):
+        for key, value in flatten(values):
+            name = re.sub(r"[^\w .-]", "_", key)[:250]
+            params[name] = text(value)[:LONGEST_VALUE]
+    return params
 
 
 def _tags(outcome: Outcome, warnings: list[str]) -> dict[str, str]:
