@@ -6,7 +6,7 @@ from functools import cached_property
 from typing import Any
 
 from sweeper.analysis.outcome import Outcome
-from sweeper.analysis.samples import Sample, add_value
+from sweeper.analysis.samples import Sample, add_value, plateau_names
 from sweeper.contract.errors import suggest
 from sweeper.store.records import Result, Sweep, SweepPoint
 from sweeper.store.store import Store
@@ -87,7 +87,7 @@ class Results:
     @cached_property
     def plateaus(self) -> list[str]:
         """The names of the plateaus' lengths that any trial has, such as `plateau_steps`."""
-        return list({name: None for sample in self.samples for name in sample.outcome.plateaus})
+        return plateau_names(self.samples)
 
     @cached_property
     def samples(self) -> list[Sample]:

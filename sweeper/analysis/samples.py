@@ -80,6 +80,11 @@ def label(params: dict[str, Any], axes: Iterable[str] = ()) -> str:
     return " ".join(f"{short(name, [*params, *axes])}={text(value)}" for name, value in params.items())
 
 
+def plateau_names(samples: Iterable[Sample]) -> list[str]:
+    """The names of the plateaus' lengths that any of these samples has, such as `plateau_steps`."""
+    return list({name: None for sample in samples for name in sample.outcome.plateaus})
+
+
 def worst_end(name: str, values: Mapping[str, Value]) -> str | None:
     """Whether a diverged seed ranks `high` or `low` in this value, if its name tells."""
     value = values.get(name)

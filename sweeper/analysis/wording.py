@@ -29,6 +29,11 @@ def count(number: int, noun: str) -> str:
     return f"{number:,} {noun}{'' if number == 1 else 's'}"
 
 
+def plateau_words(name: str) -> str:
+    """The name of a plateau's length in words: `late_plateau_steps` is "late plateau"."""
+    return name.removesuffix("_steps").replace("_", " ")
+
+
 def duration(seconds: float) -> str:
     if seconds < 90:
         return f"{seconds:.0f} s"

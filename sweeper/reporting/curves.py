@@ -7,7 +7,8 @@ from typing import Any, get_args
 import numpy as np
 
 from sweeper.analysis import statistics
-from sweeper.analysis.samples import Sample, grouped
+from sweeper.analysis.samples import Sample, grouped, plateau_names
+from sweeper.analysis.wording import plateau_words
 from sweeper.contract.trial import Curve
 from sweeper.reporting.chart import Chart, Marker, Numbers, Panel, Series
 from sweeper.reporting.layout import Layout, Line
@@ -51,8 +52,7 @@ def chart(name: str, figure: Figure, samples: Sequence[Sample]) -> Chart:
     markers = {s.marker for row in made.panels for panel in row for s in panel.series if s.style == "end"}
     for marker, plateau in _marked_plateaus(samples).items():
         if marker in markers:
-            words = plateau.removesuffix("_steps").replace("_", " ")
-            made.notes.append(f"A {marker} marks the median end of the {words}.")
+            made.notes.append(f"A {marker} marks the median end of the {plateau_words(plateau)}.")
     made.notes += ["Seeds span different steps, and each counts only within its own."] * uneven
     made.notes += [f"A dotted line marks each curve's {figure.switch}."] * bool(figure.switch)
     made.notes += [f"Each line is averaged down to {points} points."] * thinned
@@ -109,8 +109,7 @@ def references(figure: Figure, lines: Sequence[Line], panel: Panel) -> list[Seri
 
 def _marked_plateaus(samples: Sequence[Sample]) -> dict[Marker, str]:
     """The plateau's length that each marker stands for. Only the first two have a marker."""
-    names = {name: None for sample in samples for name in sample.outcome.plateaus}
-    return dict(zip(get_args(Marker), names, strict=False))
+    return dict(zip(get_args(Marker), plateau_names(samples), strict=False))
 
 
 def _plateau_ends(line: Line, x: Numbers, y: Numbers) -> list[Series]:

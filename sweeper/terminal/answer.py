@@ -12,7 +12,7 @@ from sweeper.analysis import csv_text, scores
 from sweeper.analysis.results import Results
 from sweeper.analysis.samples import Sample, over_seeds, text, worst_end
 from sweeper.analysis.values import Measure
-from sweeper.analysis.wording import cell, count, precise, printable, table
+from sweeper.analysis.wording import cell, count, plateau_words, precise, printable, table
 
 if TYPE_CHECKING:
     from sweeper.analysis.claims import Verdict
@@ -113,8 +113,7 @@ def _legend(results: Results) -> list[str]:
         side = f"above {rule.above:g}" if rule.above is not None else f"below {rule.below:g}"
         when = "passes the trial's threshold" if others else f"is {side}"
         lasting = f" for {rule.lasting} points" if rule.lasting > 1 else ""
-        plateau = name.removesuffix("_steps").replace("_", " ")
-        lines.append(f"A {plateau} ends when {rule.metric} {when}{lasting}.")
+        lines.append(f"A {plateau_words(name)} ends when {rule.metric} {when}{lasting}.")
     if lines:
         lines[-1] += " >N is censored: the N steps run had no such end."
     return lines
