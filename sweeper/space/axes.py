@@ -13,8 +13,8 @@ from sweeper.space.distributions import Distribution
 from sweeper.space.document import MAX_DEPTH, Node
 
 MAX_POINTS, MAX_FIELDS = 250_000, 1000
-FORMS = ("value", "range", "geometric", "arms", *distributions.TAKES)
-NAMES_TOO = ("normal", "beta", "weighted")  # `{beta: 0.9}` is a field
+FORMS = ("value", "range", "geometric", "arms", *distributions.USAGE)
+ALSO_FIELD_NAMES = ("normal", "beta", "weighted")  # `{beta: 0.9}` is a field
 
 Settings = dict[str, Node]  # by dotted field; each node holds plain data
 
@@ -74,10 +74,14 @@ def assign(name: str, value: Any, where: str) -> Settings:
 def form(node: Node) -> str | None:
     """The keyword of a one-key mapping such as `{range: 3}`. A distribution may have `q` beside it."""
     keys = list(node.value) if isinstance(node.value, dict) else []
-    own = [key for key in keys if key != "q" or distributions.TAKES.keys().isdisjoint(keys)]
-    if len(own) != 1 or own[0] not in FORMS:
+    keywords = [key for key in keys if key != "q" or distributions.USAGE.keys().isdisjoint(keys)]
+    if len(keywords) != 1 or keywords[0] not in FORMS:
         return None
-    return None if own[0] in NAMES_TOO and not isinstance(node.value[own[0]].value, list) else own[0]
+    return (
+        None
+        if keywords[0] in ALSO_FIELD_NAMES and not isinstance(node.value[keywords[0]].value, list)
+        else keywords[0]
+    )
 
 
 def is_axis(node: Node) -> bool:
@@ -96,17 +100,17 @@ def leaves(entries: dict[str, Node]) -> dict[str, Node]:
             else:
                 yield prefix + key, node
 
-    found: dict[str, Node] = {}
-    holders: dict[str, str] = {}
+    by_name: dict[str, Node] = {}
+    leaf_under: dict[str, str] = {}
     for name, node in walk(entries, ""):
-        above = list(islice(accumulate(name.split(".")[:-1], "{}.{}".format), MAX_DEPTH + 1))
-        if clash := holders.get(name) or next((part for part in above if part in found), None):
-            raise node.error(f"{name} is repeated. {clash} was given at {found[clash].where}.")
-        if len(found) == MAX_FIELDS or len(above) > MAX_DEPTH:
+        parents = list(islice(accumulate(name.split(".")[:-1], "{}.{}".format), MAX_DEPTH + 1))
+        if clash := leaf_under.get(name) or next((part for part in parents if part in by_name), None):
+            raise node.error(f"{name} is repeated. {clash} was given at {by_name[clash].where}.")
+        if len(by_name) == MAX_FIELDS or len(parents) > MAX_DEPTH:
             raise node.error(f"a section may have {MAX_FIELDS:,} fields, nested {MAX_DEPTH} deep, at most.")
-        found[name] = node
-        holders |= dict.fromkeys([*above, name], name)
-    return found
+        by_name[name] = node
+        leaf_under |= dict.fromkeys([*parents, name], name)
+    return by_name
 
 
 def value_of(node: Node) -> Any:
@@ -115,7 +119,7 @@ def value_of(node: Node) -> Any:
 
 def parse_axis(name: str, node: Node) -> Axis:
     keyword = form(node)
-    if keyword in distributions.TAKES:
+    if keyword in distributions.USAGE:
         axis = Axis(name, node, sampled=distributions.parse(name, keyword, node))
     elif keyword == "arms":
         arms = node.value["arms"].entries(f"{name}.arms")
@@ -134,16 +138,16 @@ def parse_axis(name: str, node: Node) -> Axis:
     return axis
 
 
-def check_apart(axes: Sequence[Axis]) -> None:
+def check_disjoint(axes: Sequence[Axis]) -> None:
     """Refuse two axes that set one field, for either could win."""
     setters: dict[str, tuple[Axis, Node]] = {}
     for axis in axes:
         fields = axis.fields()
         for name, node in fields.items():
-            for other, (first, place) in setters.items():
+            for other, (other_axis, other_node) in setters.items():
                 if overlap(name, other):
                     raise node.error(
-                        f"the axes {axis.name} and {first.name} ({place.where}) both set {name}. Keep one."
+                        f"the axes {axis.name} and {other_axis.name} ({other_node.where}) both set {name}. Keep one."
                     )
         setters |= {name: (axis, node) for name, node in fields.items()}
 
@@ -155,14 +159,14 @@ def _parse_arm(label: str, node: Node) -> Space:
             arm.axes[name] = parse_axis(name, leaf)
         else:
             arm.fixed |= assign(name, value_of(leaf), leaf.where)
-    check_apart(list(arm.axes.values()))
+    check_disjoint(list(arm.axes.values()))
     return arm
 
 
 def _numbers(node: Node) -> list[Any]:
     """The node's finite numbers, or none if it holds anything else."""
-    given = node.plain() if isinstance(node.value, list) else [node.value]
-    return given if all(map(distributions.is_number, given)) else []
+    items = node.plain() if isinstance(node.value, list) else [node.value]
+    return items if all(map(distributions.is_number, items)) else []
 
 
 def _range(name: str, node: Node) -> range:
@@ -188,18 +192,18 @@ class Geometric(Sequence[float]):
     def __len__(self) -> int:
         return self.length
 
-    def __getitem__(self, place: Any) -> Any:
-        return int(self._at(place)) if self._whole else self._at(place)
+    def __getitem__(self, index: Any) -> Any:
+        return int(self._float_at(index)) if self._all_integers else self._float_at(index)
 
-    def _at(self, place: int) -> float:
+    def _float_at(self, index: int) -> float:
         """Rounded, so that 1e-3 is the same trial here and in a list, and on every machine."""
-        share = range(self.length)[place] / (self.length - 1)
-        return float(f"{self.first * (self.last / self.first) ** share:.12g}")
+        fraction = range(self.length)[index] / (self.length - 1)
+        return float(f"{self.first * (self.last / self.first) ** fraction:.12g}")
 
     @cached_property
-    def _whole(self) -> bool:
-        ends = isinstance(self.first, int) and isinstance(self.last, int)
-        return ends and all(self._at(place).is_integer() for place in range(self.length))
+    def _all_integers(self) -> bool:
+        integer_ends = isinstance(self.first, int) and isinstance(self.last, int)
+        return integer_ends and all(self._float_at(index).is_integer() for index in range(self.length))
 
 
 def _geometric(name: str, node: Node) -> Geometric:

@@ -19,25 +19,25 @@ MACRO = re.compile(r"\$\{(\w+)\}")
 OPERATORS = ("|", "||", "&", "&&", ";", ">", ">>", "<", "2>", "2>&1")
 
 
-def words(given: Any) -> Any:
+def parse_command(command: Any) -> Any:
     """A command as a list, from a list or from one line."""
-    if isinstance(given, str):
-        given = shlex.split(given)
-        if operator := next((word for word in given if word in OPERATORS), None):
+    if isinstance(command, str):
+        command = shlex.split(command)
+        if operator := next((word for word in command if word in OPERATORS), None):
             raise ValueError(f"needs a shell for {operator}, and gets none. Put it in a script.")
-    if not isinstance(given, list | tuple):
-        return given
-    if not given or any(isinstance(word, list | dict) for word in given):
+    if not isinstance(command, list | tuple):
+        return command
+    if not command or any(isinstance(word, list | dict) for word in command):
         raise ValueError("should be a program and its arguments, such as [python, train.py].")
-    for word in map(str, given):
+    for word in map(str, command):
         if (macro := MACRO.fullmatch(word)) and macro[1] not in ARGUMENTS:
             raise ValueError(f"is refused: there is no macro {word}. {suggest(macro[1], ARGUMENTS)}")
-    return [str(word) for word in given]
+    return [str(word) for word in command]
 
 
 def with_variables(command: Sequence[str]) -> list[str]:
     """As in W&B, a variable that is not set stands for its own name."""
-    return [VARIABLE.sub(lambda found: os.environ.get(found[1], found[1]), word) for word in command]
+    return [VARIABLE.sub(lambda match: os.environ.get(match[1], match[1]), word) for word in command]
 
 
 def fill(command: Sequence[str], config: Mapping[str, Any], json_file: str) -> list[str]:

@@ -9,7 +9,7 @@ from typing import Any
 
 from sweeper.space.document import Node
 
-TAKES = {
+USAGE = {
     "uniform": "[low, high], with low under high",
     "log_uniform": "[low, high]: the real bounds, above 0 and with low under high",
     "int": "[low, high]: whole numbers, both included",
@@ -19,7 +19,7 @@ TAKES = {
     "weighted": "[[value, weight], ...], with weights of 0 or more",
 }
 BOUNDED = ("uniform", "log_uniform", "int")
-EDGE = 1e-9  # keeps a quantile finite
+EPSILON = 1e-9  # keeps a quantile finite
 
 
 @dataclass(frozen=True)
@@ -27,61 +27,61 @@ class Distribution:
     """A sampler draws a bounded one's value itself, and any other's quantile."""
 
     kind: str
-    given: tuple[Any, ...]
+    args: tuple[Any, ...]
     q: float | None = None  # values are rounded to its multiples, which are integers if it is one
 
     @property
     def bounds(self) -> tuple[Any, ...]:
-        return self.given if self.kind in BOUNDED else (EDGE, 1 - EDGE)
+        return self.args if self.kind in BOUNDED else (EPSILON, 1 - EPSILON)
 
     def value(self, draw: float) -> Any:
         if self.kind == "int":
             return int(draw)
         if self.kind == "weighted":
-            totals = list(accumulate(weight for _, weight in self.given))
-            return self.given[bisect_right(totals, draw * totals[-1])][0]
+            totals = list(accumulate(weight for _, weight in self.args))
+            return self.args[bisect_right(totals, draw * totals[-1])][0]
         x = draw if self.kind in BOUNDED else self._quantile(draw)
         if self.q:
             multiple = round(x / self.q) * self.q
             return multiple if isinstance(self.q, int) else float(f"{multiple:.12g}")
         if self.kind not in BOUNDED:
             return float(f"{x:.9g}")
-        low, high = self.given  # six digits of the range are enough, and can be read and typed
+        low, high = self.args  # six digits of the range are enough, and can be read and typed
         digits = 6 + max(0, int(math.log10(max(abs(low), abs(high)) / (high - low))))
         return float(min(max(float(f"{x:.{digits}g}"), low), high))
 
-    def _quantile(self, share: float) -> float:
+    def _quantile(self, probability: float) -> float:
         if self.kind == "beta":
             from scipy.special import betaincinv
 
-            return float(betaincinv(*self.given, share))
-        x = NormalDist(*self.given).inv_cdf(share)
+            return float(betaincinv(*self.args, probability))
+        x = NormalDist(*self.args).inv_cdf(probability)
         return math.exp(min(x, 700)) if self.kind == "log_normal" else x
 
     def written(self) -> dict[str, Any]:
-        return {self.kind: list(self.given)} | ({"q": self.q} if self.q else {})
+        return {self.kind: list(self.args)} | ({"q": self.q} if self.q else {})
 
 
 def parse(name: str, kind: str, node: Node) -> Distribution:
-    given, q = node.plain()[kind], node.plain().get("q")
-    if not (isinstance(given, list) and _fits(kind, given)):
-        raise node.error(f"{kind}, for {name}, takes {TAKES[kind]}.")
+    args, q = node.plain()[kind], node.plain().get("q")
+    if not (isinstance(args, list) and _are_valid_args(kind, args)):
+        raise node.error(f"{kind}, for {name}, takes {USAGE[kind]}.")
     if "q" in node.value and (kind in ("int", "weighted") or not (is_number(q) and q > 0)):
         raise node.error(f"q, for {name}, takes a number above 0, beside a distribution of real numbers.")
-    return Distribution(kind, tuple(map(int, given) if kind == "int" else given), q)
+    return Distribution(kind, tuple(map(int, args) if kind == "int" else args), q)
 
 
 def is_number(value: Any) -> bool:
     return type(value) in (int, float) and abs(value) < 1e300
 
 
-def _fits(kind: str, given: list[Any]) -> bool:
+def _are_valid_args(kind: str, args: list[Any]) -> bool:
     if kind == "weighted":
-        pairs = all(isinstance(p, list) and len(p) == 2 and is_number(p[1]) and p[1] >= 0 for p in given)
-        return pairs and any(weight for _, weight in given)
-    if len(given) != 2 or not all(map(is_number, given)):
+        well_formed = all(isinstance(p, list) and len(p) == 2 and is_number(p[1]) and p[1] >= 0 for p in args)
+        return well_formed and any(weight for _, weight in args)
+    if len(args) != 2 or not all(map(is_number, args)):
         return False
-    first, second = given
+    first, second = args
     if kind == "int":
         return first <= second and not first % 1 and not second % 1
     floor = 0 if kind in ("log_uniform", "beta") else -math.inf

@@ -15,10 +15,10 @@ from sweeper.contract.errors import InputError
 
 MAX_BYTES = 100_000
 MAX_DEPTH = 32
-MAX_VALUES, MAX_LETTERS = 100_000, 1_000_000  # once aliases are expanded
+MAX_VALUES, MAX_CHARACTERS = 100_000, 1_000_000  # once aliases are expanded
 TAG = "tag:yaml.org,2002:"
 DOT = "\u2024"  # stands for a dot that nests nothing, which a file writes as `\.`
-WHOLE = re.compile(r"[-+]?\d+[eE]\+?\d+")  # such as 1e4, which people write for an integer
+INTEGER_WITH_EXPONENT = re.compile(r"[-+]?\d+[eE]\+?\d+")  # such as 1e4, which people write for an integer
 OLD_BOOLEANS = {"yes": True, "on": True, "no": False, "off": False}
 
 
@@ -93,12 +93,14 @@ def escaped(key: str) -> str:
     return key.replace("\\.", DOT)
 
 
-def _with_thousands(items: list[nodes.Node], strict: bool) -> str | None:
+def _find_thousands_comma(items: list[nodes.Node], strict: bool) -> str | None:
     """A number such as 1,000. If `strict`, 1,500 too, in a list whose other commas have spaces."""
-    words = [item for item in items if isinstance(item, nodes.ScalarNode) and not item.style]
-    tight = [f"{a.value},{b.value}" for a, b in pairwise(words) if b.start_mark.index - a.end_mark.index == 1]
-    pattern = r"\d{1,3},\d{3}" if strict and len(tight) < len(words) - 1 else r"\d{1,3},0\d\d"
-    return next((text for text in tight if re.fullmatch(pattern, text)), None)
+    plain = [item for item in items if isinstance(item, nodes.ScalarNode) and not item.style]
+    unspaced = [
+        f"{a.value},{b.value}" for a, b in pairwise(plain) if b.start_mark.index - a.end_mark.index == 1
+    ]
+    pattern = r"\d{1,3},\d{3}" if strict and len(unspaced) < len(plain) - 1 else r"\d{1,3},0\d\d"
+    return next((text for text in unspaced if re.fullmatch(pattern, text)), None)
 
 
 class _Scanner(Scanner):
@@ -115,29 +117,29 @@ class _Reader:
         self.yaml = YAML(typ="safe", pure=True)
         self.yaml.Scanner = _Scanner
         self._source, self._numbered, self._count = source, numbered, 0
-        self._as_wandb, self._letters = as_wandb, 0
+        self._as_wandb, self._characters = as_wandb, 0
 
     def where(self, mark: Any) -> str:
         return f"{self._source}:{mark.line + 1}" if self._numbered else self._source
 
-    def convert(self, node: nodes.Node, at: nodes.Node, depth: int) -> Node:
+    def convert(self, node: nodes.Node, key: nodes.Node, depth: int) -> Node:
         """`at` is the node whose line is blamed: a value's key."""
-        where = self.where(at.start_mark)
+        where = self.where(key.start_mark)
         self._count += 1
         if depth > MAX_DEPTH:
             raise InputError(f"{where}: values may be nested {MAX_DEPTH} deep at most.")
-        self._letters += sum(len(part.value) for part in (node, at) if isinstance(part, nodes.ScalarNode))
-        if self._count > MAX_VALUES or self._letters > MAX_LETTERS:
+        self._characters += sum(len(part.value) for part in (node, key) if isinstance(part, nodes.ScalarNode))
+        if self._count > MAX_VALUES or self._characters > MAX_CHARACTERS:
             raise InputError(
-                f"{where}: aliases may expand to {MAX_VALUES:,} values and {MAX_LETTERS:,} characters at most."
+                f"{where}: aliases may expand to {MAX_VALUES:,} values and {MAX_CHARACTERS:,} characters at most."
             )
         kind = str(node.tag).removeprefix(TAG)
         if isinstance(node, nodes.MappingNode) and kind == "map":
             return Node(self._mapping(node, depth), where)
         if isinstance(node, nodes.SequenceNode) and kind == "seq":
-            if number := _with_thousands(node.value, strict=not self._as_wandb):
-                split = "Write it without the comma, or if two values are meant, with a space after it."
-                raise InputError(f"{where}: in a list, {number} is read as two values. {split}")
+            if number := _find_thousands_comma(node.value, strict=not self._as_wandb):
+                advice = "Write it without the comma, or if two values are meant, with a space after it."
+                raise InputError(f"{where}: in a list, {number} is read as two values. {advice}")
             return Node([self.convert(item, item, depth + 1) for item in node.value], where)
         if isinstance(node, nodes.ScalarNode) and kind in ("str", "timestamp", "value"):
             if node.style or node.value.lower() not in OLD_BOOLEANS:
@@ -147,7 +149,12 @@ class _Reader:
             raise InputError(f"{where}: the tag {node.tag} has no meaning in a search space.")
         try:
             value = self.yaml.constructor.construct_object(node)
-            if kind == "float" and not self._as_wandb and WHOLE.fullmatch(node.value) and abs(value) < 2**53:
+            if (
+                kind == "float"
+                and not self._as_wandb
+                and INTEGER_WITH_EXPONENT.fullmatch(node.value)
+                and abs(value) < 2**53
+            ):
                 return Node(int(value), where)
             return Node(value + 0.0 if kind == "float" else value, where)  # -0.0 is 0.0
         except (ValueError, KeyError):
@@ -155,7 +162,7 @@ class _Reader:
 
     def _mapping(self, node: nodes.MappingNode, depth: int) -> dict[str, Node]:
         merged: dict[str, Node] = {}
-        own: dict[str, Node] = {}
+        explicit: dict[str, Node] = {}
         for key, value in node.value:
             child = self.convert(value, key, depth + 1)
             if not isinstance(key, nodes.ScalarNode):
@@ -163,8 +170,8 @@ class _Reader:
             if key.tag == f"{TAG}merge":
                 for source in child.value if isinstance(child.value, list) else [child]:
                     merged = source.entries("what << merges") | merged
-            elif (name := escaped(key.value)) in own:
-                raise child.error(f"{key.value} is repeated. It was first given at {own[name].where}.")
+            elif (name := escaped(key.value)) in explicit:
+                raise child.error(f"{key.value} is repeated. It was first given at {explicit[name].where}.")
             else:
-                own[name] = child  # as typed, so that an arm may be called `true` or `0.10`
-        return merged | own
+                explicit[name] = child  # as typed, so that an arm may be called `true` or `0.10`
+        return merged | explicit

@@ -12,14 +12,14 @@ from sweeper.space.document import DOT, Node
 from sweeper.space.sections import Sections
 
 KEYS = ("config", "sweep", *Sections.model_fields)
-FOREIGN = {  # how other tools write an axis
+OTHER_TOOLS_KEYWORDS = {  # how other tools write an axis
     **dict.fromkeys(("values", "choice", "choices"), "a plain list"),
     **dict.fromkeys(("min", "max", "distribution", "linspace"), "{uniform: [low, high]}, or a list"),
     **dict.fromkeys(("loguniform", "log-uniform", "logspace"), "{log_uniform: [low, high]}, or geometric"),
     "randint": "{int: [low, high]}",
 }
 # Null is a value there, and removes nothing.
-SELECTING = re.compile(r"report\.\w+\.[^.]+\.(where|lower|higher|alike|than|to)\.|needs\.[^.]+\.set\.")
+NULL_IS_A_VALUE = re.compile(r"report\.\w+\.[^.]+\.(where|lower|higher|alike|than|to)\.|needs\.[^.]+\.set\.")
 
 
 @dataclass
@@ -41,16 +41,16 @@ class Layers:
             groups.get(section, groups[""])[rest if section in groups else name] = node
         for name, node in groups[""].items():
             self._set_section(name, node)
-        for section, place in (("config", self._fix), ("sweep", self._vary)):
+        for section, set_entry in (("config", self._set_fixed), ("sweep", self._set_axis)):
             entries = top[section].entries(section) if section in top else {}
             if repeated := entries.keys() & groups[section].keys():
                 raise entries[min(repeated)].error(f"{min(repeated)} is repeated.")
             for name, node in axes.leaves(entries | groups[section]).items():
-                place(name, node)
+                set_entry(name, node)
         kept = [axis for axis in self.space.axes.values() if any(axis is old for old in earlier)]
         for name, node in self.space.fixed.items():
             if before.get(name) is not node:
-                _check_free(name, node, kept)
+                _check_not_swept(name, node, kept)
 
     def override(self, key: str, value: Node) -> None:
         for name, node in axes.leaves({key: value}).items():
@@ -59,13 +59,15 @@ class Layers:
                 self._set_section(name, node)
                 continue
             name = rest if section in ("config", "sweep") and rest else name
-            name = next((own for own in self.space.fields() if own.replace(DOT, ".") == name), name)
+            name = next(
+                (existing for existing in self.space.fields() if existing.replace(DOT, ".") == name), name
+            )
             axis = self.space.axes.get(name)
             if axis and axis.arms and node.value is not None and axes.form(node) != "arms":
                 _keep_arms(axis, node)
                 continue
-            (self._vary if axes.is_axis(node) or section == "sweep" else self._fix)(name, node)
-            _check_free(name, node, [other for other in self.space.axes.values() if other.name != name])
+            (self._set_axis if axes.is_axis(node) or section == "sweep" else self._set_fixed)(name, node)
+            _check_not_swept(name, node, [other for other in self.space.axes.values() if other.name != name])
 
     def _set_section(self, name: str, node: Node) -> None:
         rival = {"plateau.above": "plateau.below", "plateau.below": "plateau.above"}.get(name, name)
@@ -75,10 +77,10 @@ class Layers:
             key for key in self.sections if overlap(key, name) and (key != name or node.value is None)
         ]:
             del self.sections[earlier]
-        if node.value is not None or SELECTING.match(name):
+        if node.value is not None or NULL_IS_A_VALUE.match(name):
             self.sections[name] = Node(node.plain(), node.where)
 
-    def _fix(self, name: str, node: Node) -> None:
+    def _set_fixed(self, name: str, node: Node) -> None:
         if axes.form(node) not in (None, "value"):
             raise node.error(f"{name} is an axis, so it belongs under `sweep:`.")
         replaced = [key for key, axis in self.space.axes.items() if _replaces(name, axis)]
@@ -92,12 +94,18 @@ class Layers:
             if len(self.space.fixed) > axes.MAX_FIELDS:
                 raise node.error(f"a config may have {axes.MAX_FIELDS:,} fields at most.")
 
-    def _vary(self, name: str, node: Node) -> None:
+    def _set_axis(self, name: str, node: Node) -> None:
         last = name.rpartition(".")[2]
         if "." in name and not axes.is_axis(node) and (meant := get_close_matches(last, axes.FORMS, 1, 0.8)):
             raise node.error(f"{name} is no axis. Did you mean {{{meant[0]}: ...}}, with nothing beside it?")
-        if "." in name and last in FOREIGN and (last not in ("min", "max") or not axes.is_axis(node)):
-            raise node.error(f"{name} is no axis. Write {name.rpartition('.')[0]} as {FOREIGN[last]}.")
+        if (
+            "." in name
+            and last in OTHER_TOOLS_KEYWORDS
+            and (last not in ("min", "max") or not axes.is_axis(node))
+        ):
+            raise node.error(
+                f"{name} is no axis. Write {name.rpartition('.')[0]} as {OTHER_TOOLS_KEYWORDS[last]}."
+            )
         if node.value is not None:
             self.space.axes[name] = axes.parse_axis(name, node)
             self._declare(self.space.axes[name])
@@ -117,7 +125,7 @@ def _replaces(name: str, axis: axes.Axis) -> bool:
     return name == axis.name or (not axis.arms and all(covered))
 
 
-def _check_free(name: str, node: Node, others: Sequence[axes.Axis]) -> None:
+def _check_not_swept(name: str, node: Node, others: Sequence[axes.Axis]) -> None:
     """A later layer can't set a field that an arm, or one of several fields in an axis's values, sets too."""
     for axis in others:
         if any(overlap(name, field) for field in axis.fields()):
@@ -127,8 +135,8 @@ def _check_free(name: str, node: Node, others: Sequence[axes.Axis]) -> None:
 
 def _keep_arms(axis: axes.Axis, node: Node) -> None:
     """`--set remedy=mix`, or a list of names."""
-    given = node.plain() if isinstance(node.value, list) else [node.value]
-    labels = [str(label).lower() if isinstance(label, bool) else str(label) for label in given]
+    names = node.plain() if isinstance(node.value, list) else [node.value]
+    labels = [str(label).lower() if isinstance(label, bool) else str(label) for label in names]
     for label in labels or [""]:
         if label not in axis.arms:
             raise node.error(f"{axis.name} has no arm {label}. {suggest(label, axis.arms)}")

@@ -46,7 +46,7 @@ def load(file: str | Path, scale: str | None = None, overrides: Overrides = ()) 
     return _load(find(file), scale, _parse_overrides(overrides), ())
 
 
-def _load(path: Path, scale: str | None, changes: Changes, users: tuple[Path, ...]) -> SearchSpace:
+def _load(path: Path, scale: str | None, changes: Changes, dependents: tuple[Path, ...]) -> SearchSpace:
     """`users` are the files that this one is being loaded for."""
     top, scales, translation = _read(path)
     layers = Layers(sections={"name": Node(path.stem, str(path))})
@@ -57,9 +57,9 @@ def _load(path: Path, scale: str | None, changes: Changes, users: tuple[Path, ..
         if not NAME.fullmatch(scale):
             raise scales[scale].error(f"the scale {scale} {NAME_RULE}")
         layers.add(scales[scale].entries(f"the scale {scale}"))
-    of_sections = [(key, node) for key, node in changes if key.partition(".")[0] in Sections.model_fields]
-    of_fields = [change for change in changes if change not in of_sections]
-    for key, node in of_sections:
+    section_changes = [(key, node) for key, node in changes if key.partition(".")[0] in Sections.model_fields]
+    field_changes = [change for change in changes if change not in section_changes]
+    for key, node in section_changes:
         layers.override(key, node)
     sections = validate(Sections, nested(layers.sections), layers.sections, path)
     name = sections.name if scale is None else f"{sections.name}@{scale}"
@@ -75,20 +75,20 @@ def _load(path: Path, scale: str | None, changes: Changes, users: tuple[Path, ..
         bool(translation),
     )
     for need in sections.needs:
-        space.sources[need] = _source(space, need, scale, of_fields, (*users, path.resolve()))
+        space.sources[need] = _load_source(space, need, scale, field_changes, (*dependents, path.resolve()))
     inherited = {axis: arms for source in space.sources.values() for axis, arms in source.declared.items()}
-    own = {*layers.space.fields(), *layers.declared}
-    for key, node in of_fields:
-        if key in own or key not in inherited:
+    own_fields = {*layers.space.fields(), *layers.declared}
+    for key, node in field_changes:
+        if key in own_fields or key not in inherited:
             layers.override(key, node)
-    renamed = {
+    prefixed = {
         f"{need}.{axis}": arms for need, s in space.sources.items() for axis, arms in s.declared.items()
     }
     layers.declared.update(
-        inherited | renamed | {f"{need}.step": set() for need in space.sources} | layers.declared
+        inherited | prefixed | {f"{need}.step": set() for need in space.sources} | layers.declared
     )
     _check_search(space)
-    axes.check_apart(list(layers.space.axes.values()))
+    axes.check_disjoint(list(layers.space.axes.values()))
     return space
 
 
@@ -101,8 +101,8 @@ def _read(path: Path) -> tuple[dict[str, Node], dict[str, Node], wandb.Translati
     return top, top.pop("scales", Node(None, "")).entries("scales"), translation
 
 
-def _source(
-    space: SearchSpace, need: str, scale: str | None, changes: Changes, users: tuple[Path, ...]
+def _load_source(
+    space: SearchSpace, need: str, scale: str | None, changes: Changes, dependents: tuple[Path, ...]
 ) -> SearchSpace:
     """A `--set` of one of its axes narrows it too."""
     source, field = space.sections.needs[need], f"needs.{need}.from"
@@ -110,18 +110,18 @@ def _source(
     if not beside.is_file() and source.file.removesuffix(".yaml") not in shipped():
         raise space.blame(field, f"is no shipped search space, and there is no file {beside.resolve()}.")
     path = beside if beside.is_file() else shipped()[source.file.removesuffix(".yaml")]
-    if path.resolve() in users:
+    if path.resolve() in dependents:
         raise space.blame(field, "needs this search space in turn.")
     scale = source.scale or (scale if scale in _read(path)[1] else None)
     prefix = f"needs.{need}.set."
-    own = [
-        (key.removeprefix(prefix), Node.of(n.value, n.where))
-        for key, n in space.written.items()
+    need_changes = [
+        (key.removeprefix(prefix), Node.of(setting.value, setting.where))
+        for key, setting in space.written.items()
         if key.startswith(prefix)
     ]
-    loaded = _load(path, scale, own, users)
-    passed = [(key, node) for key, node in changes if key in loaded.declared]
-    return _load(path, scale, own + passed, users) if passed else loaded
+    loaded = _load(path, scale, need_changes, dependents)
+    axis_changes = [(key, node) for key, node in changes if key in loaded.declared]
+    return _load(path, scale, need_changes + axis_changes, dependents) if axis_changes else loaded
 
 
 def _check_search(space: SearchSpace) -> None:
@@ -168,8 +168,8 @@ def find(file: str | Path) -> Path:
     path = Path(file).expanduser()
     if path.is_file():
         return path
-    if found := shipped().get(str(file).removesuffix(".yaml")):
-        return found
+    if shipped_path := shipped().get(str(file).removesuffix(".yaml")):
+        return shipped_path
     raise InputError(f"{file} is neither a file nor a shipped search space. {suggest(path.stem, shipped())}")
 
 

@@ -26,11 +26,13 @@ def chosen(space: Space, choose: Choose, repeats: Container[str], path: str = ""
     def choices(axis: Axis) -> Iterable[Point]:
         if axis.name in repeats and not axis.sampled:
             return _choices(axis)
-        pick = choose(path + axis.name, axis)
+        choice = choose(path + axis.name, axis)
         if not axis.arms:
-            return [_valued(axis, axis.sampled.value(pick) if axis.sampled else axis.values[pick])]
-        label = list(axis.arms)[pick]
-        return _within(axis, label, chosen(axis.arms[label], choose, repeats, f"{path}{axis.name}={label}/"))
+            return [_value_point(axis, axis.sampled.value(choice) if axis.sampled else axis.values[choice])]
+        label = list(axis.arms)[choice]
+        return _arm_points(
+            axis, label, chosen(axis.arms[label], choose, repeats, f"{path}{axis.name}={label}/")
+        )
 
     return _cross(space, map(choices, space.axes.values()))
 
@@ -56,14 +58,14 @@ def _cross(space: Space, axes: Iterable[Iterable[Point]]) -> Iterator[Point]:
 
 
 def _choices(axis: Axis) -> Iterator[Point]:
-    yield from (_valued(axis, value) for value in axis.values)
+    yield from (_value_point(axis, value) for value in axis.values)
     for label, arm in axis.arms.items():
-        yield from _within(axis, label, expand(arm))
+        yield from _arm_points(axis, label, expand(arm))
 
 
-def _valued(axis: Axis, value: Any) -> Point:
+def _value_point(axis: Axis, value: Any) -> Point:
     return Point({axis.name.replace(DOT, "."): value}, assign(axis.name, value, axis.node.where))
 
 
-def _within(axis: Axis, label: str, points: Iterable[Point]) -> Iterator[Point]:
+def _arm_points(axis: Axis, label: str, points: Iterable[Point]) -> Iterator[Point]:
     return (Point({axis.name: label, **params}, settings) for params, settings in points)

@@ -12,8 +12,8 @@ from sweeper.contract.plateau import Plateau
 from sweeper.store import settings
 
 
-def listed(given: Any) -> Any:
-    return given if isinstance(given, list | tuple) else [given]
+def as_list(value: Any) -> Any:
+    return value if isinstance(value, list | tuple) else [value]
 
 
 def _dotted(value: Any) -> Any:
@@ -29,8 +29,8 @@ def _file_name(name: str) -> str:
     return name
 
 
-Names = Annotated[tuple[str, ...], BeforeValidator(listed)]
-Selector = Annotated[dict[str, Annotated[list[Any], BeforeValidator(listed)]], BeforeValidator(_dotted)]
+Names = Annotated[tuple[str, ...], BeforeValidator(as_list)]
+Selector = Annotated[dict[str, Annotated[list[Any], BeforeValidator(as_list)]], BeforeValidator(_dotted)]
 Name = Annotated[str, AfterValidator(_file_name)]
 
 
@@ -102,7 +102,7 @@ class Figure(_OneOf):
     lines: Annotated[dict[str, float | str], BeforeValidator(_dotted)] = Field(
         {}, description="Reference lines by label: a number, value or curve."
     )
-    log: Annotated[tuple[Literal["x", "y"], ...], BeforeValidator(listed)] = Field(
+    log: Annotated[tuple[Literal["x", "y"], ...], BeforeValidator(as_list)] = Field(
         (), description="Log axes."
     )
     until: PositiveInt | None = Field(None, description="The last step that curves show.")
@@ -168,11 +168,13 @@ class Report(Config):
 
     @model_validator(mode="after")
     def _values_in_order(self) -> Self:
-        later = set(self.values)
+        undefined = set(self.values)
         for name, value in self.values.items():
-            if early := later.intersection(settings.Value.convert(value).uses):
-                raise FieldError(f"values.{name}", f"uses {min(early)}, which must be defined above it.")
-            later.remove(name)
+            if forward_references := undefined.intersection(settings.Value.convert(value).uses):
+                raise FieldError(
+                    f"values.{name}", f"uses {min(forward_references)}, which must be defined above it."
+                )
+            undefined.remove(name)
         return self
 
     def axes_named(self) -> Iterator[tuple[str, str, list[Any]]]:
@@ -180,11 +182,11 @@ class Report(Config):
         yield from (("report.over", axis, []) for axis in self.over)
         for section, entries in (("values", self.values), ("figures", self.figures), ("claims", self.claims)):
             for name, entry in entries.items():
-                for field, given in entry:
-                    place = f"report.{section}.{name}.{field}"
-                    if given and field in ("where", "lower", "higher", "alike", "than", "to"):
-                        yield from ((place, axis, values) for axis, values in given.items())
-                    elif given and field in (
+                for field, setting in entry:
+                    path = f"report.{section}.{name}.{field}"
+                    if setting and field in ("where", "lower", "higher", "alike", "than", "to"):
+                        yield from ((path, axis, values) for axis, values in setting.items())
+                    elif setting and field in (
                         "along",
                         "grows",
                         "falls",
@@ -194,4 +196,4 @@ class Report(Config):
                         "rows",
                         "columns",
                     ):
-                        yield from ((place, axis, []) for axis in listed(given))
+                        yield from ((path, axis, []) for axis in as_list(setting))

@@ -4,7 +4,7 @@ from typing import Any
 
 from pydantic import BaseModel
 
-from sweeper.space.distributions import TAKES
+from sweeper.space.distributions import USAGE
 from sweeper.space.sections import Sections
 
 NUMBERS = {"type": "array", "items": {"type": "number"}}
@@ -13,7 +13,7 @@ FORMS = {
     "range": {"description": "As Python's range.", "anyOf": [{"type": "integer"}, NUMBERS]},
     "geometric": NUMBERS | {"description": "[first, last, count]", "minItems": 3, "maxItems": 3},
     "arms": {"description": "Named alternatives, each with fields and axes of its own.", "type": "object"},
-    **{kind: {"description": f"Sampled: {takes}."} for kind, takes in TAKES.items()},
+    **{kind: {"description": f"Sampled: {takes}."} for kind, takes in USAGE.items()},
     "q": {"description": "Beside a distribution: values are rounded to multiples of this."},
 }
 SHORT_FORMS: dict[str, Any] = {  # what validators take beside a field's own type
@@ -26,13 +26,14 @@ def schema(config: type[BaseModel] | None = None) -> dict[str, Any]:
     """With a trainable's `config`, its fields too."""
     root = Sections.model_json_schema()
     fields: dict[str, Any] = config.model_json_schema() if config else {"type": "object"}
-    root["$defs"] |= {f"config.{name}": own for name, own in fields.pop("$defs", {}).items()}
+    root["$defs"] |= {f"config.{name}": definition for name, definition in fields.pop("$defs", {}).items()}
     root["$defs"] |= {
-        "config": _renamed(fields),
+        "config": _prefix_refs(fields),
         "axis": {"properties": FORMS, "additionalProperties": {"$ref": "#/$defs/axis"}},
     }
     root["$defs"] = {
-        name: _renamed(own) if name.startswith("config.") else own for name, own in root["$defs"].items()
+        name: _prefix_refs(definition) if name.startswith("config.") else definition
+        for name, definition in root["$defs"].items()
     }
     root["properties"] |= {
         "config": {
@@ -55,10 +56,10 @@ def schema(config: type[BaseModel] | None = None) -> dict[str, Any]:
         "type": ["array", "string"],
         "description": root["properties"]["command"]["description"],
     }
-    loose: dict[str, Any] = _as_written(root)
-    for name, own in loose["$defs"].items():
-        if short := SHORT_FORMS.get(name.removeprefix("config.")):
-            loose["$defs"][name] = {"anyOf": [own, short]}
+    loose: dict[str, Any] = _loosen(root)
+    for name, definition in loose["$defs"].items():
+        if short_form := SHORT_FORMS.get(name.removeprefix("config.")):
+            loose["$defs"][name] = {"anyOf": [definition, short_form]}
     return {
         "$schema": "https://json-schema.org/draft/2020-12/schema",
         **loose,
@@ -66,30 +67,29 @@ def schema(config: type[BaseModel] | None = None) -> dict[str, Any]:
     }
 
 
-def _renamed(part: Any) -> Any:
+def _prefix_refs(part: Any) -> Any:
     """A trainable's definitions have a prefix, so that none hides a section's."""
     if isinstance(part, dict):
         return {
-            k: v.replace("$defs/", "$defs/config.") if k == "$ref" else _renamed(v) for k, v in part.items()
+            k: v.replace("$defs/", "$defs/config.") if k == "$ref" else _prefix_refs(v)
+            for k, v in part.items()
         }
-    return list(map(_renamed, part)) if isinstance(part, list) else part
+    return list(map(_prefix_refs, part)) if isinstance(part, list) else part
 
 
-def _as_written(part: Any) -> Any:
+def _loosen(part: Any) -> Any:
     """Keys may be dotted, any may come from another layer, and one name may stand for a list of it."""
     if not isinstance(part, dict):
-        return list(map(_as_written, part)) if isinstance(part, list) else part
-    own = {
-        key: _as_written(value)
-        for key, value in part.items()
-        if key != "required" or not isinstance(value, list)
+        return list(map(_loosen, part)) if isinstance(part, list) else part
+    loose = {
+        key: _loosen(value) for key, value in part.items() if key != "required" or not isinstance(value, list)
     }
-    if own.get("additionalProperties") is False:
-        own["patternProperties"] = {r"\.": {}}
+    if loose.get("additionalProperties") is False:
+        loose["patternProperties"] = {r"\.": {}}
     if (
-        own.get("type") == "array"
-        and isinstance(item := own.get("items"), dict)
+        loose.get("type") == "array"
+        and isinstance(item := loose.get("items"), dict)
         and item.get("type") in ("string", None)
     ):
-        return {"anyOf": [own, item], "description": own.get("description", "")}
-    return own
+        return {"anyOf": [loose, item], "description": loose.get("description", "")}
+    return loose

@@ -15,7 +15,7 @@ from pydantic import (
 
 from sweeper.contract.config import Config, FieldError
 from sweeper.space.axes import MAX_POINTS
-from sweeper.space.report import Names, listed
+from sweeper.space.report import Names, as_list
 from sweeper.store.settings import Goal, SearchSettings, StopRules
 
 
@@ -55,7 +55,7 @@ class Search(Config):
     metric: Names = Field(
         (), description="The score: a metric's last value, or a report's value. Or several."
     )
-    goal: Annotated[tuple[Goal, ...], BeforeValidator(listed)] = Field(
+    goal: Annotated[tuple[Goal, ...], BeforeValidator(as_list)] = Field(
         (), description="`min` or `max` for each. Known for losses, errors, steps and accuracies."
     )
     seed: NonNegativeInt = Field(0, description="Of the sampler.")
@@ -71,7 +71,7 @@ class Search(Config):
     )
 
     @model_validator(mode="after")
-    def _whole(self) -> Self:
+    def _check_consistent(self) -> Self:
         if self.method != "grid" and self.trials is None:
             raise FieldError("method", "needs search.trials: a number, or endless.")
         if not self.metric and (self.learns or self.target is not None):

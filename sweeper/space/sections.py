@@ -19,7 +19,7 @@ from sweeper.contract.config import Config, FieldError
 from sweeper.contract.inputs import File
 from sweeper.contract.plateau import Plateau
 from sweeper.contract.steps import Steps
-from sweeper.space.command import words
+from sweeper.space.command import parse_command
 from sweeper.space.report import Report
 from sweeper.space.search import Search, Stop
 from sweeper.store.settings import NAME, StopRules
@@ -80,7 +80,7 @@ class Sections(Config):
     name: str = Field(coerce_numbers_to_str=True, description="The sweep's name; by default the file's stem.")
     description: str = Field("", description="Printed when the sweep starts.")
     trainable: str | None = Field(None, description="A module, or a .py file relative to the search space.")
-    command: Annotated[tuple[str, ...], BeforeValidator(words)] | None = Field(
+    command: Annotated[tuple[str, ...], BeforeValidator(parse_command)] | None = Field(
         None, description="In place of a trainable: a script, which gets the config as arguments."
     )
     inputs: dict[str, File] = Field({}, description="Data files and folders, whose content enters the id.")

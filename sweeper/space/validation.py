@@ -36,7 +36,7 @@ def validate(model: type[M], values: Any, settings: Settings, file: Path) -> M:
         first = min(error.errors(), key=lambda problem: problem["type"] != "extra_forbidden")
         raise _explain(first, model, settings, file) from None
     for name, node in settings.items():
-        if isinstance(node.value, bool) and type(_follow(valid, name)) in (int, float):
+        if isinstance(node.value, bool) and type(_get_dotted(valid, name)) in (int, float):
             raise blame(name, "should be a number.", settings, file)
     return valid
 
@@ -69,11 +69,11 @@ def _nearest(field: str, settings: Settings) -> str | None:
 def _explain(problem: ErrorDetails, model: type[BaseModel], settings: Settings, file: Path) -> InputError:
     field = ".".join(str(part) for part in problem["loc"] if part != "[key]")
     known = list(field_names(model, field))
-    cause, given = problem.get("ctx", {}).get("error"), problem["input"]
+    cause, value = problem.get("ctx", {}).get("error"), problem["input"]
     if problem["type"] == "extra_forbidden":
         name = _nearest(field, settings)
         where = settings[name].where if name else file
-        return InputError(f"{where}: unknown field {name or field}. {_mend(field, known)}")
+        return InputError(f"{where}: unknown field {name or field}. {_suggest_field(field, known)}")
     if problem["type"] == "missing":
         return blame(field, "is missing.", settings, file)
     if isinstance(cause, FieldError):
@@ -85,17 +85,17 @@ def _explain(problem: ErrorDetails, model: type[BaseModel], settings: Settings, 
         rule = f"should hold fields, such as {next(name for name in known if name.startswith(f'{field}.'))}"
     elif not rule.startswith(("is ", "should ", "leaves ", "needs ", "can't ")):
         rule = f"is refused: {rule}"
-    hint = " To try each of these, put it under `sweep:`." if isinstance(given, list) else ""
-    if problem["type"].endswith("_parsing") and "," in str(given):
+    hint = " To try each of these, put it under `sweep:`." if isinstance(value, list) else ""
+    if problem["type"].endswith("_parsing") and "," in str(value):
         hint = " Several values go in brackets, as [1, 2], and a number has no comma."
-    if problem["type"] == "string_type" and isinstance(given, int | float):
+    if problem["type"] == "string_type" and isinstance(value, int | float):
         hint = " Put it in quotes."
     if problem["type"] in ("tuple_type", "list_type"):
         hint = " A list that is one value, and not an axis, is written {value: [...]}."
-    return blame(field, f"{rule}{'' if rule.endswith('?') else '.'}{hint}", settings, file, given)
+    return blame(field, f"{rule}{'' if rule.endswith('?') else '.'}{hint}", settings, file, value)
 
 
-def _mend(field: str, known: list[str]) -> str:
+def _suggest_field(field: str, known: list[str]) -> str:
     """Knows that `learning_rate` is `lr`, and that `lr` is `train.lr`."""
     group, _, last = field.rpartition(".")
     initials = "".join(word[:1] for word in last.split("_"))
@@ -118,7 +118,7 @@ def field_names(model: type[BaseModel], near: str, prefix: str = "") -> Iterator
                 yield from field_names(kind, near, f"{path}.")
 
 
-def _follow(value: Any, field: str) -> Any:
+def _get_dotted(value: Any, field: str) -> Any:
     for part in field.split("."):
         value = getattr(value, part, None)
     return value

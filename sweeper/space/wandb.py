@@ -52,73 +52,75 @@ class Translation:
 
 
 def translate(root: Node) -> Translation:
-    top, made = dict(root.entries("a sweep")), Translation()
+    top, translation = dict(root.entries("a sweep")), Translation()
     for key in ("method", "parameters"):
         if key not in top:
             raise root.error(f"a W&B sweep file needs `{key}`.")
     method = top.pop("method")
     if str(method.value) not in METHODS:
         raise method.error(f"the method {method.plain()} can't be run. {suggest(str(method.value), METHODS)}")
-    made.put("search.method", METHODS[method.value], method)
+    translation.put("search.method", METHODS[method.value], method)
     if method.value != "grid":
-        made.put("search.repeats", [], method)
+        translation.put("search.repeats", [], method)
     if "run_cap" in top or method.value != "grid":
-        made.top["search.trials"] = top.pop("run_cap", Node("endless", method.where))
+        translation.top["search.trials"] = top.pop("run_cap", Node("endless", method.where))
     parameters = top.pop("parameters")
     groups: dict[str, dict[str, Node]] = {"config": {}, "sweep": {}}
-    listed = 0
+    value_count = 0
     for section, name, node in _parameters(parameters, "", method.value == "grid"):
         groups[section][name] = node
-        if (listed := listed + (len(node.value) if isinstance(node.value, list) else 0)) > MAX_POINTS:
+        if (
+            value_count := value_count + (len(node.value) if isinstance(node.value, list) else 0)
+        ) > MAX_POINTS:
             raise node.error(f"the parameters may list {MAX_POINTS:,} values in all.")
-    made.top |= {section: Node(entries, parameters.where) for section, entries in groups.items()}
-    _command(made, top.pop("command", Node(None, root.where)), top.pop("program", None))
+    translation.top |= {section: Node(entries, parameters.where) for section, entries in groups.items()}
+    _translate_command(translation, top.pop("command", Node(None, root.where)), top.pop("program", None))
     if "metric" in top:
-        _metric(made, top.pop("metric"))
+        _translate_metric(translation, top.pop("metric"))
     if "early_terminate" in top:
-        _hyperband(made, top.pop("early_terminate"))
-    if (title := top.pop("name", None)) and (usable := as_name(str(title.value or ""))):
-        made.put("name", usable, title)
+        _translate_hyperband(translation, top.pop("early_terminate"))
+    if (title := top.pop("name", None)) and (sweep_name := as_name(str(title.value or ""))):
+        translation.put("name", sweep_name, title)
     for key, node in top.items():  # sweeper's own sections may be added to the file
         if key in Sections.model_fields or key == "scales":
-            made.top[key] = node
+            translation.top[key] = node
         else:
-            made.ignored.append(key)
-    if made.ignored:
-        made.notes.append(f"These keys of the W&B file are ignored: {', '.join(made.ignored)}.")
-    return made
+            translation.ignored.append(key)
+    if translation.ignored:
+        translation.notes.append(f"These keys of the W&B file are ignored: {', '.join(translation.ignored)}.")
+    return translation
 
 
-def _command(made: Translation, command: Node, program: Node | None) -> None:
+def _translate_command(translation: Translation, command: Node, program: Node | None) -> None:
     words = command.plain() or DEFAULT_COMMAND
     if not isinstance(words, list):
         raise command.error("command should be a list, with an item for each argument.")
     if "${program}" in words and not (program and program.value):
         raise command.error("a W&B sweep file needs `program`, or a `command` without ${program}.")
-    known = {"${interpreter}": "python", "${program}": program and program.value}
-    words = [known.get(str(word), word) for word in words if word != "${env}"]
+    macros = {"${interpreter}": "python", "${program}": program and program.value}
+    words = [macros.get(str(word), word) for word in words if word != "${env}"]
     silent = ["${no_args}"] * (not any(str(word).startswith("${args") for word in words))
-    made.put("command", words + silent, command if command.value else program or command)
+    translation.put("command", words + silent, command if command.value else program or command)
 
 
-def _metric(made: Translation, node: Node) -> None:
-    given = made.take(node, "metric", "name", "goal", "target")
-    goal = str(given.get("goal", "minimize"))
-    if "name" not in given:
+def _translate_metric(translation: Translation, node: Node) -> None:
+    metric = translation.take(node, "metric", "name", "goal", "target")
+    goal = str(metric.get("goal", "minimize"))
+    if "name" not in metric:
         raise node.error("metric needs a name.")
     if goal not in GOALS:
         raise node.error(f"metric.goal is {goal}. {suggest(goal, GOALS)}")
-    made.put("search.metric", metric_name(str(given["name"])), node)
-    made.put("search.goal", GOALS[goal], node)
-    if "target" in given:
-        made.put("search.target", given["target"], node)
+    translation.put("search.metric", metric_name(str(metric["name"])), node)
+    translation.put("search.goal", GOALS[goal], node)
+    if "target" in metric:
+        translation.put("search.target", metric["target"], node)
 
 
-def _hyperband(made: Translation, node: Node) -> None:
-    given = made.take(node, "early_terminate", "type", "min_iter", "max_iter", "s", "eta", "strict")
-    numbers = {key: _number(given[key]) for key in ("min_iter", "max_iter", "s", "eta") if key in given}
+def _translate_hyperband(translation: Translation, node: Node) -> None:
+    options = translation.take(node, "early_terminate", "type", "min_iter", "max_iter", "s", "eta", "strict")
+    numbers = {key: _number(options[key]) for key in ("min_iter", "max_iter", "s", "eta") if key in options}
     eta = numbers.get("eta", 3)
-    if given.get("type") != "hyperband":
+    if options.get("type") != "hyperband":
         raise node.error("early_terminate needs `type: hyperband`.")
     if not all(distributions.is_number(n) and n >= 1 for n in numbers.values()) or not 1 < eta < 1000:
         raise node.error("early_terminate takes numbers of 1 or more, and an eta between 1 and 1000.")
@@ -130,52 +132,54 @@ def _hyperband(made: Translation, node: Node) -> None:
         raise node.error("early_terminate needs min_iter, or max_iter with s.")
     if not (rungs := sorted({rung for rung in rungs if 1 <= rung < 2**40})):
         raise node.error("early_terminate has no iteration of 1 or more to stop at. Lower s or eta.")
-    if "search.metric" not in made.top:
+    if "search.metric" not in translation.top:
         raise node.error("early_terminate needs `metric`.")
     factor = max(2, round(eta))
     if factor != eta:
-        made.notes.append(
+        translation.notes.append(
             f"Halving keeps one trial in {factor}, as its factor is whole, and not one in {eta}."
         )
     # W&B's cutoff is one place further down than Optuna's.
     rule = {"at": rungs, "factor": factor, "counts": "reports", "spare": 1}
-    made.put("stop.halving", rule | {"best_so_far": given.get("strict") is False}, node)
+    translation.put("stop.halving", rule | {"best_so_far": options.get("strict") is False}, node)
 
 
 def _parameters(group: Node, prefix: str, grid: bool) -> Iterator[tuple[str, str, Node]]:
     """Each one's section, name and node. They are sorted, as a W&B grid's are."""
     for key, node in sorted(group.entries("parameters").items()):
-        name, given = prefix + key.replace(".", DOT), node.plain()
-        if not isinstance(given, dict):
+        name, spec = prefix + key.replace(".", DOT), node.plain()
+        if not isinstance(spec, dict):
             raise node.error(f"{key} should hold `value`, `values`, `min` and `max`, or a `distribution`.")
-        if list(given) == ["parameters"]:
+        if list(spec) == ["parameters"]:
             yield from _parameters(node.value["parameters"], f"{name}.", grid)
             continue
-        kind, fields = _distribution(key, given, node)
+        kind, fields = _distribution(key, spec, node)
         if kind == "constant":
             yield "config", name, Node.of({"value": _escaped(fields["value"])}, node.where)
         else:
             axis = (
-                _listed(kind, fields, node) if grid or kind == "categorical" else _sampled(kind, fields, node)
+                _grid_axis(kind, fields, node)
+                if grid or kind == "categorical"
+                else _sampled_axis(kind, fields, node)
             )
             if axis is None:
                 raise node.error(f"{key} is {kind}, which a grid can't list. Give it values, or use random.")
             yield "sweep", name, Node.of(axis, node.where)
 
 
-def _distribution(key: str, given: dict[str, Any], node: Node) -> tuple[str, dict[str, Any]]:
-    lists = ("value", "values", "probabilities", "distribution")
-    given = {name: value if name in lists else _number(value) for name, value in given.items()}
-    kind = str(given.pop("distribution", None) or _inferred(given) or "")
-    if kind == "categorical" and "probabilities" in given:
+def _distribution(key: str, spec: dict[str, Any], node: Node) -> tuple[str, dict[str, Any]]:
+    non_numeric = ("value", "values", "probabilities", "distribution")
+    spec = {name: value if name in non_numeric else _number(value) for name, value in spec.items()}
+    kind = str(spec.pop("distribution", None) or _infer_distribution(spec) or "")
+    if kind == "categorical" and "probabilities" in spec:
         kind = "categorical_w_probabilities"
     if kind not in FIELDS:
         advice = suggest(kind, FIELDS) if kind else "Give it `value`, `values`, `min` and `max`, or a name."
         raise node.error(f"{key} has no distribution{kind and f' {kind}'}. {advice}")
-    fields = {name: default for name, default in FIELDS[kind].items() if default is not None} | given
+    fields = {name: default for name, default in FIELDS[kind].items() if default is not None} | spec
     if fields.keys() != FIELDS[kind].keys():
         raise node.error(
-            f"{key} is {kind}, which takes {', '.join(FIELDS[kind])}, and not {', '.join(given)}."
+            f"{key} is {kind}, which takes {', '.join(FIELDS[kind])}, and not {', '.join(spec)}."
         )
     for name, value in fields.items():
         if name in ("values", "probabilities"):
@@ -188,13 +192,13 @@ def _distribution(key: str, given: dict[str, Any], node: Node) -> tuple[str, dic
     return kind, fields
 
 
-def _inferred(given: dict[str, Any]) -> str | None:
-    if given.keys() == BOUNDS.keys():
-        return "int_uniform" if all(type(bound) is int for bound in given.values()) else "uniform"
-    return "constant" if "value" in given else "categorical" if "values" in given else None
+def _infer_distribution(spec: dict[str, Any]) -> str | None:
+    if spec.keys() == BOUNDS.keys():
+        return "int_uniform" if all(type(bound) is int for bound in spec.values()) else "uniform"
+    return "constant" if "value" in spec else "categorical" if "values" in spec else None
 
 
-def _listed(kind: str, fields: dict[str, Any], node: Node) -> Any:
+def _grid_axis(kind: str, fields: dict[str, Any], node: Node) -> Any:
     if kind == "int_uniform":
         return {"range": [fields["min"], fields["max"] + 1]}
     if kind == "q_uniform" and fields["q"] > 0:
@@ -208,25 +212,27 @@ def _listed(kind: str, fields: dict[str, Any], node: Node) -> Any:
         return [float(f"{low + i * q:.12g}") for i in range(math.ceil(count))]  # as numpy.arange
     if kind != "categorical":
         return None
-    once = {repr(int(v) if isinstance(v, float) and v.is_integer() else v): v for v in fields["values"]}
-    return [{"value": _escaped(value)} for value in once.values()]
+    distinct = {repr(int(v) if isinstance(v, float) and v.is_integer() else v): v for v in fields["values"]}
+    return [{"value": _escaped(value)} for value in distinct.values()]
 
 
-def _sampled(kind: str, fields: dict[str, Any], node: Node) -> dict[str, Any]:
+def _sampled_axis(kind: str, fields: dict[str, Any], node: Node) -> dict[str, Any]:
     if kind == "categorical_w_probabilities":
         return {
             "weighted": list(
                 zip(map(_escaped, fields["values"]), map(_number, fields["probabilities"]), strict=True)
             )
         }
-    plain = kind.removeprefix("q_")
-    given = [fields[name] for name in FIELDS[kind] if name != "q"]
-    if plain in ("log_uniform", "inv_log_uniform"):  # their bounds are exponents
-        if max(map(abs, given)) > 690:
+    unquantized = kind.removeprefix("q_")
+    args = [fields[name] for name in FIELDS[kind] if name != "q"]
+    if unquantized in ("log_uniform", "inv_log_uniform"):  # their bounds are exponents
+        if max(map(abs, args)) > 690:
             raise node.error(f"{kind} takes exponents of e. For real bounds, use {kind}_values.")
-        given = sorted(math.exp(-bound if plain.startswith("inv") else bound) for bound in given)
-    own = "int" if plain == "int_uniform" else plain.removeprefix("inv_").removesuffix("_values")
-    return {own: given} | ({"q": fields["q"]} if "q" in fields else {})
+        args = sorted(math.exp(-bound if unquantized.startswith("inv") else bound) for bound in args)
+    keyword = (
+        "int" if unquantized == "int_uniform" else unquantized.removeprefix("inv_").removesuffix("_values")
+    )
+    return {keyword: args} | ({"q": fields["q"]} if "q" in fields else {})
 
 
 def _number(value: Any) -> Any:
