@@ -10,7 +10,7 @@ import numpy as np
 
 from sweeper.analysis import statistics
 from sweeper.analysis.results import Results
-from sweeper.analysis.samples import Sample, grouped, label, over_seeds, text, worst_end
+from sweeper.analysis.samples import Sample, group_by_repeats, grouped, label, text, worst_end
 from sweeper.analysis.statistics import DIVERGED, ENDLESS, Effect, Intervals
 from sweeper.contract.errors import suggest
 from sweeper.store.settings import Claim, Value
@@ -35,7 +35,9 @@ class Verdict:
         """The effect, then its interval."""
         if not self.effect:
             return ""
-        least, most, low, high = (_number(x, signed=self.unit in ("shift", "slope")) for x in self.effect)
+        least, most, low, high = (
+            _format_number(x, signed=self.unit in ("shift", "slope")) for x in self.effect
+        )
         if self.effect.least == self.effect.most:
             estimate = least
         elif math.isfinite(self.effect.least) and math.isfinite(self.effect.most):
@@ -50,9 +52,11 @@ class Verdict:
 def judge(results: Results) -> list[Verdict]:
     verdicts = []
     for name, claim in results.sweep.report.claims.items():
-        says = claim.says or _words(claim)
+        says = claim.says or _describe(claim)
         cases = list(_cases(claim, results))
-        verdicts += [Verdict(name, says, case, *_weigh(claim, groups, results)) for case, groups in cases]
+        verdicts += [
+            Verdict(name, says, case, *_judge_case(claim, groups, results)) for case, groups in cases
+        ]
         if not cases:
             verdicts.append(
                 Verdict(name, says, "", "inconclusive", note="The sweep lacks the points to compare.")
@@ -63,30 +67,32 @@ def judge(results: Results) -> list[Verdict]:
 def _cases(claim: Claim, results: Results) -> Iterator[tuple[str, list[Group]]]:
     """Each comparison, as its groups of seeds in order: for a difference, the baseline first."""
     value = results.sweep.report.values.get(claim.of)
-    spent = [value.along] if value and value.along else []
-    baselines = over_seeds((s for s in results.samples if s.matches(claim.where, lenient=True)), spent)
+    reduced_axes = [value.along] if value and value.along else []
+    baselines = group_by_repeats(
+        (s for s in results.samples if s.matches(claim.where, lenient=True)), reduced_axes
+    )
     groups = [group for group in baselines if group[0].matches(claim.where)]
 
-    def own(group: Group, *hidden: str) -> dict[str, Any]:
-        named = [*hidden, *spent, *(axis for axis, values in claim.where.items() if len(values) == 1)]
-        return {axis: setting for axis, setting in group[0].others.items() if axis not in named}
+    def case_params(group: Group, *hidden: str) -> dict[str, Any]:
+        named = [*hidden, *reduced_axes, *(axis for axis, values in claim.where.items() if len(values) == 1)]
+        return {axis: setting for axis, setting in group[0].non_repeat_params.items() if axis not in named}
 
     if axis := claim.grows or claim.falls:
         along = [group for group in groups if axis in group[0].params]
-        for line in grouped(along, lambda group: text(own(group, axis))):
+        for line in grouped(along, lambda group: text(case_params(group, axis))):
             if all(type(group[0].params[axis]) in (int, float) for group in line):
                 line.sort(key=lambda group: group[0].params[axis])
             if len(line) > 1:
-                yield label(own(line[0], axis), results.axes), line
+                yield label(case_params(line[0], axis), results.axes), line
     elif claim.kind in ("above", "below"):
-        yield from ((label(own(group), results.axes), [group]) for group in groups)
+        yield from ((label(case_params(group), results.axes), [group]) for group in groups)
     else:
         first, second = getattr(claim, claim.kind), claim.than or claim.to or {}
         baselines = [group for group in baselines if group[0].matches(second)]
         for group in (group for group in groups if group[0].matches(first)):
-            ours = own(group, *(axis for axis in first if len(first[axis]) == 1))
+            ours = case_params(group, *(axis for axis in first if len(first[axis]) == 1))
             for baseline in baselines:
-                theirs = own(baseline, *(axis for axis in second if len(second[axis]) == 1))
+                theirs = case_params(baseline, *(axis for axis in second if len(second[axis]) == 1))
                 shared = (ours.keys() & theirs.keys()) - first.keys() - second.keys()
                 if baseline is not group and all(ours[axis] == theirs[axis] for axis in shared):
                     other = label({axis: setting for axis, setting in theirs.items() if axis not in shared})
@@ -104,18 +110,20 @@ def decide(claim: Claim, groups: Sequence[Intervals]) -> tuple[str, Effect | Non
         holds = -claim.within < low and high < claim.within
         fails = low >= claim.within or high <= -claim.within
     elif claim.kind in ("grows", "higher", "above"):
-        bar = margin if claim.above is None else claim.above
-        holds, fails = low > bar, high <= bar
+        threshold = margin if claim.above is None else claim.above
+        holds, fails = low > threshold, high <= threshold
     else:
-        bar = -margin if claim.below is None else claim.below
-        holds, fails = high < bar, low >= bar
+        threshold = -margin if claim.below is None else claim.below
+        holds, fails = high < threshold, low >= threshold
     verdict = "holds" if holds else "fails" if fails else "inconclusive"
     return verdict, Effect(*map(math.exp, effect)) if claim.times else effect
 
 
-def _weigh(claim: Claim, groups: Sequence[Group], results: Results) -> tuple[str, Effect | None, str, str]:
+def _judge_case(
+    claim: Claim, groups: Sequence[Group], results: Results
+) -> tuple[str, Effect | None, str, str]:
     """The verdict, the effect, its unit, and a note."""
-    if reason := _obstacle(claim, groups, results.sweep.report.values):
+    if reason := _why_undecidable(claim, groups, results.sweep.report.values):
         return "inconclusive", None, "", reason
     worst = claim.worst or worst_end(claim.of, results.sweep.report.values)
     verdict, effect = decide(claim, [_intervals(group, claim, worst) for group in groups])
@@ -127,11 +135,11 @@ def _weigh(claim: Claim, groups: Sequence[Group], results: Results) -> tuple[str
     unit = (
         "times" if claim.times else "level" if len(groups) == 1 else "slope" if len(groups) > 2 else "shift"
     )
-    notes = ["The interval allows both."] * (verdict == "inconclusive") + _counts(groups, claim.of)
+    notes = ["The interval allows both."] * (verdict == "inconclusive") + _caveats(groups, claim.of)
     return verdict, effect, unit, " ".join(notes)
 
 
-def _obstacle(claim: Claim, groups: Sequence[Group], values: Mapping[str, Value]) -> str | None:
+def _why_undecidable(claim: Claim, groups: Sequence[Group], values: Mapping[str, Value]) -> str | None:
     samples = [sample for group in groups for sample in group]
     unfinished = Counter(s.outcome.status for s in samples if not s.outcome.ended)
     if unfinished:
@@ -156,12 +164,12 @@ def _obstacle(claim: Claim, groups: Sequence[Group], values: Mapping[str, Value]
 
 
 def _intervals(group: Group, claim: Claim, worst: str | None) -> Intervals:
-    beyond = {"high": (DIVERGED, math.inf), "low": (-math.inf, -DIVERGED), None: (-math.inf, math.inf)}
+    diverged = {"high": (DIVERGED, math.inf), "low": (-math.inf, -DIVERGED), None: (-math.inf, math.inf)}
     rows = []
     for sample in group:
         measure = sample.measure(claim.of) if sample.outcome.measured else sample.values.get(claim.of)
         if measure is None or math.isnan(measure.value):
-            rows.append(beyond[worst])
+            rows.append(diverged[worst])
             continue
         ends = (measure.least, measure.value)
         least, most = ((math.log(x) if x > 0 else -math.inf) if claim.times else x for x in ends)
@@ -169,7 +177,7 @@ def _intervals(group: Group, claim: Claim, worst: str | None) -> Intervals:
     return np.array(rows)
 
 
-def _counts(groups: Sequence[Group], name: str) -> list[str]:
+def _caveats(groups: Sequence[Group], name: str) -> list[str]:
     samples = [sample for group in groups for sample in group]
     diverged = sum(sample.outcome.status == "diverged" for sample in samples)
     measures = [found for s in samples if s.outcome.measured and (found := s.measure(name))]
@@ -179,23 +187,23 @@ def _counts(groups: Sequence[Group], name: str) -> list[str]:
     return [f"{number} of {len(samples)} {what}." for what, number in counts.items() if number]
 
 
-def _words(claim: Claim) -> str:
+def _describe(claim: Claim) -> str:
     def points(selector: dict[str, list[Any]] | None) -> str:
         return label(
             {axis: values[0] if len(values) == 1 else values for axis, values in (selector or {}).items()}
         )
 
-    given = getattr(claim, claim.kind)
+    subject = getattr(claim, claim.kind)
     if claim.kind in ("grows", "falls"):
-        return f"{claim.of} {claim.kind} along {given}"
+        return f"{claim.of} {claim.kind} along {subject}"
     if claim.kind in ("above", "below"):
-        return f"{claim.of} is {claim.kind} {given:g}"
+        return f"{claim.of} is {claim.kind} {subject:g}"
     if claim.within:
-        return f"{claim.of} at {points(given)} is within {claim.within:g} of that at {points(claim.to)}"
+        return f"{claim.of} at {points(subject)} is within {claim.within:g} of that at {points(claim.to)}"
     margin = f"over {claim.times:g} times " if claim.times else f"over {claim.by:g} " if claim.by else ""
-    return f"{claim.of} is {margin}{claim.kind} at {points(given)} than at {points(claim.than)}"
+    return f"{claim.of} is {margin}{claim.kind} at {points(subject)} than at {points(claim.than)}"
 
 
-def _number(x: float, signed: bool) -> str:
+def _format_number(x: float, signed: bool) -> str:
     sign = "+" if signed and x else ""
     return (f"{x:{sign}.0f}" if 100 <= abs(x) < 1e7 else f"{x:{sign}.3g}").replace("inf", "∞")

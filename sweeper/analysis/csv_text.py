@@ -10,10 +10,12 @@ from sweeper.analysis.samples import text
 def write(rows: Sequence[Mapping[str, Any]], file: TextIO) -> None:
     header = list({name: None for row in rows for name in row})
     lines: list[Sequence[Any]] = [header, *([row.get(name) for name in header] for row in rows)]
-    csv.writer(file, lineterminator="\n").writerows([_inert(value) for value in line] for line in lines)
+    csv.writer(file, lineterminator="\n").writerows(
+        [_escape_formula(value) for value in line] for line in lines
+    )
 
 
-def _inert(value: Any) -> Any:
+def _escape_formula(value: Any) -> Any:
     """A spreadsheet would run text that starts as a formula does."""
     if isinstance(value, str):
         return f"'{value}" if value.lstrip().startswith(("=", "+", "-", "@")) else value

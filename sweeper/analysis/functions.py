@@ -8,12 +8,12 @@ import numpy as np
 from sweeper.analysis.results import Results
 
 
-def compute(functions: Mapping[str, Callable[..., Any]], found: Results) -> dict[str, dict[str, Exception]]:
+def compute(functions: Mapping[str, Callable[..., Any]], results: Results) -> dict[str, dict[str, Exception]]:
     """Add what the sweep lacks to its `computed`. It returns the errors, by value and trial."""
     errors: dict[str, dict[str, Exception]] = {}
     for name, function in functions.items():
-        values = found.sweep.computed.setdefault(name, {})
-        for outcome in map(found.outcome, {point.trial: None for point in found.sweep.points}):
+        values = results.sweep.computed.setdefault(name, {})
+        for outcome in map(results.outcome, {point.trial: None for point in results.sweep.points}):
             if outcome.measured and outcome.spec.id not in values:
                 curves = {
                     metric: (np.array(c.steps), np.array(c.values)) for metric, c in outcome.curves.items()

@@ -39,18 +39,18 @@ class Outcome:
             return cls(spec, result.status, result, store.curves(result))
         failure = store.failure(spec.id)
         outcome = cls(spec, "failed" if failure else "running" if running else "pending", failure=failure)
-        marks = store.checkpoints.along(spec)
+        checkpoints = store.checkpoints.along(spec)
         with suppress(DamagedError):  # a worker may have just replaced it
-            if commit := store.checkpoints.at(marks[-1]) if marks else store.progress(spec.id):
+            if commit := store.checkpoints.at(checkpoints[-1]) if checkpoints else store.progress(spec.id):
                 outcome.curves, outcome.commit = store.curves(commit), commit
         # A checkpoint may lie between the step that stops it and the check that finds that out.
         if (
             stop
             and stop_key
             and outcome.commit
-            and (halt := EarlyStopper(stop, spec).halt(outcome.curves, outcome.commit.step))
+            and (decision := EarlyStopper(stop, spec).halt(outcome.curves, outcome.commit.step))
         ):
-            outcome.curves = cut(outcome.curves, halt.step)
+            outcome.curves = cut(outcome.curves, decision.step)
         return outcome
 
     @property

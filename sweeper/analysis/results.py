@@ -14,10 +14,10 @@ from sweeper.store.store import Store
 
 def with_earlier(store: Store, sweep: Sweep, trials: Iterable[str]) -> Sweep:
     """The sweep with, in place of its points, those of these earlier ones that had finished."""
-    former = store.sweeps.earlier(sweep)
-    found = {id: result.spec for id in trials if (result := store.result(id))}
-    points = [SweepPoint(params=former[id].params, trial=id) for id in found]
-    return Sweep(**dict(sweep) | {"points": points, "trials": found, "stop": None, "stop_key": None})
+    earlier = store.sweeps.earlier(sweep)
+    specs = {id: result.spec for id in trials if (result := store.result(id))}
+    points = [SweepPoint(params=earlier[id].params, trial=id) for id in specs]
+    return Sweep(**dict(sweep) | {"points": points, "trials": specs, "stop": None, "stop_key": None})
 
 
 class Results:
@@ -55,7 +55,7 @@ class Results:
     def warnings(self, trial: str) -> list[str]:
         """All that a reader of this trial's numbers must know."""
         outcome = self.outcome(trial)
-        found = list(outcome.commit.warnings) if isinstance(outcome.commit, Result) else []
+        warnings = list(outcome.commit.warnings) if isinstance(outcome.commit, Result) else []
         rules = {
             "plateau": outcome.spec.plateau,
             "stop": self.sweep.stop if self.sweep.stops_of(trial) else None,
@@ -63,16 +63,16 @@ class Results:
         for section, rule in rules.items():
             if rule and rule.metric and outcome.status == "done" and rule.metric not in outcome.curves:
                 advice = suggest(rule.metric, outcome.curves)
-                found.append(f"{section}.metric is {rule.metric}, which was not reported. {advice}")
+                warnings.append(f"{section}.metric is {rule.metric}, which was not reported. {advice}")
         for name in (
             self.sweep.search.metric if outcome.status == "done" and trial not in self.sweep.needed else ()
         ):
             sample = Sample({}, outcome, {}, [], [], ())
             if name not in self.sweep.report.values and not sample.measure(name):
-                found.append(
+                warnings.append(
                     f"search.metric is {name}, which was not reported. {suggest(name, outcome.metrics)}"
                 )
-        return found + self.doubts(trial)
+        return warnings + self.doubts(trial)
 
     @cached_property
     def axes(self) -> dict[str, None]:
@@ -93,14 +93,14 @@ class Results:
     def samples(self) -> list[Sample]:
         samples = [
             Sample(
-                p.params,
-                self.outcome(p.trial),
+                point.params,
+                self.outcome(point.trial),
                 self.axes,
-                self.warnings(p.trial),
-                self.doubts(p.trial),
+                self.warnings(point.trial),
+                self.doubts(point.trial),
                 self.sweep.over,
             )
-            for p in self.sweep.points
+            for point in self.sweep.points
         ]
         for name, value in self.sweep.report.values.items():
             add_value(samples, name, value, self.sweep.computed.get(name, {}))

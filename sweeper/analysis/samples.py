@@ -42,7 +42,8 @@ class Sample:
         """If `lenient`, it also passes where it lacks the axis, as a baseline arm lacks the others'."""
         settings = ((self.setting(name), wanted) for name, wanted in selector.items())
         return all(
-            lenient if own is MISSING else own in (*wanted, *map(text, wanted)) for own, wanted in settings
+            lenient if setting is MISSING else setting in (*wanted, *map(text, wanted))
+            for setting, wanted in settings
         )
 
     def measure(self, name: str) -> Measure | None:
@@ -57,7 +58,7 @@ class Sample:
         return Measure(setting) if type(setting) in (int, float) else None
 
     @cached_property
-    def others(self) -> dict[str, Any]:
+    def non_repeat_params(self) -> dict[str, Any]:
         return {name: value for name, value in self.params.items() if name not in self.over}
 
 
@@ -65,7 +66,7 @@ def text(value: Any) -> str:
     return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False, default=str)
 
 
-def short(name: str, axes: Iterable[str]) -> str:
+def short_name(name: str, axes: Iterable[str]) -> str:
     """An axis by the last part of its name, unless another ends alike."""
     end = name.rpartition(".")[2]
     return (
@@ -77,7 +78,7 @@ def short(name: str, axes: Iterable[str]) -> str:
 
 def label(params: dict[str, Any], axes: Iterable[str] = ()) -> str:
     """`lr=0.01 depth=2`"""
-    return " ".join(f"{short(name, [*params, *axes])}={text(value)}" for name, value in params.items())
+    return " ".join(f"{short_name(name, [*params, *axes])}={text(value)}" for name, value in params.items())
 
 
 def plateau_names(samples: Iterable[Sample]) -> list[str]:
@@ -103,9 +104,11 @@ def grouped(items: Iterable[T], key: Callable[[T], Hashable]) -> list[list[T]]:
     return list(groups.values())
 
 
-def over_seeds(samples: Iterable[Sample], without: Sequence[str] = ()) -> list[list[Sample]]:
+def group_by_repeats(samples: Iterable[Sample], without: Sequence[str] = ()) -> list[list[Sample]]:
     """Groups that differ only in their seed, and on the axes `without`. Each has a trial, or a seed, once."""
-    groups = grouped(samples, lambda s: text({k: v for k, v in s.others.items() if k not in without}))
+    groups = grouped(
+        samples, lambda s: text({k: v for k, v in s.non_repeat_params.items() if k not in without})
+    )
     once = (
         (lambda s: text([s.params.get(axis) for axis in s.over]))
         if without
@@ -123,39 +126,39 @@ def add_value(samples: Sequence[Sample], name: str, value: Value, computed: dict
                     sample.values[name] = best
         return
     for sample in samples:
-        outcome, found = sample.outcome, None
+        outcome, measure = sample.outcome, None
         if not outcome.measured:
             continue
         if value.difference:
             first, second = map(sample.measure, value.difference)
             if first and second and not second.censored:
-                found = Measure(first.value - second.least, first.censored, first.slack + second.slack)
+                measure = Measure(first.value - second.least, first.censored, first.slack + second.slack)
         elif value.function and outcome.spec.id in computed:
-            found = Measure(computed[outcome.spec.id])
+            measure = Measure(computed[outcome.spec.id])
         elif curve := outcome.curves.get(metric_of(value) or ""):
-            found = read(value, curve)
-        if found:
-            sample.values[name] = found
+            measure = read(value, curve)
+        if measure:
+            sample.values[name] = measure
 
 
 def _best(line: Sequence[Sample], value: Value) -> Measure | None:
     """None until all have ended. One that diverged is never the best."""
     measures = [sample.measure(value.uses[0]) for sample in line if sample.outcome.measured]
-    found = [measure for measure in measures if measure and not math.isnan(measure.value)]
-    if not found or any(not sample.outcome.ended for sample in line):
+    valid = [measure for measure in measures if measure and not math.isnan(measure.value)]
+    if not valid or any(not sample.outcome.ended for sample in line):
         return None
     pick = max if value.goal == "max" else min
-    best, least = pick(found), pick(measure.least for measure in found)
-    censored = any(measure.censored for measure in found) if pick is max else best.censored
+    best, least = pick(valid), pick(measure.least for measure in valid)
+    censored = any(measure.censored for measure in valid) if pick is max else best.censored
     return Measure(best.value, censored, best.value - least if least < best.value else 0)
 
 
 def _best_at(line: Sequence[Sample], value: Value) -> Measure | None:
     """The axis's own number. None if the best is censored, as it could then be elsewhere."""
     best = _best(line, value)
-    found = (
+    at_best = (
         s
         for s in line
         if best and not best.censored and s.outcome.measured and s.measure(value.uses[0]) == best
     )
-    return next((sample.measure(str(value.along)) for sample in found), None)
+    return next((sample.measure(str(value.along)) for sample in at_best), None)

@@ -19,8 +19,8 @@ class Candidate(NamedTuple):
     samples: list[Sample]
     costs: tuple[float, ...]  # its scores, turned so that less is better
 
-    def score(self, place: int, goal: Goal) -> float:
-        return -self.costs[place] if goal == "max" else self.costs[place]
+    def score(self, objective: int, goal: Goal) -> float:
+        return -self.costs[objective] if goal == "max" else self.costs[objective]
 
 
 def objectives(results: Results) -> Objectives:
@@ -44,27 +44,31 @@ def costs(samples: Sequence[Sample], goals: Objectives) -> tuple[float, ...]:
             return math.inf
         return -measure.value if goals[name] == "max" else measure.value
 
-    each = ([cost(sample, name) for sample in samples] for name in goals)
-    return tuple(math.inf if math.inf in own else fmean(own) for own in each)
+    by_objective = ([cost(sample, name) for sample in samples] for name in goals)
+    return tuple(
+        math.inf if math.inf in repeat_costs else fmean(repeat_costs) for repeat_costs in by_objective
+    )
 
 
 def candidates(results: Results, goals: Objectives) -> list[Candidate]:
     """Those whose repeats have all ended."""
     repeats = results.sweep.search.repeats
 
-    def own(sample: Sample) -> dict[str, Any]:
+    def searched_params(sample: Sample) -> dict[str, Any]:
         return {name: value for name, value in sample.params.items() if name not in repeats}
 
     return [
-        Candidate(number, own(group[0]), group, costs(group, goals))
-        for number, group in enumerate(grouped(results.samples, lambda sample: text(own(sample))), 1)
+        Candidate(number, searched_params(group[0]), group, costs(group, goals))
+        for number, group in enumerate(
+            grouped(results.samples, lambda sample: text(searched_params(sample))), 1
+        )
         if all(sample.outcome.status not in ("pending", "running") for sample in group)
     ]
 
 
-def best(found: Sequence[Candidate]) -> list[Candidate]:
+def best(points: Sequence[Candidate]) -> list[Candidate]:
     """In order. With several objectives, only those that no other beats in all: the Pareto front."""
-    ranked = sorted((c for c in found if math.inf not in c.costs), key=lambda candidate: candidate.costs)
+    ranked = sorted((c for c in points if math.inf not in c.costs), key=lambda candidate: candidate.costs)
     if not ranked or len(ranked[0].costs) == 1:
         return ranked
     front: list[Candidate] = []
@@ -76,17 +80,17 @@ def best(found: Sequence[Candidate]) -> list[Candidate]:
     return front
 
 
-def table(results: Results, most: int) -> tuple[list[str], list[list[Any]]] | None:
+def table(results: Results, max_rows: int) -> tuple[list[str], list[list[Any]]] | None:
     """The best points as a header and rows, if the sweep is a search."""
     goals = objectives(results)
-    if not goals or not (chosen := best(candidates(results, goals))[:most]):
+    if not goals or not (chosen := best(candidates(results, goals))[:max_rows]):
         return None
     axes = [axis for axis in results.axes if any(axis in candidate.params for candidate in chosen)]
     rows = [
         [
             candidate.number,
             *(text(candidate.params.get(axis, "")) for axis in axes),
-            *(candidate.score(place, goal) for place, goal in enumerate(goals.values())),
+            *(candidate.score(index, goal) for index, goal in enumerate(goals.values())),
             ", ".join(
                 f"{len(same)} {same[0].outcome.status}"
                 for same in grouped(candidate.samples, lambda s: s.outcome.status)

@@ -51,16 +51,16 @@ def median(measures: Sequence[Measure], diverged: int = 0) -> Measure:
     return Measure(float(half[0] + longest) / 2 if len(half) else float(longest), censored=True)
 
 
-def typical(samples: Sequence[Sample], name: str, worst: str | None) -> Measure | None:
+def median_over_seeds(samples: Sequence[Sample], name: str, worst: str | None) -> Measure | None:
     """A value's median over seeds. Diverged ones rank `worst`, so it is infinite if half of them are."""
-    found = [sample.measure(name) for sample in samples if sample.outcome.measured]
-    measures = [measure for measure in found if measure and not math.isnan(measure.value)]
-    lost = sum(s.outcome.status == "diverged" for s in samples) + sum(map(bool, found)) - len(measures)
-    if lost and lost >= len(measures):
+    reported = [sample.measure(name) for sample in samples if sample.outcome.measured]
+    measures = [measure for measure in reported if measure and not math.isnan(measure.value)]
+    diverged = sum(s.outcome.status == "diverged" for s in samples) + sum(map(bool, reported)) - len(measures)
+    if diverged and diverged >= len(measures):
         return Measure({"high": math.inf, "low": -math.inf}.get(str(worst), math.nan))
     if worst == "low":
-        measures += [Measure(-math.inf)] * lost
-    return median(measures, lost if worst == "high" else 0) if measures else None
+        measures += [Measure(-math.inf)] * diverged
+    return median(measures, diverged if worst == "high" else 0) if measures else None
 
 
 def shift(groups: Sequence[Intervals]) -> Effect | None:
@@ -93,12 +93,12 @@ def rank(sizes: tuple[int, ...]) -> int:
     # Orders by their number of inversions: the coefficients of a q-multinomial, built one element at a time.
     ways, placed = [1] + [0] * pairs, sizes[0]
     for size in sizes[1:]:
-        for own in range(1, size + 1):
+        for in_group in range(1, size + 1):
             placed += 1
             for k in range(pairs, placed - 1, -1):
                 ways[k] -= ways[k - placed]
-            for k in range(own, pairs + 1):
-                ways[k] += ways[k - own]
+            for k in range(in_group, pairs + 1):
+                ways[k] += ways[k - in_group]
     orders = sum(ways)
     return sum(below / orders <= ALPHA for below in accumulate(ways))
 
@@ -110,5 +110,5 @@ def _effect(lows: NDArray[np.float64], highs: NDArray[np.float64], k: int) -> Ef
     highs = np.sort(np.where(np.isnan(highs), np.inf, highs))
     first, second = (len(lows) - 1) // 2, len(lows) // 2
     least, most = (float(ends[first]) / 2 + float(ends[second]) / 2 for ends in (lows, highs))
-    figures = (least, most, float(lows[k - 1]), float(highs[-k]))
-    return Effect(*(math.copysign(math.inf, x) if abs(x) > math.sqrt(ENDLESS) else x for x in figures))
+    bounds = (least, most, float(lows[k - 1]), float(highs[-k]))
+    return Effect(*(math.copysign(math.inf, x) if abs(x) > math.sqrt(ENDLESS) else x for x in bounds))

@@ -23,12 +23,12 @@ class Measure(NamedTuple):
 def crossing(rule: PlateauRule, curve: Curve) -> Measure:
     """The step at which the first lasting crossing starts, or else the curve's last."""
     past = rule.is_past(np.asarray(curve.values))
-    so_far = np.concatenate([[0], past.cumsum()])
-    starts = np.flatnonzero(so_far[rule.lasting :] - so_far[: -rule.lasting] == rule.lasting)
+    past_counts = np.concatenate([[0], past.cumsum()])
+    starts = np.flatnonzero(past_counts[rule.lasting :] - past_counts[: -rule.lasting] == rule.lasting)
     if len(starts):
         return Measure(curve.steps[starts[0]])
-    begun = len(past) - int(past[::-1].cumprod().sum())
-    return Measure(curve.steps[-1], True, curve.steps[-1] - curve.steps[min(begun, len(past) - 1)])
+    final_run_start = len(past) - int(past[::-1].cumprod().sum())
+    return Measure(curve.steps[-1], True, curve.steps[-1] - curve.steps[min(final_run_start, len(past) - 1)])
 
 
 def metric_of(value: Value) -> str | None:
@@ -43,5 +43,5 @@ def read(value: Value, curve: Curve) -> Measure | None:
     if value.last:
         return Measure(float(values[steps > steps[-1] - value.last].mean()))
     if value.at:
-        return next((Measure(float(found)) for found in values[steps == value.step]), None)
+        return next((Measure(float(number)) for number in values[steps == value.step]), None)
     return Measure(float((np.fmax if value.max else np.fmin).reduce(values)))  # these pass over NaN

@@ -14,55 +14,57 @@ from sweeper.reporting.chart import Chart, Marker, Numbers, Panel, Series
 from sweeper.reporting.layout import Layout, Line
 from sweeper.store.settings import Figure
 
-POINTS_A_FIGURE, MAX_POINTS, MIN_POINTS = 40_000, 500, 20
+POINTS_PER_FIGURE, MAX_POINTS, MIN_POINTS = 40_000, 500, 20
 MAX_BANDS = 24
 GREY = "#555555"
 
 
-def along(metric: str) -> str:
+def x_axis_of(metric: str) -> str:
     """A curve named `loss_by_position` goes along positions, and any other along steps."""
-    found = re.search(r"_by_(\w+)$", metric)
-    return found[1] if found else "step"
+    match = re.search(r"_by_(\w+)$", metric)
+    return match[1] if match else "step"
 
 
 def chart(name: str, figure: Figure, samples: Sequence[Sample]) -> Chart:
     layout = Layout(figure, figure.curves or (), samples)
-    drawn = sum(len(lines) for row in layout.panels for _, lines in row)
-    points = int(np.clip(POINTS_A_FIGURE // max(drawn, 1), MIN_POINTS, MAX_POINTS))
-    made = Chart(name, figure.title, [], layout.legend_title, figure.log, layout.notes)
+    line_count = sum(len(lines) for row in layout.panels for _, lines in row)
+    points = int(np.clip(POINTS_PER_FIGURE // max(line_count, 1), MIN_POINTS, MAX_POINTS))
+    result = Chart(name, figure.title, [], layout.legend_title, figure.log, layout.notes)
     summaries: dict[int, Numbers] = {}
     thinned = uneven = False
     for line in layout.lines:
         usable = (s for s in line.samples if s.outcome.status != "diverged")
         if curves := [s.outcome.curves[line.metric] for s in usable if line.metric in s.outcome.curves]:
-            whole = _over_seeds(curves, figure.until)
-            summary = summaries[id(line)] = _thin(whole, points, "x" in figure.log)
+            whole = _median_and_range(curves, figure.until)
+            summary = summaries[id(line)] = _downsample(whole, points, "x" in figure.log)
             thinned |= summary is not whole
             uneven |= len({(curve.steps[0], curve.steps[-1]) for curve in curves}) > 1
-            head = {**line.samples[0].others, "metric": line.metric, "seeds": len(curves)}
-            columns = (along(line.metric), "median", "lowest", "highest")
-            made.numbers += [head | dict(zip(columns, row, strict=True)) for row in summary.T.tolist()]
+            head = {**line.samples[0].non_repeat_params, "metric": line.metric, "seeds": len(curves)}
+            columns = (x_axis_of(line.metric), "median", "lowest", "highest")
+            result.numbers += [head | dict(zip(columns, row, strict=True)) for row in summary.T.tolist()]
     for row in layout.panels:
-        made.panels.append([_panel(title, lines, summaries, figure) for title, lines in row])
-    styles = {series.style for row in made.panels for panel in row for series in panel.series}
+        result.panels.append([_panel(title, lines, summaries, figure) for title, lines in row])
+    styles = {series.style for row in result.panels for panel in row for series in panel.series}
     if any(len(line.samples) > 1 for line in layout.lines):
-        made.notes.append(
+        result.notes.append(
             "Lines are medians over seeds" + (", and bands their range." if "band" in styles else ".")
         )
-    markers = {s.marker for row in made.panels for panel in row for s in panel.series if s.style == "end"}
+    markers = {s.marker for row in result.panels for panel in row for s in panel.series if s.style == "end"}
     for marker, plateau in _marked_plateaus(samples).items():
         if marker in markers:
-            made.notes.append(f"A {marker} marks the median end of the {plateau_words(plateau)}.")
-    made.notes += ["Seeds span different steps, and each counts only within its own."] * uneven
-    made.notes += [f"A dotted line marks each curve's {figure.switch}."] * bool(figure.switch)
-    made.notes += [f"Each line is averaged down to {points} points."] * thinned
-    made.notes += [f"Lines of one colour differ in {', '.join(layout.apart)}."] * bool(layout.apart)
-    return made
+            result.notes.append(f"A {marker} marks the median end of the {plateau_words(plateau)}.")
+    result.notes += ["Seeds span different steps, and each counts only within its own."] * uneven
+    result.notes += [f"A dotted line marks each curve's {figure.switch}."] * bool(figure.switch)
+    result.notes += [f"Each line is averaged down to {points} points."] * thinned
+    result.notes += [f"Lines of one colour differ in {', '.join(layout.unlabelled_axes)}."] * bool(
+        layout.unlabelled_axes
+    )
+    return result
 
 
 def _panel(title: str, lines: list[Line], summaries: dict[int, Numbers], figure: Figure) -> Panel:
     metrics = list(dict.fromkeys(line.metric for line in lines)) or [""]
-    panel = Panel(title, along(metrics[0]), metrics[0].partition("_by_")[0] if len(metrics) == 1 else "")
+    panel = Panel(title, x_axis_of(metrics[0]), metrics[0].partition("_by_")[0] if len(metrics) == 1 else "")
     lines = [line for line in lines if id(line) in summaries]
     gap = np.full((4, 1), np.nan)
     for alike in grouped(lines, lambda line: line.label):
@@ -92,19 +94,19 @@ def references(figure: Figure, lines: Sequence[Line], panel: Panel) -> list[Seri
     """Medians over the panel's trials: curves if they go along the panel's x, and else levels."""
     done = list({id(s): s for line in lines for s in line.done}.values())
     xs = np.concatenate([[], *(series.x for series in panel.series)])
-    found = []
+    drawn = []
     for dash, (label, source) in enumerate(figure.lines.items() if np.isfinite(xs).any() else ()):
         x, y = np.array([np.nanmin(xs), np.nanmax(xs)]), None
         if isinstance(source, float):
             y = np.full(2, source)
-        elif panel.x_label == along(source) != "step":
+        elif panel.x_label == x_axis_of(source) != "step":
             if curves := [s.outcome.curves[source] for s in done if source in s.outcome.curves]:
-                x, y, *_ = _over_seeds(curves, figure.until)
+                x, y, *_ = _median_and_range(curves, figure.until)
         elif measures := [measure for sample in done if (measure := sample.measure(source))]:
             y = np.full(2, statistics.median(measures).value)
         if y is not None:
-            found.append(Series("reference", label, GREY, x, y, dash=dash))
-    return found
+            drawn.append(Series("reference", label, GREY, x, y, dash=dash))
+    return drawn
 
 
 def _marked_plateaus(samples: Sequence[Sample]) -> dict[Marker, str]:
@@ -114,31 +116,33 @@ def _marked_plateaus(samples: Sequence[Sample]) -> dict[Marker, str]:
 
 def _plateau_ends(line: Line, x: Numbers, y: Numbers) -> list[Series]:
     """A marker on the curve at the median end of each plateau."""
-    if along(line.metric) != "step" or not len(x):
+    if x_axis_of(line.metric) != "step" or not len(x):
         return []
-    found = []
+    markers = []
     for marker, name in _marked_plateaus(line.samples).items():
-        end = statistics.typical(line.samples, name, "high")
+        end = statistics.median_over_seeds(line.samples, name, "high")
         if end and not end.censored and x[0] <= end.value <= x[-1]:
-            at = np.array([end.value])
-            found.append(Series("end", line.label, line.colour, at, np.interp(at, x, y), marker=marker))
-    return found
+            end_x = np.array([end.value])
+            markers.append(
+                Series("end", line.label, line.colour, end_x, np.interp(end_x, x, y), marker=marker)
+            )
+    return markers
 
 
 def _levels(lines: Sequence[Line], summaries: dict[int, Numbers], name: str) -> list[Series]:
     """For each curve, a dotted line of its colour at the median of this value. They share one entry in the legend."""
-    found = []
+    levels = []
     for line in lines:
-        if level := statistics.typical(line.done, name, None):
+        if level := statistics.median_over_seeds(line.done, name, None):
             x = summaries[id(line)][0]
-            found.append(
+            levels.append(
                 Series("reference", line.label, line.colour, x, np.full(len(x), level.value), dash=1)
             )
     nowhere = np.full(1, np.nan)
-    return [*found, Series("reference", name, GREY, nowhere, nowhere, dash=1)] if found else []
+    return [*levels, Series("reference", name, GREY, nowhere, nowhere, dash=1)] if levels else []
 
 
-def _over_seeds(curves: Sequence[Curve], until: int | None) -> Numbers:
+def _median_and_range(curves: Sequence[Curve], until: int | None) -> Numbers:
     """Rows of steps, median, lowest and highest. A seed counts only from its first point to its last."""
     steps = np.unique(np.concatenate([curve.steps for curve in curves])).astype(float)
     steps = steps[steps <= (until or np.inf)]
@@ -150,7 +154,7 @@ def _over_seeds(curves: Sequence[Curve], until: int | None) -> Numbers:
     return np.stack([steps, (under + over) / 2, values[0], top])
 
 
-def _thin(summary: Numbers, points: int, log: bool) -> Numbers:
+def _downsample(summary: Numbers, points: int, log: bool) -> Numbers:
     """Means over bins. A band keeps each bin's extremes, so a spike stays in sight."""
     count = summary.shape[1]
     if count <= points:

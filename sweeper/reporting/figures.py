@@ -4,7 +4,7 @@ import re
 from collections import Counter
 
 from sweeper.analysis.results import Results
-from sweeper.analysis.samples import MISSING, short, text, worst_end
+from sweeper.analysis.samples import MISSING, short_name, text, worst_end
 from sweeper.contract.errors import suggest
 from sweeper.reporting import curves, search, summaries
 from sweeper.reporting.chart import Chart
@@ -14,10 +14,10 @@ MAX_METRICS, MAX_COLUMNS = 4, 4
 
 
 def charts(results: Results) -> list[Chart]:
-    made = []
+    figure_charts = []
     known = {name for s in results.samples for name in (*s.outcome.metrics, *s.values, *s.outcome.spec.facts)}
-    searched = search.charts(results)
-    chosen = {} if searched and results.sweep.search.method != "grid" else _choose(results)
+    search_charts = search.charts(results)
+    chosen = {} if search_charts and results.sweep.search.method != "grid" else _default_figures(results)
     for name, figure in (results.sweep.report.figures or chosen).items():
         chart = (
             curves.chart(name, figure, results.samples)
@@ -25,10 +25,10 @@ def charts(results: Results) -> list[Chart]:
             else summaries.chart(name, figure, results)
         )
         shown = {s.outcome.spec.id: s for s in results.samples if s.matches(figure.where)}.values()
-        others = Counter(sample.outcome.status for sample in shown if sample.outcome.status != "done")
-        if others:
-            counts = ", ".join(f"{number} {status}" for status, number in others.items())
-            diverged = _of_diverged(figure, results) if "diverged" in others else ""
+        not_done = Counter(sample.outcome.status for sample in shown if sample.outcome.status != "done")
+        if not_done:
+            counts = ", ".join(f"{number} {status}" for status, number in not_done.items())
+            diverged = _diverged_note(figure, results) if "diverged" in not_done else ""
             chart.footnote = f"Of {len(shown):,} trials, {counts}.{diverged}"
             chart.notes.append(chart.footnote)
         drawn = [series for row in chart.panels for panel in row for series in panel.series]
@@ -49,13 +49,13 @@ def charts(results: Results) -> list[Chart]:
             if known and wanted not in known and all(s.setting(wanted) is MISSING for s in results.samples):
                 chart.notes.append(f"No trial has {wanted}. {suggest(wanted, known)}")
         _relabel(chart, figure, results, known)
-        made.append(chart)
-    for chart in searched:
+        figure_charts.append(chart)
+    for chart in search_charts:
         _relabel(chart, None, results, known)
-    return made + searched
+    return figure_charts + search_charts
 
 
-def _of_diverged(figure: Figure, results: Results) -> str:
+def _diverged_note(figure: Figure, results: Results) -> str:
     values = () if figure.curves else figure.show or (str(figure.heat),)
     ranked = [name for name in values if worst_end(name, results.sweep.report.values)]
     which = f" of {', '.join(ranked)}" if len(ranked) < len(values) else ""
@@ -68,7 +68,7 @@ def _relabel(chart: Chart, figure: Figure | None, results: Results, known: set[s
     labels |= results.sweep.report.labels
 
     def worded(names: str) -> str:
-        return ", ".join(labels.get(name, short(name, results.axes)) for name in names.split(", "))
+        return ", ".join(labels.get(name, short_name(name, results.axes)) for name in names.split(", "))
 
     chart.legend_title = worded(chart.legend_title)
     for panel in (panel for row in chart.panels for panel in row):
@@ -83,10 +83,10 @@ def _relabel(chart: Chart, figure: Figure | None, results: Results, known: set[s
 
 def _rounded(words: str) -> str:
     """A geometric axis has twelve digits. The CSV keeps them."""
-    return re.sub(r"\d+\.\d{7,}(e-?\d+)?", lambda found: f"{float(found[0]):.4g}", words)
+    return re.sub(r"\d+\.\d{7,}(e-?\d+)?", lambda match: f"{float(match[0]):.4g}", words)
 
 
-def _choose(results: Results) -> dict[str, Figure]:
+def _default_figures(results: Results) -> dict[str, Figure]:
     """The main metrics by step, and the main value against each axis."""
     lengths = {name: len(c.steps) for s in results.samples for name, c in s.outcome.curves.items()}
     metrics = [name for name in results.sweep.headline if name in lengths] or results.metrics

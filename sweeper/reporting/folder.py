@@ -22,10 +22,14 @@ def write(results: Results, verdicts: Sequence[Verdict], force: bool) -> tuple[P
     outcomes = map(results.outcome, results.sweep.trials)
     shown = [(o.status, o.commit and o.commit.prefix, o.failure) for o in outcomes]
     state = digest([version("sweeper"), results.sweep.model_dump_json(), links, shown])
-    before: dict[str, Any] = {"state": None, "files": []}
+    previous: dict[str, Any] = {"state": None, "files": []}
     with suppress(OSError, ValueError):
-        before = json.loads((folder / CONTENTS).read_text())
-    if not force and before["state"] == state and all((folder / name).exists() for name in before["files"]):
+        previous = json.loads((folder / CONTENTS).read_text())
+    if (
+        not force
+        and previous["state"] == state
+        and all((folder / name).exists() for name in previous["files"])
+    ):
         return folder / "index.html", state
 
     from sweeper.reporting import figures, page, paper
@@ -45,7 +49,7 @@ def write(results: Results, verdicts: Sequence[Verdict], force: bool) -> tuple[P
     written[-1].write_text(page.render(results, charts, verdicts, links), "utf-8")
     names = [path.relative_to(folder).as_posix() for path in written]
     for path in [*folder.glob("*.csv"), *folder.glob("figures/*")]:  # a figure that is gone must not linger
-        if path not in written and path.relative_to(folder).as_posix() in before["files"]:
+        if path not in written and path.relative_to(folder).as_posix() in previous["files"]:
             path.unlink()
     (folder / CONTENTS).write_text(json.dumps({"state": state, "files": names}))
     return folder / "index.html", state

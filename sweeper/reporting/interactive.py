@@ -23,36 +23,36 @@ def plot(chart: Chart) -> dict[str, Any]:
         "hovermode": "closest",
         "annotations": [],
     }
-    traces, listed = [], set[str]()
+    traces, in_legend = [], set[str]()
     for index, panel in enumerate(panel for row in chart.panels for panel in row):
         suffix = str(index + 1) if index else ""
-        where = {"xaxis": f"x{suffix}", "yaxis": f"y{suffix}"}
+        axis_refs = {"xaxis": f"x{suffix}", "yaxis": f"y{suffix}"}
         layout[f"xaxis{suffix}"] = _axis(panel.x_label, panel.x_ticks, "x" in chart.log)
         layout[f"yaxis{suffix}"] = _axis(panel.y_label, panel.y_ticks, "y" in chart.log)
-        place = {
+        title_position = {
             "xref": f"x{suffix} domain",
             "yref": f"y{suffix} domain",
             "x": 0.5,
             "y": 1,
             "yanchor": "bottom",
         }
-        layout["annotations"] += [{"text": _text(panel.title), "showarrow": False, **place}] * bool(
+        layout["annotations"] += [{"text": _text(panel.title), "showarrow": False, **title_position}] * bool(
             panel.title
         )
         if panel.heat:
             layout[f"yaxis{suffix}"]["autorange"] = "reversed"
-            traces.append(_heat(panel, chart) | where | {"showscale": not index})
+            traces.append(_heat(panel, chart) | axis_refs | {"showscale": not index})
         for series in panel.series:
             first = (
                 bool(series.label)
-                and series.label not in listed
+                and series.label not in in_legend
                 and series.style in ("line", "marks", "reference")
             )
-            listed |= {series.label} if first else set()
+            in_legend |= {series.label} if first else set()
             name = _text(series.label)
             rank = {"legendrank": 2000 if series.style == "reference" else 1000}
             traces.append(
-                _trace(series) | where | rank | {"name": name, "legendgroup": name, "showlegend": first}
+                _trace(series) | axis_refs | rank | {"name": name, "legendgroup": name, "showlegend": first}
             )
     return {"data": traces, "layout": layout}
 

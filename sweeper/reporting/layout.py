@@ -8,11 +8,11 @@ from typing import Any
 from matplotlib import colormaps
 from matplotlib.colors import to_hex
 
-from sweeper.analysis.samples import MISSING, Sample, grouped, label, over_seeds, text
+from sweeper.analysis.samples import MISSING, Sample, group_by_repeats, grouped, label, text
 from sweeper.store.settings import Figure
 
 METRIC = "metric"
-MAX_PANELS, MAX_COLOURS, RANGES = 6, 12, 8
+MAX_PANELS, MAX_COLOURS, COLOUR_BINS = 6, 12, 8
 BASELINE = "#222222"
 # Okabe and Ito's colours, which people with any colour vision tell apart
 COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#7f7f7f")
@@ -35,9 +35,9 @@ class Line:
 
     def settings(self, axes: Sequence[str]) -> dict[str, Any]:
         """Its values on those of these axes that it has."""
-        found = {axis: self.metric if axis == METRIC else self.samples[0].setting(axis) for axis in axes}
+        values = {axis: self.metric if axis == METRIC else self.samples[0].setting(axis) for axis in axes}
         return {
-            axis: value for axis, value in found.items() if value is not MISSING and axis not in self.hidden
+            axis: value for axis, value in values.items() if value is not MISSING and axis not in self.hidden
         }
 
     def name(self, axes: Sequence[str]) -> str:
@@ -60,45 +60,60 @@ class Layout:
         figure: Figure,
         metrics: Sequence[str],
         samples: Sequence[Sample],
-        taken: Sequence[str] = (),
-        spent: Sequence[str] = (),
+        inner_axes: Sequence[str] = (),
+        reduced_axes: Sequence[str] = (),
     ) -> None:
-        groups = over_seeds((sample for sample in samples if sample.matches(figure.where)), spent)
-        if samples and set(samples[0].over) & {*taken, *figure.rows, *figure.columns, *(figure.colour or ())}:
+        groups = group_by_repeats(
+            (sample for sample in samples if sample.matches(figure.where)), reduced_axes
+        )
+        if samples and set(samples[0].over) & {
+            *inner_axes,
+            *figure.rows,
+            *figure.columns,
+            *(figure.colour or ()),
+        }:
             groups = [[sample] for group in groups for sample in group]
         self.lines = [Line(metric, group) for metric in metrics for group in groups]
         self.notes: list[str] = []
         placed = METRIC in (*figure.rows, *figure.columns, *(figure.colour or ()))
         rows = figure.rows if placed or len(metrics) == 1 else (METRIC, *figure.rows)
-        axes = {axis: None for group in groups for axis in group[0].others if axis not in spent}
+        axes = {
+            axis: None for group in groups for axis in group[0].non_repeat_params if axis not in reduced_axes
+        }
         varying = [a for a in axes if len({text(group[0].setting(a)) for group in groups}) > 1]
-        free = [axis for axis in varying if axis not in (*rows, *figure.columns, *taken)]
+        free = [axis for axis in varying if axis not in (*rows, *figure.columns, *inner_axes)]
         colour = free if figure.colour is None else list(figure.colour)
         # These split lines, and show no difference.
-        self.apart = [axis for axis in free if axis not in colour]
-        self.free, self.legend_title = free, ", ".join(axis for axis in colour if axis != METRIC)
-        self._merge_equivalent([*rows, *figure.columns, *taken], colour)
-        self._paint(colour, [*rows, *figure.columns])
+        self.unlabelled_axes = [axis for axis in free if axis not in colour]
+        self.free_axes, self.legend_title = free, ", ".join(axis for axis in colour if axis != METRIC)
+        self._merge_equivalent([*rows, *figure.columns, *inner_axes], colour)
+        self._assign_colours(colour, [*rows, *figure.columns])
         twins = grouped(
             self.lines,
-            lambda line: text([line.label, line.metric, line.settings([*rows, *figure.columns, *taken])]),
+            lambda line: text(
+                [line.label, line.metric, line.settings([*rows, *figure.columns, *inner_axes])]
+            ),
         )
-        self.apart = self.apart if any(len(lines) > 1 for lines in twins) else []
+        self.unlabelled_axes = self.unlabelled_axes if any(len(lines) > 1 for lines in twins) else []
         self.panels = [
             [
                 (", ".join(filter(None, (row, column))), lines)
-                for column, lines in self._split(own, figure.columns, self.lines)
+                for column, lines in self._split(row_lines, figure.columns, self.lines)
             ]
-            for row, own in self._split(self.lines, rows, self.lines)
+            for row, row_lines in self._split(self.lines, rows, self.lines)
         ]
 
-    def _merge_equivalent(self, placed: Sequence[str], colour: Sequence[str]) -> None:
+    def _merge_equivalent(self, position_axes: Sequence[str], colour_axes: Sequence[str]) -> None:
         """Lines of the very same trials, in the same place, are one, and go by what they have in common."""
         trials = {id(line): [sample.outcome.spec.id for sample in line.samples] for line in self.lines}
-        same = grouped(self.lines, lambda line: text([line.metric, line.settings(placed), trials[id(line)]]))
+        same = grouped(
+            self.lines, lambda line: text([line.metric, line.settings(position_axes), trials[id(line)]])
+        )
         for first, *rest in same:
             first.hidden = frozenset(
-                a for a in colour if any(o.settings([a]) != first.settings([a]) for o in rest)
+                axis
+                for axis in colour_axes
+                if any(other.settings([axis]) != first.settings([axis]) for other in rest)
             )
         self.lines = [lines[0] for lines in same]
 
@@ -112,25 +127,25 @@ class Layout:
                 f"Only the first {MAX_PANELS} of the {len(settings)} values of {', '.join(axes)} are shown."
             )
             self.notes += [note] * (note not in self.notes)
-        widest = [s for s in settings if not any(s != t and _within(s, t) for t in settings[:100])]
+        widest = [s for s in settings if not any(s != t and _is_subset(s, t) for t in settings[:100])]
         parts = []
         for setting in widest[:MAX_PANELS] or [{}]:
             title = label(
                 {axis: value for axis, value in setting.items() if axis != METRIC},
                 every[0].samples[0].axes if every else (),
             )
-            parts.append((title, [line for line in lines if _within(line.settings(axes), setting)]))
+            parts.append((title, [line for line in lines if _is_subset(line.settings(axes), setting)]))
         return parts
 
-    def _paint(self, axes: Sequence[str], panels: Sequence[str]) -> None:
+    def _assign_colours(self, axes: Sequence[str], panel_axes: Sequence[str]) -> None:
         for line in self.lines:
             line.label = line.name(axes)
         names = list({line.label: None for line in self.lines if line.label})
         numeric = len(axes) == 1 and sum(is_number(name) for name in names) > 2
         shown = names
         if len(names) > MAX_COLOURS:  # neighbours share a colour
-            size = math.ceil(len(names) / RANGES)
-            runs = [names[at : at + size] for at in range(0, len(names), size)]
+            size = math.ceil(len(names) / COLOUR_BINS)
+            runs = [names[start : start + size] for start in range(0, len(names), size)]
             shown = [f"{run[0]} … {run[-1]}" if len(run) > 1 else run[0] for run in runs for _ in run]
         distinct = list(dict.fromkeys(shown))
         colours: Sequence[str] = COLOURS
@@ -138,16 +153,19 @@ class Layout:
             colours = [
                 to_hex(colormaps["plasma"](0.8 * i / (len(distinct) - 1))) for i in range(len(distinct))
             ]
-        painted = {name: (own, colours[distinct.index(own)]) for name, own in zip(names, shown, strict=True)}
+        styles = {
+            name: (legend_label, colours[distinct.index(legend_label)])
+            for name, legend_label in zip(names, shown, strict=True)
+        }
         for line in self.lines:
             if line.label:
-                line.label, line.colour = painted[line.label]
+                line.label, line.colour = styles[line.label]
             elif names:
-                line.label = line.name([a for a in line.samples[0].others if a not in panels])
+                line.label = line.name([a for a in line.samples[0].non_repeat_params if a not in panel_axes])
                 line.colour = BASELINE
 
 
-def _within(part: dict[str, Any], whole: dict[str, Any]) -> bool:
+def _is_subset(part: dict[str, Any], whole: dict[str, Any]) -> bool:
     return all(axis in whole and whole[axis] == value for axis, value in part.items())
 
 

@@ -75,13 +75,13 @@ def _provenance(results: Results) -> dict[str, str]:
         commit for trial in sweep.trials if isinstance(commit := results.outcome(trial).commit, Result)
     ]
     codes = dict.fromkeys(f"{spec.trainable} ({spec.code[:20]})" for spec in sweep.trials.values())
-    found = {"trainables": ", ".join(codes), "commit": sweep.commit or "not in a git repository"}
+    entries = {"trainables": ", ".join(codes), "commit": sweep.commit or "not in a git repository"}
     for name in {name: None for result in finished for name in result.info}:
         values = dict.fromkeys(result.info[name] for result in finished if name in result.info)
-        found[name] = ", ".join(list(values)[:MAX_NOTES])
+        entries[name] = ", ".join(list(values)[:MAX_NOTES])
     seconds = duration(sum(result.seconds for result in finished))
-    found["compute used"] = f"{seconds} of slots' time, in the attempts that finished each trial"
+    entries["compute used"] = f"{seconds} of slots' time, in the attempts that finished each trial"
     if sweep.steps_asked:
         saved = sweep.steps_asked - sweep.steps_distinct
-        found["steps"] = f"{sweep.steps_distinct:,}; sharing trials, needs and first steps saved {saved:,}"
-    return found
+        entries["steps"] = f"{sweep.steps_distinct:,}; sharing trials, needs and first steps saved {saved:,}"
+    return entries

@@ -34,17 +34,17 @@ def save(chart: Chart, folder: Path) -> list[Path]:
     with matplotlib.rc_context(STYLE), warnings.catch_warnings():
         warnings.simplefilter("ignore", UserWarning)  # a missing glyph, or nothing positive on a log axis
         figure = Figure((width * columns + 1.3, height * rows), layout="constrained")
-        same = all(len({panel.y_label for panel in row}) == 1 for row in chart.panels)
-        grid = figure.subplots(rows, columns, squeeze=False, sharey="row" if same else False)
+        share_y = all(len({panel.y_label for panel in row}) == 1 for row in chart.panels)
+        grid = figure.subplots(rows, columns, squeeze=False, sharey="row" if share_y else False)
         legend: dict[str, Any] = {}
-        for row, own in zip(chart.panels, grid, strict=True):
-            for panel, axes in zip(row, own, strict=True):
+        for row, row_axes in zip(chart.panels, grid, strict=True):
+            for panel, axes in zip(row, row_axes, strict=True):
                 image = _heat(axes, panel, chart) if panel.heat and panel.heat.values.size else None
                 for series in sorted(panel.series, key=lambda series: series.style == "reference"):
                     handle = _draw(axes, series, thin=len(series.x) > 2000)
                     if series.label and series.style in ("line", "marks", "reference"):
                         legend.setdefault(series.label, handle)
-                _label(axes, panel, chart, y_label=axes is own[0] or not same)
+                _label(axes, panel, chart, y_label=axes is row_axes[0] or not share_y)
         if image:
             figure.colorbar(image, ax=grid, label=chart.legend_title)
         elif legend:

@@ -22,15 +22,17 @@ Pair = tuple[Measure, Measure]
 def chart(name: str, figure: Figure, results: Results) -> Chart:
     names = figure.show or (str(figure.heat),)
     against = figure.against or (*(figure.x or ()), *(figure.y or ()))
-    spent = [value.along for n in names if (value := results.sweep.report.values.get(n)) and value.along]
+    reduced_axes = [
+        value.along for n in names if (value := results.sweep.report.values.get(n)) and value.along
+    ]
     by_setting = all(any(s.setting(axis) is not MISSING for s in results.samples) for axis in against)
-    taken = [*against, *(_behind(against[0], results) if by_setting and figure.show else ())]
-    layout = Layout(figure, names, results.samples, taken, spent)
+    inner_axes = [*against, *(_axis_behind(against[0], results) if by_setting and figure.show else ())]
+    layout = Layout(figure, names, results.samples, inner_axes, reduced_axes)
     for line in layout.lines:
         line.worst = worst_end(line.metric, results.sweep.report.values)
-    made = Chart(name, figure.title, [], str(figure.heat or layout.legend_title), figure.log, layout.notes)
+    result = Chart(name, figure.title, [], str(figure.heat or layout.legend_title), figure.log, layout.notes)
     for row in layout.panels:
-        made.panels.append([])
+        result.panels.append([])
         for title, lines in row:
             metrics = {line.metric for line in lines}
             panel = Panel(title, ", ".join(figure.x or against), metrics.pop() if len(metrics) == 1 else "")
@@ -39,32 +41,32 @@ def chart(name: str, figure: Figure, results: Results) -> Chart:
             else:
                 (_by_setting if by_setting else _scatter)(panel, lines, layout, against)
                 panel.series += references(figure, lines, panel)
-            made.panels[-1].append(panel)
+            result.panels[-1].append(panel)
     for line in layout.lines:
         for sample in line.samples:
-            own: dict[str, Any] = {
+            cells: dict[str, Any] = {
                 **sample.params,
                 "trial": sample.outcome.spec.id,
                 "status": sample.outcome.status,
             }
-            for column in (*(axis for axis in against if axis not in own), line.metric):
+            for column in (*(axis for axis in against if axis not in cells), line.metric):
                 if measure := _measure(sample, column):
-                    own |= {column: measure.value, f"{column}_censored": measure.censored}
-            made.numbers += [own] * (line.metric in own)
-    series = [series for row in made.panels for panel in row for series in panel.series]
+                    cells |= {column: measure.value, f"{column}_censored": measure.censored}
+            result.numbers += [cells] * (line.metric in cells)
+    series = [series for row in result.panels for panel in row for series in panel.series]
     if figure.heat:
-        made.notes.append(
-            f"Each cell is the median over {', '.join(['seeds', *layout.free])}. > is censored."
+        result.notes.append(
+            f"Each cell is the median over {', '.join(['seeds', *layout.free_axes])}. > is censored."
         )
     elif any(len(line.samples) > 1 for line in layout.lines):
-        made.notes.append(
+        result.notes.append(
             "Small dots are seeds, and large ones their median." if by_setting else "A dot is a trial."
         )
-    made.notes += [CENSORED] * any(s.censored for s in series)
-    return made
+    result.notes += [CENSORED] * any(s.censored for s in series)
+    return result
 
 
-def _behind(fact: str, results: Results) -> list[str]:
+def _axis_behind(fact: str, results: Results) -> list[str]:
     """The axis that a fact stands for, as entropy does for a pool's size."""
     if fact in results.axes:
         return []
@@ -72,7 +74,9 @@ def _behind(fact: str, results: Results) -> list[str]:
     pairs = {
         a: {(text(s.params.get(a)), text(s.setting(fact))) for s in results.samples} for a in results.axes
     }
-    return [axis for axis, seen in pairs.items() if len(seen) == count == len({own for own, _ in seen})][:1]
+    return [axis for axis, seen in pairs.items() if len(seen) == count == len({value for value, _ in seen})][
+        :1
+    ]
 
 
 def _measure(sample: Sample, name: str) -> Measure | None:
@@ -82,7 +86,7 @@ def _measure(sample: Sample, name: str) -> Measure | None:
 
 def _median(lines: Sequence[Line]) -> Measure | None:
     samples = [sample for line in lines for sample in line.samples]
-    return statistics.typical(samples, lines[0].metric, lines[0].worst)
+    return statistics.median_over_seeds(samples, lines[0].metric, lines[0].worst)
 
 
 def _by_setting(panel: Panel, lines: list[Line], layout: Layout, axes: Sequence[str]) -> None:
@@ -95,17 +99,19 @@ def _by_setting(panel: Panel, lines: list[Line], layout: Layout, axes: Sequence[
     placed = [line for line in lines if line.settings(axes)]
     labels = list(dict.fromkeys(line.label for line in placed))
     for alike in grouped(placed, lambda line: line.label):
-        aside = 0.5 * (labels.index(alike[0].label) + 0.5) / len(labels) - 0.25
+        offset = 0.5 * (labels.index(alike[0].label) + 0.5) / len(labels) - 0.25
         dots, marks, path = list[Pair](), list[Pair](), list[tuple[float, float]]()
-        for joined in grouped(alike, lambda line: text([line.metric, line.settings(layout.apart)])):
-            own = []
+        for joined in grouped(alike, lambda line: text([line.metric, line.settings(layout.unlabelled_axes)])):
+            medians = []
             for line in joined:
-                x = Measure(line.settings(axes)[axes[0]] if numeric else ticks.index(line.name(axes)) + aside)
+                x = Measure(
+                    line.settings(axes)[axes[0]] if numeric else ticks.index(line.name(axes)) + offset
+                )
                 seeds = line.samples if len(line.samples) > 1 else ()
                 dots += [(x, y) for sample in seeds if (y := _measure(sample, line.metric))]
-                own += [(x, y)] if (y := _median([line])) and math.isfinite(y.value) else []
-            marks += own
-            path += [*sorted((x.value, y.value) for x, y in own), (np.nan, np.nan)]
+                medians += [(x, y)] if (y := _median([line])) and math.isfinite(y.value) else []
+            marks += medians
+            path += [*sorted((x.value, y.value) for x, y in medians), (np.nan, np.nan)]
         if ordered:
             panel.series.append(Series("line", alike[0].label, alike[0].colour, *np.array(path).T))
         panel.series += [*_points("dots", alike[0], dots), *_points("marks", alike[0], marks)]
@@ -113,7 +119,7 @@ def _by_setting(panel: Panel, lines: list[Line], layout: Layout, axes: Sequence[
     for line in lines if np.isfinite(xs).any() else ():
         # A line that is on none of the axes is a baseline.
         if not line.settings(axes) and (level := _median([line])) and math.isfinite(level.value):
-            name = f"{line.name(list(line.samples[0].others))}{' (censored)' * level.censored}"
+            name = f"{line.name(list(line.samples[0].non_repeat_params))}{' (censored)' * level.censored}"
             ends = np.array([np.nanmin(xs), np.nanmax(xs)])
             panel.series.append(Series("reference", name, line.colour, ends, np.full(2, level.value)))
 
@@ -125,29 +131,29 @@ def _scatter(panel: Panel, lines: list[Line], layout: Layout, against: Sequence[
 
 
 def _points(style: Style, line: Line, pairs: list[Pair]) -> list[Series]:
-    def side(pair: Pair) -> Literal["", "x", "y"]:
+    def censored_axis(pair: Pair) -> Literal["", "x", "y"]:
         return "y" if pair[1].censored else "x" if pair[0].censored else ""
 
     series = []
-    for own in sorted(grouped(pairs, side), key=lambda own: side(own[0])):
-        x, y = np.array(own, dtype=float)[..., 0].T
-        series.append(Series(style, line.label, line.colour, x, y, censored=side(own[0])))
+    for group in sorted(grouped(pairs, censored_axis), key=lambda group: censored_axis(group[0])):
+        x, y = np.array(group, dtype=float)[..., 0].T
+        series.append(Series(style, line.label, line.colour, x, y, censored=censored_axis(group[0])))
     return series
 
 
 def _heat(panel: Panel, lines: list[Line], layout: Layout, figure: Figure) -> None:
     x, y = figure.x or (), figure.y or ()
-    whole = [line for line in layout.lines if line.settings(x) and line.settings(y)]
+    on_both_axes = [line for line in layout.lines if line.settings(x) and line.settings(y)]
     panel.x_ticks, panel.y_ticks = across, down = [
-        list(dict.fromkeys(n.name(a) for n in whole)) for a in (x, y)
+        list(dict.fromkeys(n.name(a) for n in on_both_axes)) for a in (x, y)
     ]
     panel.y_label = ", ".join(y)
     heat = panel.heat = Heat(np.full((len(down), len(across)), np.nan), [[""] * len(across) for _ in down])
     inside = [line for line in lines if line.settings(x) and line.settings(y)]
     for cell in grouped(inside, lambda line: (line.name(x), line.name(y))):
-        if found := _median(cell):
+        if median := _median(cell):
             row, column = down.index(cell[0].name(y)), across.index(cell[0].name(x))
-            number = f"{found.value:.0f}" if 100 <= abs(found.value) < 1e6 else f"{found.value:.3g}"
-            heat.values[row, column], heat.texts[row][column] = found.value, ">" * found.censored + number
-            if not math.isfinite(found.value):
+            number = f"{median.value:.0f}" if 100 <= abs(median.value) < 1e6 else f"{median.value:.3g}"
+            heat.values[row, column], heat.texts[row][column] = median.value, ">" * median.censored + number
+            if not math.isfinite(median.value):
                 heat.values[row, column], heat.texts[row][column] = np.nan, "diverged"

@@ -10,7 +10,7 @@ from pydantic_core import to_json
 
 from sweeper.analysis import csv_text, scores
 from sweeper.analysis.results import Results
-from sweeper.analysis.samples import Sample, over_seeds, text, worst_end
+from sweeper.analysis.samples import Sample, group_by_repeats, text, worst_end
 from sweeper.analysis.values import Measure
 from sweeper.analysis.wording import cell, count, plateau_words, precise, printable, table
 
@@ -26,11 +26,11 @@ def summary(results: Results) -> str:
     if best and results.sweep.search.method != "grid":
         warnings = list({note: None for sample in results.samples for note in sample.warnings})[:MAX_NOTES]
         return "\n".join(map(printable, [*best, *warnings, *_failures(results)]))
-    groups = over_seeds(results.samples)
+    groups = group_by_repeats(results.samples)
     report = results.sweep.report
     claimed = (claim.of for claim in report.claims.values() if claim.of in report.values)
-    usual = results.sweep.headline or [*report.values, *results.metrics][:MAX_METRICS]
-    shown = list(dict.fromkeys([*usual, *claimed]))
+    headline = results.sweep.headline or [*report.values, *results.metrics][:MAX_METRICS]
+    shown = list(dict.fromkeys([*headline, *claimed]))
     notes: dict[str, int] = {}
     rows = [_row(group, shown, notes, results) for group in groups[:MAX_ROWS]]
     columns = results.axes | {name: None for row in rows for name in row}
@@ -47,14 +47,14 @@ def summary(results: Results) -> str:
 
 
 def _best(results: Results) -> list[str]:
-    if not (found := scores.table(results, MAX_BEST)):
+    if not (ranking := scores.table(results, MAX_BEST)):
         return []
     goals, statuses = scores.objectives(results), Counter(sample.outcome.status for sample in results.samples)
     title = "The Pareto front" if len(goals) > 1 else "The best points"
     aims = " and ".join(f"{'highest' if goal == 'max' else 'lowest'} {name}" for name, goal in goals.items())
     counts = ", ".join(f"{number:,} {status}" for status, number in statuses.items())
-    rows = [list(map(precise, row)) for row in found[1]]
-    return [f"{title}, by {aims} ({counts}). {results.sweep.ended}".strip(), table(found[0], rows)]
+    rows = [list(map(precise, row)) for row in ranking[1]]
+    return [f"{title}, by {aims} ({counts}). {results.sweep.ended}".strip(), table(ranking[0], rows)]
 
 
 def claims(verdicts: Sequence["Verdict"]) -> str:
@@ -70,13 +70,13 @@ def claims(verdicts: Sequence["Verdict"]) -> str:
 
 def _row(group: list[Sample], shown: list[str], notes: dict[str, int], results: Results) -> dict[str, str]:
     """Columns that are not axes start with a space, so that no name can hide an axis."""
-    from sweeper.analysis.statistics import typical
+    from sweeper.analysis.statistics import median_over_seeds
 
-    def middle(name: str) -> str:
-        found = typical(group, name, worst_end(name, results.sweep.report.values))
-        return _bounded(found) if found else ""
+    def median_cell(name: str) -> str:
+        median = median_over_seeds(group, name, worst_end(name, results.sweep.report.values))
+        return _format_measure(median) if median else ""
 
-    row = {name: text(value) for name, value in group[0].others.items()}
+    row = {name: text(value) for name, value in group[0].non_repeat_params.items()}
     facts, statuses = group[0].outcome.spec.facts, Counter(sample.outcome.status for sample in group)
     row |= {f" {name}": cell(facts[name]) for name in shown if name in facts}
     for name in results.plateaus:
@@ -84,24 +84,24 @@ def _row(group: list[Sample], shown: list[str], notes: dict[str, int], results: 
             s.outcome.plateaus[name] for s in group if s.outcome.measured and name in s.outcome.plateaus
         ]
         if lengths:
-            row[f" {name}"] = middle(name)
+            row[f" {name}"] = median_cell(name)
         if lengths and len(group) > 1:
             row[f" {name} by seed"] = _by_seed(lengths)
-    row |= {f" {name}": middle(name) for name in shown if name not in facts}
+    row |= {f" {name}": median_cell(name) for name in shown if name not in facts}
     row[" trials"] = ", ".join(f"{number} {status}" for status, number in statuses.items())
     warnings = {note: None for sample in group for note in sample.warnings}
     row[" notes"] = "".join(f"[{notes.setdefault(note, len(notes) + 1)}]" for note in warnings)
     return row
 
 
-def _bounded(measure: Measure) -> str:
+def _format_measure(measure: Measure) -> str:
     return ">" * measure.censored + cell(measure.value) if math.isfinite(measure.value) else "diverged"
 
 
 def _by_seed(lengths: Sequence[Measure]) -> str:
     if len(lengths) > MAX_SEEDS:
         return f"{sum(length.censored for length in lengths)} of {len(lengths)} censored"
-    return " ".join(map(_bounded, lengths))
+    return " ".join(map(_format_measure, lengths))
 
 
 def _legend(results: Results) -> list[str]:

@@ -15,8 +15,8 @@ def listing(store: Store) -> str:
     rows, failed = [], store.failed()
     for sweep in map(store.sweeps.get, store.sweeps.names()):
         ended = len(_ended(store, sweep, finished))
-        faults = len(failed & sweep.trials.keys() - finished)
-        counts = f"{ended:,} of {len(sweep.trials):,}" + f", and {faults:,} failed" * bool(faults)
+        failed_count = len(failed & sweep.trials.keys() - finished)
+        counts = f"{ended:,} of {len(sweep.trials):,}" + f", and {failed_count:,} failed" * bool(failed_count)
         rows.append((sweep.name, _state(sweep, sweep.name in active, ended), counts))
     return table(("sweep", "state", "trials finished"), rows) if rows else f"{store.location} holds no sweep."
 
@@ -26,7 +26,7 @@ def describe(store: Store, sweep: Sweep) -> str:
     finished = _ended(store, sweep, store.finished())
     failed = store.failed()
     running = store.running(sweep.name)
-    statuses, lines, begun = Counter[str](), [], 0
+    statuses, lines, resumable = Counter[str](), [], 0
     saved = store.checkpoints.steps() if len(finished) < len(sweep.trials) else {}
     for trial in sweep.trials:
         result = store.ending(trial, sweep.stops_of(trial)) if trial in finished else None
@@ -35,10 +35,10 @@ def describe(store: Store, sweep: Sweep) -> str:
             result.status if result else "failed" if failure else "running" if trial in running else "pending"
         )
         statuses[status] += 1
-        marks = [] if result else along(sweep.trials[trial].route, lambda key: saved.get(key, ()))
-        begun += bool(marks) and status == "pending"
+        checkpoints = [] if result else along(sweep.trials[trial].route, lambda key: saved.get(key, ()))
+        resumable += bool(checkpoints) and status == "pending"
         if status not in ("done", "stopped", "pending"):
-            reached = f"  saved at step {marks[-1].step:,}" if marks else ""
+            reached = f"  saved at step {checkpoints[-1].step:,}" if checkpoints else ""
             error = f"  {failure.error}" if failure else reached
             lines.append(f"{status:<9}{trial}  {names.get(trial, 'a need')}{error}")
     active = bool(store.drivers(sweep.name))
@@ -46,7 +46,7 @@ def describe(store: Store, sweep: Sweep) -> str:
     counts = ", ".join(f"{number:,} {status}" for status, number in statuses.items())
     more = [f"... and {len(lines) - MAX_LINES:,} more."] * (len(lines) > MAX_LINES)
     head = f"{sweep.name} is {state}. {count(len(sweep.trials), 'trial')}: {counts}."
-    head += f" Of the pending, {begun:,} will go on from a checkpoint." * bool(begun)
+    head += f" Of the pending, {resumable:,} will go on from a checkpoint." * bool(resumable)
     return printable("\n".join([head, *sorted(lines)[:MAX_LINES], *more]))
 
 

@@ -8,18 +8,18 @@ from sweeper.analysis.wording import count, table
 from sweeper.store.garbage import Survey
 
 
-def describe(found: Survey, forgotten: Collection[str]) -> str:
+def describe(survey: Survey, forgotten: Collection[str]) -> str:
     rows = [
-        (name + " (to be forgotten)" * (name in forgotten), decimal(own.present), decimal(own.earlier))
-        for name, own in found.sweeps.items()
+        (name + " (to be forgotten)" * (name in forgotten), decimal(usage.present), decimal(usage.earlier))
+        for name, usage in survey.sweeps.items()
     ]
     lines = [table(("sweep", "its points", "its earlier points"), rows), ""] if rows else []
-    lines.append(f"The store holds {decimal(found.total)}. What sweeps share counts for each.")
-    if not found.garbage:
+    lines.append(f"The store holds {decimal(survey.total)}. What sweeps share counts for each.")
+    if not survey.garbage:
         return "\n".join([*lines, "All of it is needed. --earlier and --forget NAME give up more."])
-    trials = sum(path.startswith("trials/") for path in found.garbage)
+    trials = sum(path.startswith("trials/") for path in survey.garbage)
     among = f", which includes {count(trials, 'finished trial')}" * bool(trials)
-    return "\n".join([*lines, f"No sweep needs {decimal(sum(found.garbage.values()))} of it{among}."])
+    return "\n".join([*lines, f"No sweep needs {decimal(sum(survey.garbage.values()))} of it{among}."])
 
 
 def freed(size: int) -> str:
