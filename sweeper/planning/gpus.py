@@ -31,7 +31,7 @@ class Gpu(NamedTuple):
 
     def is_a(self, accelerator: str) -> bool:
         """Whether it is of this type, such as A100 or RTX-4090, or has this MIG profile."""
-        return f" {_words(accelerator)} " in f" {_words(self.name)} "
+        return f" {_normalized(accelerator)} " in f" {_normalized(self.name)} "
 
 
 Card = tuple[str, list[Gpu]]  # a GPU's UUID, and what can be trained on in it
@@ -51,16 +51,16 @@ def visible() -> list[Gpu]:
         return [gpu for _, gpus in cards for gpu in gpus]
     chosen: dict[str, Gpu] = {}
     for token in map(str.strip, allowed.split(",")):
-        found = _named(token, cards)
-        if found is None:  # CUDA stops at the first that it doesn't know, such as -1
+        named = _resolve_token(token, cards)
+        if named is None:  # CUDA stops at the first that it doesn't know, such as -1
             break
-        chosen |= {gpu.id: gpu for gpu in found}
+        chosen |= {gpu.id: gpu for gpu in named}
     return list(chosen.values())
 
 
 def usable() -> tuple[list[Gpu], list[str]]:
     """The visible GPUs that torch can train on, and a sentence on each kind that it can't."""
-    faults = [(gpu, gpu.fault or _fault(gpu)) for gpu in visible()]
+    faults = [(gpu, gpu.fault or _torch_fault(gpu)) for gpu in visible()]
     sentences = {f"{gpu.name} can't be used: {fault}.": None for gpu, fault in faults if fault}
     return [gpu for gpu, fault in faults if not fault], list(sentences)
 
@@ -68,7 +68,7 @@ def usable() -> tuple[list[Gpu], list[str]]:
 def free_memory(id: str) -> int | None:
     """The bytes that no process has taken on this GPU or instance. None if they can't be read."""
     with suppress(pynvml.NVMLError):
-        for gpu in _named(id, _cards()) or ():
+        for gpu in _resolve_token(id, _cards()) or ():
             if not gpu.fault:
                 return int(pynvml.nvmlDeviceGetMemoryInfo(gpu.handle).free)
     return None
@@ -91,7 +91,7 @@ def torch_build() -> Build:
     return Build((), f"torch's CUDA {torch.version.cuda} does not start on this driver{reason}. {advice}")
 
 
-def _fault(gpu: Gpu) -> str:
+def _torch_fault(gpu: Gpu) -> str:
     """Why torch can't use a GPU. It is empty if it can."""
     build = torch_build()
     if build.fault:
@@ -114,7 +114,7 @@ def _runs_on(architecture: str, capability: tuple[int, int]) -> bool:
     return target <= capability and (kind == "compute" or target[0] == capability[0])
 
 
-def _named(token: str, cards: Sequence[Card]) -> list[Gpu] | None:
+def _resolve_token(token: str, cards: Sequence[Card]) -> list[Gpu] | None:
     """The GPUs that an index names, or the start of a GPU's or an instance's UUID."""
     if token.isdecimal() and int(token) < len(cards):
         # An index stays one, since CUDA may number the GPUs in another order than NVML does.
@@ -171,5 +171,5 @@ def _describe(handle: Any, capability: tuple[int, int]) -> Gpu:
     return Gpu(pynvml.nvmlDeviceGetUUID(handle), pynvml.nvmlDeviceGetName(handle), capability, handle)
 
 
-def _words(name: str) -> str:
+def _normalized(name: str) -> str:
     return re.sub(r"[\s_-]+", " ", name.lower())

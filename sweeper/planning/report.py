@@ -13,34 +13,34 @@ from sweeper.store.records import Spec
 
 def check_axes(space: SearchSpace, specs: Iterable[Spec]) -> None:
     """An axis that `--set` has removed is no mistake: what names it is only left undecided."""
-    named = list(space.sections.report.axes_named())
+    mentions = list(space.sections.report.axes_named())
     known = {"metric", *space.declared}
-    if any(axis not in known for _, axis, _ in named):
+    if any(axis not in known for _, axis, _ in mentions):
         for spec in specs:
             known.update(spec.facts)
             known.update(name for name, _ in flatten(spec.config))
-    for place, axis, values in named:
+    for field, axis, values in mentions:
         if axis not in known:
             rule = f"names {axis}, and that is no axis or field. {suggest(axis, space.declared)}"
-            raise space.blame(place, rule, quiet=True)
+            raise space.blame(field, rule, quiet=True)
         arms = space.declared.get(axis)
         for value in values if arms else ():
             if arms and str(value) not in arms:
                 rule = f"names {value}, and that is no arm of {axis}. {suggest(str(value), arms)}"
-                raise space.blame(place, rule, quiet=True)
+                raise space.blame(field, rule, quiet=True)
 
 
 def functions(space: SearchSpace) -> tuple[dict[str, Callable[..., Any]], list[Snapshot | None]]:
     """By value, and the sources that they came from."""
-    found, snapshots = {}, []
+    loaded, snapshots = {}, []
     for name, value in space.sections.report.values.items():
         if value.function:
             file, _, attribute = value.function.rpartition(":")
             try:
                 module, snapshot = import_file(file, space.file.parent)
-                found[name] = getattr(module, attribute)
+                loaded[name] = getattr(module, attribute)
                 snapshots.append(snapshot)
             except Exception as error:
                 rule = f"can't be loaded. {describe_error(error)}"
                 raise space.blame(f"report.values.{name}.function", rule) from None
-    return found, snapshots
+    return loaded, snapshots

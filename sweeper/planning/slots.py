@@ -13,7 +13,7 @@ from sweeper.planning import gpus
 from sweeper.planning.identity import digest
 from sweeper.space.load import SearchSpace
 
-GROWN_SLOTS = 8  # what an autoscaler is asked for, unless resources.slots says
+AUTOSCALER_SLOTS = 8  # what an autoscaler is asked for, unless resources.slots says
 
 
 class Node(NamedTuple):
@@ -67,45 +67,51 @@ class Slots:
 
 
 def local(space: SearchSpace) -> Slots:
-    wanted = space.sections.resources
-    present, unusable = gpus.usable() if wanted.gpu else ([], [])
-    chosen = [gpu for gpu in present if gpu.is_a(wanted.accelerator or gpu.name)]
+    resources = space.sections.resources
+    present, unusable = gpus.usable() if resources.gpu else ([], [])
+    chosen = [gpu for gpu in present if gpu.is_a(resources.accelerator or gpu.name)]
     node = Node(joblib.cpu_count(), len(chosen))
-    if found := next((slots for slots in _shapes(space) if slots.on([node])), None):
-        hardware = chosen[0].name if found.gpu else f"{platform.machine()} CPU of {platform.node()}"
-        count = min(found.on([node]), wanted.slots or found.on([node]))
-        devices = tuple(gpu.id for gpu in chosen if found.gpu)
-        slots = replace(found, count=count, hardware=hardware, devices=devices, unusable=tuple(unusable))
-        return _shared(slots, space, [node])
+    if candidate := next((slots for slots in _candidate_slots(space) if slots.on([node])), None):
+        hardware = chosen[0].name if candidate.gpu else f"{platform.machine()} CPU of {platform.node()}"
+        count = min(candidate.on([node]), resources.slots or candidate.on([node]))
+        devices = tuple(gpu.id for gpu in chosen if candidate.gpu)
+        slots = replace(candidate, count=count, hardware=hardware, devices=devices, unusable=tuple(unusable))
+        return _with_gpu_sharing(slots, space, [node])
     has = [f"{node.cpus:g} cores", *(f"{n} × {name}" for name, n in Counter(g.name for g in present).items())]
     lacks = "" if present or unusable else " and no GPU"
-    raise _refuse(space, " ".join([f"This machine has {', '.join(has)}{lacks}.", *unusable]))
+    raise _unsatisfiable(space, " ".join([f"This machine has {', '.join(has)}{lacks}.", *unusable]))
 
 
 def on_cluster(space: SearchSpace, nodes: Sequence[Node], grows: Callable[[Slots], bool] | None) -> Slots:
     """`grows` asks the cluster's autoscaler, if it has one, whether it can add such a slot."""
-    wanted = space.sections.resources
+    resources = space.sections.resources
     spelled = {kind.lower(): kind for node in nodes for kind in node.accelerators}
-    accelerator = wanted.accelerator and spelled.get(wanted.accelerator.lower(), wanted.accelerator)
-    for shape in _shapes(space):
-        slots = replace(shape, accelerator=accelerator, hardware=accelerator or f"cluster {shape.device}")
-        present = slots.on(nodes)
-        if present or (grows and grows(slots)):
-            count = wanted.slots or max(present, GROWN_SLOTS)
-            return _shared(replace(slots, count=count if grows else min(count, present)), space, nodes)
+    accelerator = resources.accelerator and spelled.get(resources.accelerator.lower(), resources.accelerator)
+    for candidate in _candidate_slots(space):
+        slots = replace(
+            candidate, accelerator=accelerator, hardware=accelerator or f"cluster {candidate.device}"
+        )
+        capacity = slots.on(nodes)
+        if capacity or (grows and grows(slots)):
+            count = resources.slots or max(capacity, AUTOSCALER_SLOTS)
+            return _with_gpu_sharing(
+                replace(slots, count=count if grows else min(count, capacity)), space, nodes
+            )
     has = census(nodes)
-    raise _refuse(space, f"The cluster has {has}{', and its autoscaler adds no such node' * bool(grows)}.")
+    raise _unsatisfiable(
+        space, f"The cluster has {has}{', and its autoscaler adds no such node' * bool(grows)}."
+    )
 
 
-def _shared(slots: Slots, space: SearchSpace, nodes: Sequence[Node]) -> Slots:
+def _with_gpu_sharing(slots: Slots, space: SearchSpace, nodes: Sequence[Node]) -> Slots:
     """Under `gpu: auto`, let as many jobs share a GPU as there are cores beside it."""
-    wanted = space.sections.resources
+    resources = space.sections.resources
     hosts = [node for node in nodes if slots.on([node])]
-    if wanted.gpu != "auto" or not slots.gpu or not hosts:
+    if resources.gpu != "auto" or not slots.gpu or not hosts:
         return slots
     per_gpu = min(int(node.cpus // slots.cpu // node.gpus) for node in hosts)
-    if wanted.slots:
-        per_gpu = min(per_gpu, math.ceil(wanted.slots / slots.count))
+    if resources.slots:
+        per_gpu = min(per_gpu, math.ceil(resources.slots / slots.count))
     return replace(slots, per_gpu=max(1, per_gpu))
 
 
@@ -119,19 +125,21 @@ def rounded_down(share: float) -> float:
     return int(share * 10_000 + 1e-6) / 10_000
 
 
-def _shapes(space: SearchSpace) -> list[Slots]:
+def _candidate_slots(space: SearchSpace) -> list[Slots]:
     """The slots that would do, the best first."""
-    wanted = space.sections.resources
-    shares = [1.0, 0.0] if wanted.gpu == "auto" else [rounded_down(wanted.gpu)]
+    resources = space.sections.resources
+    shares = [1.0, 0.0] if resources.gpu == "auto" else [rounded_down(resources.gpu)]
     return [
-        Slots(0, wanted.cpu, share, "", wanted.stack) for share in shares if share or not wanted.accelerator
+        Slots(0, resources.cpu, share, "", resources.stack)
+        for share in shares
+        if share or not resources.accelerator
     ]
 
 
-def _refuse(space: SearchSpace, has: str) -> Exception:
+def _unsatisfiable(space: SearchSpace, available: str) -> Exception:
     """At once, since Ray would wait for ever."""
     asked = space.sections.resources.model_dump(include={"gpu", "cpu", "accelerator"}, exclude_defaults=True)
     words = ", ".join(
         f"{name}: {value:g}" if name != "accelerator" else f"{name}: {value}" for name, value in asked.items()
     )
-    return space.blame("resources", f"asks for {words or 'a core'}, which can't be met. {has}")
+    return space.blame("resources", f"asks for {words or 'a core'}, which can't be met. {available}")

@@ -23,18 +23,20 @@ class Starts:
 
     def __init__(self, starts: Iterable[Start]) -> None:
         self.all = list(islice(starts, MAX_POINTS + 1))
-        self._common = set.intersection(*(set(start.params) for start in self.all)) if self.all else set()
-        self._filed: dict[tuple[str, ...], dict[str, list[Start]]] = {}
+        self._common_axes = (
+            set.intersection(*(set(start.params) for start in self.all)) if self.all else set()
+        )
+        self._indexes: dict[tuple[str, ...], dict[str, list[Start]]] = {}
 
-    def joined(self, own: Start) -> Iterator[Start]:
-        names = tuple(name for name in own.params if name in self._common)
-        if names not in self._filed:
-            self._filed[names] = {}
+    def joined(self, other: Start) -> Iterator[Start]:
+        names = tuple(name for name in other.params if name in self._common_axes)
+        if names not in self._indexes:
+            self._indexes[names] = {}
             for start in self.all:
-                self._filed[names].setdefault(_values(start, names), []).append(start)
-        for start in self._filed[names].get(_values(own, names), ()):
-            if all(own.params.get(name, value) == value for name, value in start.params.items()):
-                yield Start(start.params | own.params, start.needs | own.needs)
+                self._indexes[names].setdefault(_join_key(start, names), []).append(start)
+        for start in self._indexes[names].get(_join_key(other, names), ()):
+            if all(other.params.get(name, value) == value for name, value in start.params.items()):
+                yield Start(start.params | other.params, start.needs | other.needs)
 
 
 def inherit(
@@ -43,35 +45,38 @@ def inherit(
     fields: Container[str],
 ) -> Starts:
     """`fields` are those of this sweep's own trainable."""
-    found, search = Starts([Start({}, {})]), space.sections.search
+    starts, search = Starts([Start({}, {})]), space.sections.search
     for need, (points, specs) in sources.items():
-        earlier, free = found, set(search.repeats) - space.space.fixed.keys()
+        earlier, unfixed_repeats = starts, set(search.repeats) - space.space.fixed.keys()
         # A column named train.lr would be read as this trial's own rate. A seed becomes its own too.
-        apart = {
+        prefixed = {
             name
             for name in space.sources[need].declared
-            if name in fields and name not in {*space.space.axes, *free}
+            if name in fields and name not in {*space.space.axes, *unfixed_repeats}
         }
         points = [
             SweepPoint(
-                params={f"{need}.{k}" if k in apart else k: v for k, v in p.params.items()}, trial=p.trial
+                params={f"{need}.{k}" if k in prefixed else k: v for k, v in p.params.items()}, trial=p.trial
             )
             for p in points
         ]
-        found = Starts(
+        starts = Starts(
             both for start in _starts(space, need, points, specs) for both in earlier.joined(start)
         )
-    inherited = {name for start in found.all for name in start.params}
-    own = Space(axes={name: axis for name, axis in space.space.axes.items() if name not in inherited})
-    if sources and len(found.all) * (own.count() if search.method == "grid" else search.cap) > MAX_POINTS:
+    inherited = {name for start in starts.all for name in start.params}
+    own_space = Space(axes={name: axis for name, axis in space.space.axes.items() if name not in inherited})
+    if (
+        sources
+        and len(starts.all) * (own_space.count() if search.method == "grid" else search.cap) > MAX_POINTS
+    ):
         raise space.blame(
             "needs", f"makes over {MAX_POINTS:,} points, the most that a sweep may have.", quiet=True
         )
-    if search.learns and (other := inherited - set(search.repeats)):
+    if search.learns and (unrepeated := inherited - set(search.repeats)):
         raise space.blame(
-            "search.method", f"can't choose among the inherited {min(other)}. Add it to search.repeats."
+            "search.method", f"can't choose among the inherited {min(unrepeated)}. Add it to search.repeats."
         )
-    return found
+    return starts
 
 
 def _starts(
@@ -95,9 +100,9 @@ def _starts(
                 f"needs.{need}.step", f"goes past the end of its trials, at step {spec.steps:,}.", quiet=True
             )
         else:
-            for at in step.within(spec.steps or max(step.at, default=0)):
-                yield Start(point.params | {f"{need}.step": at}, {need: Taken(spec, at)})
+            for taken_step in step.within(spec.steps or max(step.at, default=0)):
+                yield Start(point.params | {f"{need}.step": taken_step}, {need: Taken(spec, taken_step)})
 
 
-def _values(start: Start, names: Sequence[str]) -> str:
+def _join_key(start: Start, names: Sequence[str]) -> str:
     return repr([float(v) if type(v) is int else v for v in map(start.params.get, names)])

@@ -13,13 +13,13 @@ def cutoff(rule: HalvingRule, arrivals: Sequence[float], earlier: Sequence[float
     """The least cost among the `arrivals` that may not go on. They are judged together, and less is better."""
     from sweeper.search.quiet import optuna
 
-    def pruned(place: int) -> bool:
+    def pruned(index: int) -> bool:
         pruner = optuna.pruners.SuccessiveHalvingPruner(min_resource=1, reduction_factor=rule.factor)
         study = optuna.create_study(pruner=pruner)
-        rivals = [*earlier, *costs[:place], *costs[place + 1 :], *[math.inf] * (rule.spare * rule.factor)]
+        rivals = [*earlier, *costs[:index], *costs[index + 1 :], *[math.inf] * (rule.spare * rule.factor)]
         study.add_trials(optuna.trial.create_trial(value=cost, system_attrs={RUNG: cost}) for cost in rivals)
         trial = study.ask()
-        trial.report(costs[place], step=1)
+        trial.report(costs[index], step=1)
         return trial.should_prune()
 
     costs = sorted(arrivals)

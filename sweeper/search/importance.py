@@ -13,35 +13,35 @@ def importances(points: Sequence[Mapping[str, Any]], costs: Sequence[float]) -> 
 
     Numbers count by their rank, so that an axis's scale, and how often a region was tried, matter little.
     """
-    every = len(points) // MAX_POINTS + 1
-    points, costs = points[::every], costs[::every]
+    stride = len(points) // MAX_POINTS + 1
+    points, costs = points[::stride], costs[::stride]
     if len(points) < MIN_POINTS or len(set(costs)) < 2:
         return {}
     from sweeper.search.quiet import optuna
 
-    places: list[dict[str, int]] = [{} for _ in points]
+    ranks: list[dict[str, int]] = [{} for _ in points]
     distributions: dict[str, Any] = {}
     for name in {name: None for point in points for name in point}:
-        values = {at: point[name] for at, point in enumerate(points) if name in point}
+        values = {index: point[name] for index, point in enumerate(points) if name in point}
         if not (numeric := all(map(is_number, values.values()))):
-            values = {at: repr(value) for at, value in values.items()}
-        order = {value: place for place, value in enumerate(sorted(set(values.values())))}
-        if len(order) > 1:
-            for at, value in values.items():
-                places[at][name] = order[value]
+            values = {index: repr(value) for index, value in values.items()}
+        rank_of = {value: rank for rank, value in enumerate(sorted(set(values.values())))}
+        if len(rank_of) > 1:
+            for index, value in values.items():
+                ranks[index][name] = rank_of[value]
             distributions[name] = (
-                optuna.distributions.IntDistribution(0, len(order) - 1)
+                optuna.distributions.IntDistribution(0, len(rank_of) - 1)
                 if numeric
-                else optuna.distributions.CategoricalDistribution(range(len(order)))
+                else optuna.distributions.CategoricalDistribution(range(len(rank_of)))
             )
     if len(distributions) < 2:
         return {}
     study = optuna.create_study()
     study.add_trials(
         optuna.trial.create_trial(
-            params=own, distributions={name: distributions[name] for name in own}, value=cost
+            params=params, distributions={name: distributions[name] for name in params}, value=cost
         )
-        for own, cost in zip(places, costs, strict=True)
+        for params, cost in zip(ranks, costs, strict=True)
     )
     evaluator = optuna.importance.PedAnovaImportanceEvaluator(target_quantile=max(0.1, 5 / len(points)))
     return optuna.importance.get_param_importances(study, evaluator=evaluator)

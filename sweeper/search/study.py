@@ -16,7 +16,7 @@ from sweeper.space.points import chosen, searched
 from sweeper.space.search import Search
 from sweeper.store.records import Draws
 
-OWN_TRIES = 3  # after so many unwanted proposals in a row, the next are random
+SAMPLER_TRIES = 3  # after so many unwanted proposals in a row, the next are random
 
 
 def distribution(axis: Axis) -> BaseDistribution:
@@ -57,7 +57,7 @@ class Study:
             seed = int.from_bytes(
                 hashlib.sha256(f"{self._search.seed} {number} {attempt}".encode()).digest()[:4]
             )
-            if self._search.method == "random" or attempt >= OWN_TRIES:
+            if self._search.method == "random" or attempt >= SAMPLER_TRIES:
                 draws = self._draw(optuna.create_study(sampler=samplers.RandomSampler(seed)).ask())
                 if wanted(draws):
                     self.adopt(number, draws, again=False)
@@ -66,7 +66,7 @@ class Study:
             self._study.sampler = self._sampler(seed)
             trial = self._study.ask()
             if wanted(draws := self._draw(trial)):
-                self._hold(number, trial)
+                self._await_score(number, trial)
                 return draws
             self._study.tell(trial, state=TrialState.FAIL)
         return None
@@ -74,16 +74,16 @@ class Study:
     def adopt(self, number: int, draws: Draws, again: bool = True) -> None:
         """Take over a stored proposal. Sobol and CMA-ES keep a state, which only asking `again` rebuilds."""
         stateful = again and self._search.method in ("sobol", "cmaes")
-        if not (stateful and self.ask(number, draws.__eq__, OWN_TRIES)) and self._search.learns:
+        if not (stateful and self.ask(number, draws.__eq__, SAMPLER_TRIES)) and self._search.learns:
             self._study.enqueue_trial(draws)
             self._draw(trial := self._study.ask())
-            self._hold(number, trial)
+            self._await_score(number, trial)
 
     def tell(self, number: int, scores: Sequence[float]) -> None:
         if trial := self._waiting.pop(number, None):
             self._study.tell(trial, list(scores))
 
-    def _hold(self, number: int, trial: optuna.Trial) -> None:
+    def _await_score(self, number: int, trial: optuna.Trial) -> None:
         self._waiting[number] = trial
         if not self._search.learns:
             self.tell(number, [0])
