@@ -70,15 +70,15 @@ class File(Input):
 
     @model_validator(mode="before")
     @classmethod
-    def _locate(cls, given: Any, info: ValidationInfo) -> Any:
-        if isinstance(given, str | Path):
-            path = cls.resolve(given, info)
-            if not given or not path.exists():
+    def _locate(cls, value: Any, info: ValidationInfo) -> Any:
+        if isinstance(value, str | Path):
+            path = cls.resolve(value, info)
+            if not value or not path.exists():
                 raise ValueError(f"is not a file: there is none at {path}.")
             return {"path": path, "sha256": checksum(path)}
-        if isinstance(given, dict) and "url" in given:
-            return {**given, "path": cache_folder() / str(given.get("sha256"))}
-        return given
+        if isinstance(value, dict) and "url" in value:
+            return {**value, "path": cache_folder() / str(value.get("sha256"))}
+        return value
 
     def fingerprint(self) -> str:
         return self.sha256
@@ -110,9 +110,9 @@ class File(Input):
         """Its files, by their place in it. Hidden ones are not in its checksum, and may hold secrets."""
         inside = {path.relative_to(self.path): path for path in (self.path, *sorted(self.path.rglob("*")))}
         return {
-            at: path
-            for at, path in inside.items()
-            if path.is_file() and not any(part.startswith(".") for part in at.parts)
+            relative: path
+            for relative, path in inside.items()
+            if path.is_file() and not any(part.startswith(".") for part in relative.parts)
         }
 
     def move_to(self, path: Path) -> None:

@@ -6,19 +6,21 @@ from typing import Any, TextIO
 from urllib.parse import unquote
 
 SECRET_NAME = re.compile("TOKEN|SECRET|PASSWORD|_KEY$", re.IGNORECASE)
-IN_URL = re.compile(r"://[^/:@\s]*:([^@\s]+)@")
+URL_PASSWORD = re.compile(r"://[^/:@\s]*:([^@\s]+)@")
 QUIET = {"MLFLOW_DISABLE_TELEMETRY": "true", "MLFLOW_MODEL_CATALOG_URI": ""}
-SHORTEST = 6  # anything shorter would blank ordinary words
+MIN_SECRET_LENGTH = 6  # anything shorter would blank ordinary words
 
 
 def scrub(text: str) -> str:
     """Blank the values of the environment's secrets, and every URL's password."""
     secrets = {value for name, value in os.environ.items() if SECRET_NAME.search(name)}
-    for password in IN_URL.findall(" ".join([*os.environ.values(), text])):
+    for password in URL_PASSWORD.findall(" ".join([*os.environ.values(), text])):
         secrets |= {password, unquote(password)}
     for secret in sorted(secrets, key=len, reverse=True):
         text = (
-            text.replace(secret, "***") if len(secret) >= SHORTEST else text.replace(f":{secret}@", ":***@")
+            text.replace(secret, "***")
+            if len(secret) >= MIN_SECRET_LENGTH
+            else text.replace(f":{secret}@", ":***@")
         )
     return text
 

@@ -25,13 +25,13 @@ class Steps(Config):
 
     @model_validator(mode="before")
     @classmethod
-    def _short_forms(cls, given: Any) -> Any:
-        if isinstance(given, list | tuple):
-            return {"at": given}
-        return {"every": given} if type(given) in (int, float) else given
+    def _short_forms(cls, value: Any) -> Any:
+        if isinstance(value, list | tuple):
+            return {"at": value}
+        return {"every": value} if type(value) in (int, float) else value
 
     def within(self, last: int) -> list[int]:
         """In order, for a run of `last` steps. Only `log` makes the earlier ones depend on `last`."""
-        even = range(0, last + 1, self.every) if self.every else ()
-        spread = (round(last ** (i / (self.log - 1))) for i in range(self.log)) if self.log else ()
-        return sorted(step for step in {*even, *spread, *self.at} if step <= last)
+        multiples = range(0, last + 1, self.every) if self.every else ()
+        log_spaced = (round(last ** (i / (self.log - 1))) for i in range(self.log)) if self.log else ()
+        return sorted(step for step in {*multiples, *log_spaced, *self.at} if step <= last)

@@ -84,8 +84,8 @@ class Trial:
             return
         step = self.step + 1 if step is None else operator.index(step)
         now = time.time_ns() // 1_000_000
-        for name, given in metrics.items():
-            value = float(given)
+        for name, reported in metrics.items():
+            value = float(reported)
             curve = self.curves.get(name) or self._start_curve(name)
             if curve.steps and step < curve.steps[-1]:
                 raise ValueError(f"{name} was reported at step {step} after step {curve.steps[-1]}.")

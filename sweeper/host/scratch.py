@@ -13,7 +13,7 @@ from typing import Any
 
 PREFIX = "sweeper.tmp"
 
-_own: dict[Path, int] = {}  # each with its lock
+_locks: dict[Path, int] = {}  # each with its lock
 
 
 @contextmanager
@@ -27,18 +27,18 @@ def folder(within: str | Path | None = None) -> Iterator[Path]:
             if path.exists():
                 lock = os.dup(handle)
                 break
-    _own[path] = lock
+    _locks[path] = lock
     try:
         yield path
     finally:
         _remove(path)
-        os.close(_own.pop(path))
+        os.close(_locks.pop(path))
 
 
 def is_whole(path: Path) -> bool:
     """Whether one of this process's folders has lost nothing. One that is in another's goes when that does."""
     with suppress(FileNotFoundError):
-        return os.path.samestat(path.stat(), os.fstat(_own[path]))
+        return os.path.samestat(path.stat(), os.fstat(_locks[path]))
     return False
 
 
@@ -51,21 +51,21 @@ def short() -> str:
     return os.environ.get("RAY_TMPDIR") or "/tmp"
 
 
-def remove_abandoned(*places: str) -> None:
-    for path in (path for place in places for path in Path(place).glob(f"{PREFIX}*")):
+def remove_abandoned(*parents: str) -> None:
+    for path in (path for parent in parents for path in Path(parent).glob(f"{PREFIX}*")):
         with suppress(OSError), _opened(path) as handle:
             fcntl.flock(handle, fcntl.LOCK_EX | fcntl.LOCK_NB)
-            _end_writers(path)
+            _kill_writers(path)
             _remove(path)
 
 
 @contextmanager
 def janitor() -> Iterator[None]:
     """A process that sleeps until this one dies, and then clears up after it."""
-    chore = f"import sys; sys.stdin.read(); import {__name__} as own; own.remove_abandoned(*sys.argv[1:])"
-    quiet: Any = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL, "process_group": 0}
+    program = f"import sys; sys.stdin.read(); import {__name__} as own; own.remove_abandoned(*sys.argv[1:])"
+    options: Any = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL, "process_group": 0}
     with subprocess.Popen(
-        [sys.executable, "-Pc", chore, short(), usual()], stdin=subprocess.PIPE, **quiet
+        [sys.executable, "-Pc", program, short(), usual()], stdin=subprocess.PIPE, **options
     ) as process:
         try:
             yield
@@ -74,7 +74,7 @@ def janitor() -> Iterator[None]:
 
 
 def remove_own() -> None:
-    for path in list(_own):
+    for path in list(_locks):
         _remove(path)
 
 
@@ -85,7 +85,7 @@ def _remove(path: Path) -> None:
     shutil.rmtree(path, ignore_errors=True)
 
 
-def _end_writers(folder: Path) -> None:
+def _kill_writers(folder: Path) -> None:
     """Ray's agents outlast a killed driver by a minute. They are known by the logs that they write there."""
     import psutil
 

@@ -13,13 +13,13 @@ from typing import NoReturn
 from sweeper.host import scratch
 
 INTERRUPTED = 130
-LEAVE_SECONDS = 9
-ECHO_SECONDS = 0.05  # a wrapper such as `timeout` sends one signal twice
+EXIT_TIMEOUT_SECONDS = 9
+DEBOUNCE_SECONDS = 0.05  # a wrapper such as `timeout` sends one signal twice
 
 
 @dataclass
 class _State:
-    asked: float | None = None  # when
+    asked_at: float | None = None  # when
     deferring: bool = False
     owned: bool = False  # whether the process is the command's, and not a user's program
 
@@ -28,38 +28,38 @@ _state = _State()
 
 
 def asked() -> bool:
-    return _state.asked is not None
+    return _state.asked_at is not None
 
 
 def ask() -> None:
-    _state.asked = _state.asked or time.monotonic()
+    _state.asked_at = _state.asked_at or time.monotonic()
     if _state.owned:
-        _limit_leaving()
+        _start_exit_timer()
 
 
 def own() -> None:
     """For the command, which may end its whole process."""
     _state.owned = True
-    for number in _numbers():
+    for number in _handled_signals():
         signal.signal(number, _handle)
-    heard, sent = os.pipe()
-    os.set_blocking(sent, False)
-    signal.set_wakeup_fd(sent)
-    threading.Thread(target=_listen, args=(heard, _numbers()), daemon=True).start()
+    read_end, write_end = os.pipe()
+    os.set_blocking(write_end, False)
+    signal.set_wakeup_fd(write_end)
+    threading.Thread(target=_listen, args=(read_end, _handled_signals()), daemon=True).start()
 
 
 @contextmanager
 def deferred() -> Iterator[None]:
     """Within it, the first signal only makes `asked` true. KeyboardInterrupt then comes at its end."""
     with ExitStack() as undo:
-        for number in _numbers() if threading.current_thread() is threading.main_thread() else ():
+        for number in _handled_signals() if threading.current_thread() is threading.main_thread() else ():
             undo.callback(signal.signal, number, signal.signal(number, _handle))
         _state.deferring = True
         try:
             yield
         finally:
             interrupted, _state.deferring = asked(), False
-            _state.asked = _state.asked if _state.owned else None
+            _state.asked_at = _state.asked_at if _state.owned else None
             if interrupted:  # also in place of an error that leaving has caused
                 raise KeyboardInterrupt
 
@@ -71,7 +71,7 @@ def leave(status: int) -> NoReturn:
     os._exit(status)
 
 
-def vanish() -> NoReturn:
+def kill_and_exit() -> NoReturn:
     """End the command now, with all that it started. The store is whole at every moment."""
     import psutil
 
@@ -82,7 +82,7 @@ def vanish() -> NoReturn:
     os._exit(INTERRUPTED)
 
 
-def _numbers() -> list[signal.Signals]:
+def _handled_signals() -> list[signal.Signals]:
     """A shell's background job starts out ignoring SIGINT, and should not. Under nohup, SIGHUP stays ignored."""
     return [
         signal.SIGINT,
@@ -93,27 +93,27 @@ def _numbers() -> list[signal.Signals]:
 
 def _listen(pipe: int, numbers: list[signal.Signals]) -> None:
     """A handler waits until the main thread is back from Ray or SQLite, and then runs once for several signals."""
-    first = None
+    first_at = None
     while True:
         if os.read(pipe, 1)[0] in numbers:
-            first = first or time.monotonic()
-            if time.monotonic() - first > ECHO_SECONDS:
-                vanish()
-            _limit_leaving()
+            first_at = first_at or time.monotonic()
+            if time.monotonic() - first_at > DEBOUNCE_SECONDS:
+                kill_and_exit()
+            _start_exit_timer()
 
 
-def _limit_leaving() -> None:
-    timer = threading.Timer(LEAVE_SECONDS, vanish)
+def _start_exit_timer() -> None:
+    timer = threading.Timer(EXIT_TIMEOUT_SECONDS, kill_and_exit)
     timer.daemon = True
     timer.start()
 
 
 def _handle(*_: object) -> None:
-    if _state.asked is None:
+    if _state.asked_at is None:
         ask()
         if not _state.deferring:
             raise KeyboardInterrupt
-    elif time.monotonic() - _state.asked > ECHO_SECONDS:
+    elif time.monotonic() - _state.asked_at > DEBOUNCE_SECONDS:
         if _state.owned:
-            vanish()
+            kill_and_exit()
         raise KeyboardInterrupt

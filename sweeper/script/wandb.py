@@ -55,8 +55,8 @@ class Config(dict[str, Any]):
         for name, value in dict(fields, **more).items():
             self[name] = value
 
-    def setdefaults(self, given: Mapping[str, Any]) -> None:
-        self.update({**given, **self})
+    def setdefaults(self, defaults: Mapping[str, Any]) -> None:
+        self.update({**defaults, **self})
 
     def as_dict(self) -> dict[str, Any]:
         return dict(self)
@@ -65,7 +65,7 @@ class Config(dict[str, Any]):
 class Summary(dict[str, Any]):
     def __setitem__(self, name: str, value: Any) -> None:
         super().__setitem__(name, value)
-        send(dict(_numbers({name: value})), max(0, _run.step - 1))
+        send(dict(_flat_metrics({name: value})), max(0, _run.step - 1))
 
     def __setattr__(self, name: str, value: Any) -> None:
         self[name] = value
@@ -79,7 +79,7 @@ class Run(Inert):
     def __init__(self) -> None:
         self.config = Config(json.loads(Path(os.environ["SWEEPER_CONFIG"]).read_bytes()))
         self.summary = Summary()
-        self._defined, self._extremes = list[tuple[str, str]](), dict[str, float]()
+        self._summary_patterns, self._extremes = list[tuple[str, str]](), dict[str, float]()
         self.id = self.name = self.sweep_id = os.environ["SWEEPER_TRIAL"]
         self.dir, self.step, self.resumed, self.tags = os.environ["SWEEPER_OUTPUTS"], 0, False, ()
 
@@ -91,9 +91,12 @@ class Run(Inert):
             return
         self.step = self.step if step is None else int(step)
         dict.update(self.summary, data)
-        metrics = dict(_numbers(data))
+        metrics = dict(_flat_metrics(data))
         for name, kind in [
-            (name, kind) for name in metrics for pattern, kind in self._defined if fnmatchcase(name, pattern)
+            (name, kind)
+            for name in metrics
+            for pattern, kind in self._summary_patterns
+            if fnmatchcase(name, pattern)
         ]:
             so_far = self._extremes.get(f"{name}.{kind}", metrics[name])
             metrics[f"{name}.{kind}"] = self._extremes[f"{name}.{kind}"] = SUMMARIES[kind](
@@ -104,7 +107,7 @@ class Run(Inert):
 
     def define_metric(self, name: str, *_: Any, summary: str | None = None, **__: Any) -> None:
         """A summary is a metric of its own, such as `loss.min`, by which a sweep file names it."""
-        self._defined += [(name, kind) for kind in (summary or "").split(",") if kind in SUMMARIES]
+        self._summary_patterns += [(name, kind) for kind in (summary or "").split(",") if kind in SUMMARIES]
 
     def save(self, glob_str: Any = "", *_: Any, **__: Any) -> None:
         for path in glob.glob(os.fspath(glob_str)):  # noqa: PTH207 (a pattern may be absolute)
@@ -136,28 +139,31 @@ class Artifact(Inert):
     add_dir = add_file
 
 
-def _numbers(data: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, float]]:
+def _flat_metrics(data: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, float]]:
     for name, value in data.items():
         if isinstance(value, Mapping):
-            yield from _numbers(value, f"{prefix}{name}.")
+            yield from _flat_metrics(value, f"{prefix}{name}.")
         elif hasattr(type(value), "__float__"):
             with suppress(TypeError, ValueError, RuntimeError):  # an array is no metric
                 yield f"{prefix}{name}", float(value.item() if hasattr(value, "item") else value)
 
 
-def _read(path: str) -> dict[str, Any]:
+def _read_config_file(path: str) -> dict[str, Any]:
     """W&B's own form has each value under `value`."""
     from yaml import safe_load
 
     entries = (safe_load(Path(path).read_bytes()) or {}).items()
-    return {name: own["value"] if isinstance(own, dict) and "value" in own else own for name, own in entries}
+    return {
+        name: entry["value"] if isinstance(entry, dict) and "value" in entry else entry
+        for name, entry in entries
+    }
 
 
 def init(*_: Any, config: Any = None, **__: Any) -> Run:
     global run
     run = _run
     for given in (DEFAULTS if Path(DEFAULTS).is_file() else {}, config or {}):
-        run.config.update(_read(given) if isinstance(given, str) else given)
+        run.config.update(_read_config_file(given) if isinstance(given, str) else given)
     return run
 
 

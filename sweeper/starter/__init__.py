@@ -10,8 +10,8 @@ FILES = ("sine.py", "sine.yaml")
 
 def write(folder: Path) -> Path:
     """It returns the search space's path, and overwrites nothing."""
-    if taken := [folder / name for name in FILES if (folder / name).exists()]:
-        raise InputError(f"{taken[0]} is there already. Give another folder.")
+    if existing := [folder / name for name in FILES if (folder / name).exists()]:
+        raise InputError(f"{existing[0]} is there already. Give another folder.")
     try:
         folder.mkdir(parents=True, exist_ok=True)
         for name in FILES:

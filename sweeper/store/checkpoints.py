@@ -26,21 +26,23 @@ class Checkpoints:
     def along(self, spec: Spec) -> list[CheckpointId]:
         return along(spec.route, lambda key: map(contents.step_of, self._objects.names(f"checkpoints/{key}")))
 
-    def at(self, mark: CheckpointId) -> Commit:
-        found = (self._objects.get(_path(mark, kept), Commit) for kept in (True, False))
-        if commit := next(filter(None, found), None):
+    def at(self, checkpoint: CheckpointId) -> Commit:
+        commits = (self._objects.get(_path(checkpoint, kept), Commit) for kept in (True, False))
+        if commit := next(filter(None, commits), None):
             return commit
-        raise DamagedError(f"The checkpoint at step {mark.step} is gone.")
+        raise DamagedError(f"The checkpoint at step {checkpoint.step} is gone.")
 
-    def save(self, mark: CheckpointId, trial: Trial, state: Any, kept: bool, elapsed: float = 0) -> None:
+    def save(
+        self, checkpoint: CheckpointId, trial: Trial, state: Any, kept: bool, elapsed: float = 0
+    ) -> None:
         files = contents.files(trial) | {contents.STATE: codec.encode_state(state)}
         self._commits.commit(
-            _path(mark, kept), Commit(**contents.header(trial, mark.step), elapsed=elapsed), files
+            _path(checkpoint, kept), Commit(**contents.header(trial, checkpoint.step), elapsed=elapsed), files
         )
 
-    def restore(self, mark: CheckpointId, trial: Trial) -> Checkpoint:
+    def restore(self, checkpoint: CheckpointId, trial: Trial) -> Checkpoint:
         """Put the trial's curves and outputs back as they were at `mark`."""
-        commit = self.at(mark)
+        commit = self.at(checkpoint)
         state = codec.decode_state(self._commits.read(commit, contents.STATE))
         trial.curves = contents.curves(self._commits, commit)
         contents.fetch_outputs(self._commits, commit, trial.outputs)
@@ -48,11 +50,11 @@ class Checkpoints:
         trial.diverged = any(
             not math.isfinite(c.values[-1]) for name, c in trial.curves.items() if name in LOSSES
         )
-        return Checkpoint(mark.step, state)
+        return Checkpoint(checkpoint.step, state)
 
-    def drop(self, mark: CheckpointId, kept: bool = False) -> None:
-        self._commits.withdraw(_path(mark, kept))
+    def drop(self, checkpoint: CheckpointId, kept: bool = False) -> None:
+        self._commits.withdraw(_path(checkpoint, kept))
 
 
-def _path(mark: CheckpointId, kept: bool) -> str:
-    return f"checkpoints/{mark.key}/{mark.step}.{'kept' if kept else 'latest'}.json"
+def _path(checkpoint: CheckpointId, kept: bool) -> str:
+    return f"checkpoints/{checkpoint.key}/{checkpoint.step}.{'kept' if kept else 'latest'}.json"

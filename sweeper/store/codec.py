@@ -62,11 +62,13 @@ def encode_state(state: Any) -> bytes:
         return safetensors.numpy.save({name: array.copy(order="C") for name, array in tensors.items()})
     from safetensors.torch import save
 
-    own = (torch.from_numpy(t.copy()) if isinstance(t, np.ndarray) else t.detach() for t in tensors.values())
+    as_tensors = (
+        torch.from_numpy(t.copy()) if isinstance(t, np.ndarray) else t.detach() for t in tensors.values()
+    )
     return save(
         {
             name: t.to("cpu", copy=True, memory_format=torch.contiguous_format)
-            for name, t in zip(tensors, own, strict=True)
+            for name, t in zip(tensors, as_tensors, strict=True)
         }
     )
 

@@ -80,16 +80,24 @@ class Commits:
             journal = Journal()
             with suppress(DamagedError):
                 journal = self.objects.get(path, Journal) or journal
-            for at, commit in journal.commits().items():
-                self.objects.forget_writes(at, *paths(commit).values())
-            waiting = {at: commit for at, commit in journal.commits().items() if not self._holds(at, commit)}
-            intact = {at for at, commit in waiting.items() if self._intact(commit)}
+            for manifest_path, commit in journal.commits().items():
+                self.objects.remove_partial_writes(manifest_path, *paths(commit).values())
+            unpublished = {
+                manifest_path: commit
+                for manifest_path, commit in journal.commits().items()
+                if not self._is_published(manifest_path, commit)
+            }
+            intact = {
+                manifest_path for manifest_path, commit in unpublished.items() if self._has_all_files(commit)
+            }
             # One that has lost its files to an earlier manifest holds nothing back.
-            whole = all(at in intact or self._exists(at) for at in waiting)
-            for at in waiting.keys() - (intact if whole else set()):
-                self._delete(paths(waiting[at]).values())
-                del journal.manifests[at]
-            self._publish(journal if whole else Journal(), path)
+            can_complete = all(
+                manifest_path in intact or self._exists(manifest_path) for manifest_path in unpublished
+            )
+            for manifest_path in unpublished.keys() - (intact if can_complete else set()):
+                self._delete(paths(unpublished[manifest_path]).values())
+                del journal.manifests[manifest_path]
+            self._publish(journal if can_complete else Journal(), path)
 
     def read(self, manifest: Commit, name: str) -> bytes:
         path = paths(manifest)[name]
@@ -116,16 +124,16 @@ class Commits:
         raise self._damaged(path, manifest)
 
     def _publish(self, journal: Journal, path: str) -> None:
-        for at, text in journal.manifests.items():
-            if not self.objects.create(at, text.encode()):
+        for manifest_path, text in journal.manifests.items():
+            if not self.objects.create(manifest_path, text.encode()):
                 self._delete(paths(Commit.model_validate_json(text)).values())
-        for at, files in journal.withdrawn.items():
-            self._delete([at, *files])
+        for manifest_path, files in journal.withdrawn.items():
+            self._delete([manifest_path, *files])
         self.objects.delete(path)
 
-    def _holds(self, path: str, commit: Commit) -> bool:
+    def _is_published(self, path: str, commit: Commit) -> bool:
         with suppress(DamagedError):
-            return (found := self.objects.get(path, Commit)) is not None and found.prefix == commit.prefix
+            return (stored := self.objects.get(path, Commit)) is not None and stored.prefix == commit.prefix
         return False
 
     def _exists(self, path: str) -> bool:
@@ -133,7 +141,7 @@ class Commits:
             return self.objects.read(path) is not None
         return False
 
-    def _intact(self, commit: Commit) -> bool:
+    def _has_all_files(self, commit: Commit) -> bool:
         """An object is there whole, or not at all."""
         with suppress(FileNotFoundError):
             return all(self.objects.stream(path, lambda _: True) for path in paths(commit).values())

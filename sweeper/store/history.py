@@ -20,7 +20,9 @@ class History:
             for name in self._objects.names(f"history/{key}")
         )
         return {
-            mark.step for mark in stored if mark.step <= spec.route[-1].step and spec.mark(mark.step) == mark
+            checkpoint.step
+            for checkpoint in stored
+            if checkpoint.step <= spec.route[-1].step and spec.mark(checkpoint.step) == checkpoint
         }
 
     def missing(self, spec: Spec, steps: Iterable[int]) -> list[int]:

@@ -16,8 +16,8 @@ from sweeper.contract.errors import RunError
 from sweeper.store.objects import DamagedError, Objects
 from sweeper.store.records import Heartbeat, Record
 
-BEAT_SECONDS = 2
-SILENCE = 30  # seconds without a heartbeat after which a driver is taken for dead
+HEARTBEAT_SECONDS = 2
+HEARTBEAT_TIMEOUT_SECONDS = 30  # seconds without a heartbeat after which a driver is taken for dead
 
 
 class Claim(Record):
@@ -56,16 +56,16 @@ class DriverLease:
         """`stop` is called from another thread, once, if someone asks for that."""
         self.id, self._objects, self._sweep, self._stop = uuid.uuid4().hex, objects, sweep, stop
         self._claimed: set[str] = set()
-        self.settled, self._leaving = False, Event()
-        self._thread = Thread(target=self._keep_beating, daemon=True)
+        self.settled, self._exiting = False, Event()
+        self._thread = Thread(target=self._heartbeat_loop, daemon=True)
 
     def __enter__(self) -> Self:
-        self._beat()
+        self._write_heartbeat()
         self._thread.start()
         return self
 
     def __exit__(self, *_: object) -> None:
-        self._leaving.set()
+        self._exiting.set()
         self._thread.join()
         with suppress(RunError):  # a later run removes what is left
             for trial in list(self._claimed):
@@ -75,13 +75,13 @@ class DriverLease:
 
     def claim(self, trial: str) -> bool:
         """False while another live driver is training it. A claim only saves work: the manifest decides."""
-        path, own = f"claims/{trial}.json", Claim(driver=self.id)
-        if trial not in self._claimed and not self._objects.create(path, own):
+        path, claim = f"claims/{trial}.json", Claim(driver=self.id)
+        if trial not in self._claimed and not self._objects.create(path, claim):
             with suppress(DamagedError):
                 other = self._objects.get(path, Claim)
                 if other is None or heartbeat(self._objects, other.driver):
                     return False
-            self._objects.put(path, own)
+            self._objects.put(path, claim)
         self._claimed.add(trial)
         return True
 
@@ -90,31 +90,37 @@ class DriverLease:
             self._claimed.discard(trial)
             self._objects.delete(f"claims/{trial}.json")
 
-    def _beat(self) -> None:
+    def _write_heartbeat(self) -> None:
         where = {"host": _host(), "process": os.getpid(), "settled": self.settled}
         beat = Heartbeat(
             driver=self.id, sweep=self._sweep, time=time.time(), trials=list(self._claimed.copy()), **where
         )
         self._objects.put(f"running/{self.id}.json", beat)
 
-    def _keep_beating(self) -> None:
-        asked = False
-        while not self._leaving.wait(BEAT_SECONDS):
+    def _heartbeat_loop(self) -> None:
+        stop_requested = False
+        while not self._exiting.wait(HEARTBEAT_SECONDS):
             with suppress(Exception):  # a store that is failing is for training to report
-                self._beat()
-                if not asked and (asked := bool(self._objects.get(f"stops/{self.id}.json", Claim))):
+                self._write_heartbeat()
+                if not stop_requested and (
+                    stop_requested := bool(self._objects.get(f"stops/{self.id}.json", Claim))
+                ):
                     self._stop()
 
 
 def heartbeat(objects: Objects, driver: str) -> Heartbeat | None:
     with suppress(DamagedError):
         beat = objects.get(f"running/{driver}.json", Heartbeat)
-        if beat and time.time() - beat.time < SILENCE and (beat.host != _host() or _lives(beat.process)):
+        if (
+            beat
+            and time.time() - beat.time < HEARTBEAT_TIMEOUT_SECONDS
+            and (beat.host != _host() or _is_alive(beat.process))
+        ):
             return beat
     return None
 
 
-def _lives(process: int) -> bool:
+def _is_alive(process: int) -> bool:
     with suppress(psutil.NoSuchProcess):
         return bool(psutil.Process(process).status() != psutil.STATUS_ZOMBIE)
     return False

@@ -18,7 +18,7 @@ from sweeper.store.records import Commit
 
 R = TypeVar("R", bound=BaseModel)
 T = TypeVar("T")
-PATIENCE_SECONDS = 600
+RETRY_TIMEOUT_SECONDS = 600
 QUICK_RETRIES: Any = {"max_retries": 2, "retry_timeout": timedelta(seconds=2)}  # no signal can end these
 
 
@@ -46,7 +46,7 @@ class Objects:
 
     def sizes(self, folder: str) -> dict[str, int]:
         """The bytes of all that is under `folder`, by its path from there."""
-        pages = self._persist(lambda: list(self._store.list(folder, chunk_size=1000)))
+        pages = self._with_retries(lambda: list(self._store.list(folder, chunk_size=1000)))
         return {item["path"][len(folder) + 1 :]: item["size"] for page in pages for item in page}
 
     def names(self, folder: str) -> list[str]:
@@ -54,18 +54,22 @@ class Objects:
         if not self.folder:
             return sorted(self.sizes(folder))
         top = os.path.join(self.folder, folder, "")  # noqa: PTH118
-        walked = (f"{at[len(top) :]}/{name}".lstrip("/") for at, _, names in os.walk(top) for name in names)
+        walked = (
+            f"{directory[len(top) :]}/{name}".lstrip("/")
+            for directory, _, names in os.walk(top)
+            for name in names
+        )
         return sorted(name for name in walked if "#" not in name and not name.startswith("."))
 
     def read(self, path: str) -> bytes:
         if self.folder:
             with open(f"{self.location}/{path}", "rb", buffering=0) as file:  # noqa: PTH123
                 return file.read()
-        return self._persist(lambda: self._store.get(path).bytes().to_bytes())
+        return self._with_retries(lambda: self._store.get(path).bytes().to_bytes())
 
     def stream(self, path: str, consume: Callable[[Iterator[bytes]], T]) -> T:
         """`consume` starts over if the connection is lost."""
-        return self._persist(lambda: consume(map(bytes, self._store.get(path).stream())))
+        return self._with_retries(lambda: consume(map(bytes, self._store.get(path).stream())))
 
     def get(self, path: str, kind: type[R]) -> R | None:
         try:
@@ -80,13 +84,13 @@ class Objects:
 
     def put(self, path: str, content: BaseModel | bytes | Path) -> None:
         data = content.model_dump_json().encode() if isinstance(content, BaseModel) else content
-        self._persist(lambda: self._store.put(path, data))
+        self._with_retries(lambda: self._store.put(path, data))
 
     def create(self, path: str, content: BaseModel | bytes) -> bool:
         """False if it exists with other content. A first try may have got through with its answer lost."""
         data = content.model_dump_json().encode() if isinstance(content, BaseModel) else content
         try:
-            self._persist(lambda: self._store.put(path, data, mode="create"))
+            self._with_retries(lambda: self._store.put(path, data, mode="create"))
         except AlreadyExistsError:
             with suppress(FileNotFoundError):
                 return self.read(path) == data
@@ -95,7 +99,7 @@ class Objects:
 
     def delete(self, path: str) -> None:
         with suppress(FileNotFoundError):
-            self._persist(lambda: self._store.delete(path))
+            self._with_retries(lambda: self._store.delete(path))
 
     def unfinished_writes(self, folder: str = "") -> list[Path]:
         """On a disk, a file is written as NAME#N and then renamed. A process that is killed leaves that."""
@@ -105,12 +109,12 @@ class Objects:
             else []
         )
 
-    def forget_writes(self, *paths: str) -> None:
+    def remove_partial_writes(self, *paths: str) -> None:
         """Remove what a dead writer has left of these."""
         for path in paths if self.folder else ():
             Path(f"{self.location}/{path}#1").unlink(missing_ok=True)
 
-    def _persist(self, action: Callable[[], T]) -> T:
+    def _with_retries(self, action: Callable[[], T]) -> T:
         began, pause = time.monotonic(), 0.2
         while True:
             try:
@@ -118,10 +122,10 @@ class Objects:
             except (FileNotFoundError, AlreadyExistsError):
                 raise
             except (BaseError, OSError) as error:
-                passing = (
+                transient = (
                     self.patient and not self.folder and isinstance(error, GenericError | ConnectionError)
                 )
-                if not passing or signals.asked() or time.monotonic() > began + PATIENCE_SECONDS:
+                if not transient or signals.asked() or time.monotonic() > began + RETRY_TIMEOUT_SECONDS:
                     reason = str(error).strip().splitlines()[0]
                     raise RunError(f"The store {self.location} has failed: {reason}") from None
             time.sleep(pause := min(2 * pause, 2))
@@ -134,7 +138,7 @@ def _check_credentials(location: str) -> None:
     )
     keys += ("GOOGLE_SERVICE_ACCOUNT", "GOOGLE_APPLICATION_CREDENTIALS") if location.startswith("gs") else ()
     if not location.startswith("file") and not any(map(os.environ.get, (*keys, "SWEEPER_MACHINE_ROLE"))):
-        given = f"Set {' or '.join(keys)}, or" if keys else "Set"
+        advice = f"Set {' or '.join(keys)}, or" if keys else "Set"
         raise ValueError(
-            f"it has no keys. {given} SWEEPER_MACHINE_ROLE=1 to use this cloud machine's own role."
+            f"it has no keys. {advice} SWEEPER_MACHINE_ROLE=1 to use this cloud machine's own role."
         )

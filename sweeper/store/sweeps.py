@@ -26,12 +26,12 @@ class Sweeps:
         return [file.removesuffix(".json") for file in self._objects.names("sweeps")]
 
     def get(self, name: str) -> Sweep:
-        found = self._objects.get(_path(Sweep, name), Sweep) if _is_name(name) else None
-        if found is None or found.name != name:
+        sweep = self._objects.get(_path(Sweep, name), Sweep) if _is_name(name) else None
+        if sweep is None or sweep.name != name:
             raise InputError(
                 f"There is no sweep {name} in {self._objects.location}. {suggest(name, self.names())}"
             )
-        return found
+        return sweep
 
     def find(self, kind: type[R], name: str) -> R | None:
         """One of its records. One that is damaged counts as absent, since the next run writes it again."""
@@ -45,20 +45,20 @@ class Sweeps:
     def replace(self, sweep: Sweep) -> None:
         """The points that it had, and now lacks, become its earlier ones."""
         if before := self.find(Sweep, sweep.name):
-            gone = {
+            dropped = {
                 point.trial: EarlierPoint(params=point.params, stop_key=before.stops_of(point.trial))
                 for point in before.points
                 if point.trial not in sweep.trials
             }
-            if gone:
-                self.put(sweep.name, Earlier(points=self.earlier(sweep) | gone))
+            if dropped:
+                self.put(sweep.name, Earlier(points=self.earlier(sweep) | dropped))
         self.put(sweep.name, sweep)
 
     def earlier(self, sweep: Sweep) -> dict[str, EarlierPoint]:
-        found = self.find(Earlier, sweep.name)
+        record = self.find(Earlier, sweep.name)
         return (
-            {trial: point for trial, point in found.points.items() if trial not in sweep.trials}
-            if found
+            {trial: point for trial, point in record.points.items() if trial not in sweep.trials}
+            if record
             else {}
         )
 

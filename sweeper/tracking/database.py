@@ -41,10 +41,10 @@ def _schema() -> str:
             return text
     with scratch.folder() as folder:
         mlflow.MlflowClient(sqlite_uri(folder / "new.db")).search_experiments()
-        with closing(sqlite3.connect(folder / "new.db")) as made:
+        with closing(sqlite3.connect(folder / "new.db")) as connection:
             # The default one has this folder's path, and is made again.
-            made.execute("DELETE FROM experiments")
-            text = "\n".join(made.iterdump())
+            connection.execute("DELETE FROM experiments")
+            text = "\n".join(connection.iterdump())
     with suppress(OSError):
         cached.parent.mkdir(parents=True, exist_ok=True)
         cached.write_text(text)

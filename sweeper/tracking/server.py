@@ -21,14 +21,14 @@ HOST = "127.0.0.1"
 @contextmanager
 def serve(port: int) -> Iterator["subprocess.Popen[bytes]"]:
     """Yields once it answers. With one worker and no job runner it needs 0.5 GB, and not 3."""
-    if _answers(port):
+    if _is_listening(port):
         raise InputError(f"Port {port} is in use. If that is MLflow, open it; or give another with --port.")
     settings = {"MLFLOW_BACKEND_STORE_URI": tracking_uri(), "MLFLOW_SERVER_ENABLE_JOB_EXECUTION": "false"}
     command = [sys.executable, "-m", "mlflow", "server", f"--host={HOST}", f"--port={port}", "--workers=1"]
     with TemporaryFile() as log:
         server = subprocess.Popen(command, env=os.environ | QUIET | settings, stdout=log, stderr=log)
         try:
-            while not _answers(port):
+            while not _is_listening(port):
                 if server.poll() is not None:
                     log.seek(0)
                     raise InputError(
@@ -38,13 +38,13 @@ def serve(port: int) -> Iterator["subprocess.Popen[bytes]"]:
             yield server
         finally:
             with suppress(psutil.NoSuchProcess):
-                family = [psutil.Process(server.pid), *psutil.Process(server.pid).children(recursive=True)]
-                for process in family:
+                processes = [psutil.Process(server.pid), *psutil.Process(server.pid).children(recursive=True)]
+                for process in processes:
                     with suppress(psutil.NoSuchProcess):
                         process.terminate()
-                psutil.wait_procs(family, timeout=5)
+                psutil.wait_procs(processes, timeout=5)
 
 
-def _answers(port: int) -> bool:
+def _is_listening(port: int) -> bool:
     with socket.socket() as probe:
         return probe.connect_ex((HOST, port)) == 0

@@ -19,20 +19,20 @@ from sweeper.tracking.location import address, quieten, tracking_uri
 if TYPE_CHECKING:
     from sweeper.tracking.view import View
 
-BURST_SECONDS = 1  # between bursts, so that a short trial is written once
+SYNC_INTERVAL_SECONDS = 1  # between bursts, so that a short trial is written once
 RETRY_SECONDS = 10
-PATIENCE_SECONDS = 30  # at the end, for MLflow to take one more trial
-LEAVING_SECONDS = 1.5
+STALL_TIMEOUT_SECONDS = 30  # at the end, for MLflow to take one more trial
+INTERRUPT_GRACE_SECONDS = 1.5
 
 
 class Tracker:
     def __init__(self, store: Store, sweep: Sweep, lease: DriverLease, warn: Callable[[str], None]) -> None:
         self._store, self._sweep, self._lease, self._warn = store, sweep, lease, warn
-        self._uri, self._turn = tracking_uri(), f"mlflow-{digest(sweep.name)}"
+        self._uri, self._claim_name = tracking_uri(), f"mlflow-{digest(sweep.name)}"
         quieten()  # now, as what is set while Ray runs is undone with it
         self._stale = dict.fromkeys(sweep.trials)
         self._running: set[str] = set()
-        self._closing, self._given_up, self._shown = False, False, 0
+        self._closing, self._given_up, self._synced_count = False, False, 0
         self._wake = Condition()
         self._view: View | None = None
         self._thread = Thread(target=self._work, daemon=True)
@@ -63,14 +63,14 @@ class Tracker:
             self._wake.notify()
         if self._view or not signals.asked():
             self.start()
-            shown, since = self._shown, time.monotonic()
+            shown, since = self._synced_count, time.monotonic()
             while self._thread.is_alive():
                 self._thread.join(0.1)
                 if signals.asked():
-                    self._thread.join(LEAVING_SECONDS)
-                if shown < self._shown:
-                    shown, since = self._shown, time.monotonic()
-                if signals.asked() or time.monotonic() > since + PATIENCE_SECONDS:
+                    self._thread.join(INTERRUPT_GRACE_SECONDS)
+                if shown < self._synced_count:
+                    shown, since = self._synced_count, time.monotonic()
+                if signals.asked() or time.monotonic() > since + STALL_TIMEOUT_SECONDS:
                     break
         if self._thread.is_alive() or self._stale:
             self._warn(
@@ -84,7 +84,7 @@ class Tracker:
             try:
                 self._view.attach(folder, files, state)
             except Exception as error:
-                self._complain(error)
+                self._warn_of(error)
 
     def _work(self) -> None:
         while not self._given_up:
@@ -92,23 +92,23 @@ class Tracker:
                 self._wake.wait_for(lambda: self._stale or self._closing)
                 if not self._stale:
                     return
-                last_try, pause = self._closing, BURST_SECONDS
+                last_try, pause = self._closing, SYNC_INTERVAL_SECONDS
             try:
-                self._burst()
+                self._sync_stale()
             except Exception as error:
                 self._view, pause = None, RETRY_SECONDS  # what it knew of MLflow may no longer hold
-                self._complain(error)
+                self._warn_of(error)
                 if last_try:
                     return
             with self._wake:
                 self._wake.wait_for(lambda: self._closing, pause)
 
-    def _burst(self) -> None:
+    def _sync_stale(self) -> None:
         """Drivers of one sweep take turns, so that no two make a run for one trial."""
         from sweeper.tracking.view import View
 
-        if not self._lease.claim(self._turn):
-            self._shown += 1  # the other is making progress for both
+        if not self._lease.claim(self._claim_name):
+            self._synced_count += 1  # the other is making progress for both
             time.sleep(0.2)
             return
         try:
@@ -116,39 +116,39 @@ class Tracker:
             if not (self._view and links and links.writer == self._lease.id):
                 self._store.sweeps.put(name, (links or Links()).model_copy(update={"writer": self._lease.id}))
                 self._view = View(self._uri, self._sweep)
-                self._show_the_rest(self._view)
+                self._sync_earlier_points(self._view)
             view = self._view
             for _ in range(len(self._stale)):
-                self._show_next(view)
+                self._sync_next(view)
             self._store.sweeps.put(name, view.links(self._sweep.trials, address(), self._lease.id))
         finally:
-            self._lease.release(self._turn)
+            self._lease.release(self._claim_name)
 
-    def _show_next(self, view: "View") -> None:
+    def _sync_next(self, view: "View") -> None:
         with self._wake:
             del self._stale[trial := next(iter(self._stale))]
             sweep, running = self._sweep, {trial} & self._running
         try:
             if trial in sweep.trials and not self._given_up:
-                view.show(trial, Results(self._store, sweep, running))
+                view.sync(trial, Results(self._store, sweep, running))
         except DamagedError:
             pass  # the driver has it trained again
         except Exception:
             with self._wake:
                 self._stale[trial] = None
             raise
-        self._shown += 1
+        self._synced_count += 1
 
-    def _show_the_rest(self, view: "View") -> None:
+    def _sync_earlier_points(self, view: "View") -> None:
         """The trials of the sweep's earlier points: those that MLflow lacks, or was left showing as running."""
-        wanted = [id for id in self._store.sweeps.earlier(self._sweep) if view.is_behind(id)]
-        former = Results(self._store, with_earlier(self._store, self._sweep, wanted), ())
-        for trial in wanted:
-            if trial in former.sweep.trials:
-                view.show(trial, former)
+        behind = [id for id in self._store.sweeps.earlier(self._sweep) if view.is_behind(id)]
+        earlier = Results(self._store, with_earlier(self._store, self._sweep, behind), ())
+        for trial in behind:
+            if trial in earlier.sweep.trials:
+                view.sync(trial, earlier)
             elif trial not in self._store.running(self._sweep.name):
                 view.abandon(trial)
-            self._shown += 1
+            self._synced_count += 1
 
-    def _complain(self, error: Exception) -> None:
+    def _warn_of(self, error: Exception) -> None:
         self._warn(scrub(f"MLflow can't be written to: {str(error).strip()[:200]}"))

@@ -31,7 +31,11 @@ STATUS = {
     "diverged": "FAILED",
     "failed": "FAILED",
 }
-MAX_A_CALL, FEW_A_CALL, LONGEST_VALUE = 1000, 100, 6000  # MLflow's limits: on all, and on params or tags
+MAX_BATCH_SIZE, MAX_PARAMS_OR_TAGS, MAX_VALUE_LENGTH = (
+    1000,
+    100,
+    6000,
+)  # MLflow's limits: on all, and on params or tags
 
 Logged = dict[tuple[str, int], float | None]  # by metric and step
 
@@ -57,11 +61,13 @@ class View:
         database.create(uri)
         self._client = client = MlflowClient(uri)
         self._sweep, self._labels = sweep, _labels(sweep)
-        found = client.get_experiment_by_name(sweep.name)
-        if found and found.lifecycle_stage == "deleted":
-            client.restore_experiment(found.experiment_id)
+        experiment = client.get_experiment_by_name(sweep.name)
+        if experiment and experiment.lifecycle_stage == "deleted":
+            client.restore_experiment(experiment.experiment_id)
         note = {"mlflow.note.content": sweep.description, "mlflow.experimentKind": "custom_model_development"}
-        self._experiment = found.experiment_id if found else client.create_experiment(sweep.name, tags=note)
+        self._experiment = (
+            experiment.experiment_id if experiment else client.create_experiment(sweep.name, tags=note)
+        )
         self._runs: dict[str, _Run] = {}
         for run in self._search():
             if (trial := run.data.tags.get("sweeper.trial")) in self._runs:
@@ -80,7 +86,7 @@ class View:
             if not (token := page.token):
                 return
 
-    def show(self, trial: str, results: Results) -> None:
+    def sync(self, trial: str, results: Results) -> None:
         outcome, run = results.outcome(trial), self._runs.get(trial)
         if outcome.status == "pending" and not run:
             return
@@ -100,29 +106,31 @@ class View:
         if run and self._contradicts(run, params, metrics, outcome.ended):
             self._client.delete_run(run.id)
             run = None
-        tags = {key: value[:LONGEST_VALUE] for key, value in tags.items()} | {"sweeper.state": state}
+        tags = {key: value[:MAX_VALUE_LENGTH] for key, value in tags.items()} | {"sweeper.state": state}
         if not run:
             start = min((metric.timestamp for metric in metrics.values()), default=None)
-            made = self._client.create_run(self._experiment, start, tags | {"sweeper.trial": trial}, name)
-            run, tags = _Run(made.info.run_id, logged={}), {}  # until its status is set, no state counts
+            created = self._client.create_run(self._experiment, start, tags | {"sweeper.trial": trial}, name)
+            run, tags = _Run(created.info.run_id, logged={}), {}  # until its status is set, no state counts
             self._runs[trial] = run
         logged = self._logged(run)
-        new = {at: metric for at, metric in metrics.items() if at not in logged}
+        new_points = {point: metric for point, metric in metrics.items() if point not in logged}
         self._log(
             run.id,
             [Param(*pair) for pair in params.items() if pair[0] not in run.params],
-            list(new.values()),
+            list(new_points.values()),
             tags,
         )
         if status != run.status:
             if outcome.status == "running":
                 self._client.update_run(run.id, status)
             else:
-                self._client.set_terminated(run.id, status, _ended(outcome))
+                self._client.set_terminated(run.id, status, _end_time(outcome))
         run.params, run.state, run.status = params, state, status
         run.metrics = list({*run.metrics, *(key for key, _ in metrics)})
         run.logged = (
-            logged | {at: _comparable(m) for at, m in new.items()} if outcome.status == "running" else None
+            logged | {point: _comparable(m) for point, m in new_points.items()}
+            if outcome.status == "running"
+            else None
         )
 
     def is_behind(self, trial: str) -> bool:
@@ -138,17 +146,24 @@ class View:
     ) -> bool:
         """MLflow can't change a param or remove a point. A trial that is training steps again may yet have them."""
         return any(params.get(key, value) != value for key, value in run.params.items()) or any(
-            _comparable(metrics[at]) != value if at in metrics else ended
-            for at, value in self._logged(run).items()
+            _comparable(metrics[point]) != value if point in metrics else ended
+            for point, value in self._logged(run).items()
         )
 
     def _log(self, run: str, params: list[Param], metrics: list[Metric], tags: dict[str, str]) -> None:
         """In as few calls as the limits allow. The tags come last, as they say that the rest is there."""
-        sizes: list[tuple[int, list[Any]]] = [(FEW_A_CALL, params), (MAX_A_CALL - 2 * FEW_A_CALL, metrics)]
-        sizes += [(FEW_A_CALL, [RunTag(*pair) for pair in tags.items()])]
-        pieces = [[items[at : at + size] for at in range(0, len(items), size)] for size, items in sizes]
-        for own, points, labels in reversed(list(zip_longest(*map(reversed, pieces), fillvalue=()))):
-            self._client.log_batch(run, points, own, labels, synchronous=True)
+        sizes: list[tuple[int, list[Any]]] = [
+            (MAX_PARAMS_OR_TAGS, params),
+            (MAX_BATCH_SIZE - 2 * MAX_PARAMS_OR_TAGS, metrics),
+        ]
+        sizes += [(MAX_PARAMS_OR_TAGS, [RunTag(*pair) for pair in tags.items()])]
+        pieces = [
+            [items[start : start + size] for start in range(0, len(items), size)] for size, items in sizes
+        ]
+        for param_batch, metric_batch, tag_batch in reversed(
+            list(zip_longest(*map(reversed, pieces), fillvalue=()))
+        ):
+            self._client.log_batch(run, metric_batch, param_batch, tag_batch, synchronous=True)
 
     def links(self, trials: Iterable[str], base: str = "", writer: str = "") -> Links:
         runs = {trial: self._runs[trial].id for trial in trials if trial in self._runs}
@@ -184,7 +199,7 @@ def _comparable(metric: Metric) -> float | None:
     return metric.value if abs(metric.value) < 1e308 else None
 
 
-def _ended(outcome: Outcome) -> int | None:
+def _end_time(outcome: Outcome) -> int | None:
     return outcome.commit.time if outcome.commit else None
 
 
@@ -193,7 +208,7 @@ def _metrics(outcome: Outcome) -> Iterator[Metric]:
         for step, value, time in zip(curve.steps, curve.values, curve.times, strict=True):
             yield Metric(name, value, time, step)
     for name, figure in outcome.summary.items():
-        yield Metric(name, float(figure), _ended(outcome) or 0, 0)
+        yield Metric(name, float(figure), _end_time(outcome) or 0, 0)
 
 
 def _params(outcome: Outcome, axes: dict[str, Any]) -> dict[str, str]:
@@ -201,7 +216,7 @@ def _params(outcome: Outcome, axes: dict[str, Any]) -> dict[str, str]:
     for values in (outcome.spec.facts, axes, outcome.spec.config):
         for key, value in flatten(values):
             name = re.sub(r"[^\w .-]", "_", key)[:250]
-            params[name] = text(value)[:LONGEST_VALUE]
+            params[name] = text(value)[:MAX_VALUE_LENGTH]
     return params
 
 
