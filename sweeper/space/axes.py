@@ -27,10 +27,11 @@ class Space:
     axes: dict[str, "Axis"] = field(default_factory=dict)
 
     def count(self) -> int:
+        """The number of points in its grid."""
         return math.prod(axis.count() for axis in self.axes.values())
 
     def fields(self) -> Settings:
-        """Every field that is set anywhere in it, with a place that sets it."""
+        """Every field that is set anywhere in the space, each with one of the nodes that set it."""
         return self.fixed | {
             name: node for axis in self.axes.values() for name, node in axis.fields().items()
         }
@@ -47,10 +48,11 @@ class Axis:
     sampled: Distribution | None = None
 
     def count(self) -> int:
-        """A sampled one counts once."""
+        """The number of choices on the axis. A sampled axis counts as one."""
         return bool(self.sampled) + len(self.values) + sum(arm.count() for arm in self.arms.values())
 
     def fields(self) -> Settings:
+        """Every field that the axis sets, each with one of the nodes that set it."""
         if self.arms:
             return {name: node for arm in self.arms.values() for name, node in arm.fields().items()}
         if isinstance(self.values, list) and all(isinstance(value, dict) for value in self.values):
@@ -65,7 +67,7 @@ def overlap(one: str, other: str) -> bool:
 
 
 def assign(name: str, value: Any, where: str) -> Settings:
-    """A value for a field. A mapping sets only the fields that it names."""
+    """The settings that give a field this value. A mapping sets only the fields that it names."""
     if not (isinstance(value, dict) and value):
         return {name: Node(value, where)}
     return {key: Node(leaf, where) for key, leaf in flatten(value, f"{name}.")}
@@ -89,7 +91,7 @@ def is_axis(node: Node) -> bool:
 
 
 def leaves(entries: dict[str, Node]) -> dict[str, Node]:
-    """The entries by dotted name, down to values and axes."""
+    """Flatten nested entries to dotted names, down to values and axes. A repeated field is refused."""
 
     def walk(entries: dict[str, Node], prefix: str) -> Iterator[tuple[str, Node]]:
         for key, node in entries.items():
@@ -114,6 +116,7 @@ def leaves(entries: dict[str, Node]) -> dict[str, Node]:
 
 
 def value_of(node: Node) -> Any:
+    """The node as plain data, unwrapped if it is written `{value: ...}`."""
     return (node.value["value"] if form(node) == "value" else node).plain()
 
 
@@ -183,7 +186,10 @@ def _range(name: str, node: Node) -> range:
 
 @dataclass
 class Geometric(Sequence[float]):
-    """Worked out as it is read, so that a sweep that is too large is refused before any work."""
+    """A geometric sequence.
+
+    It is computed lazily, so that a sweep that is too large is refused before any work.
+    """
 
     first: float
     last: float
@@ -196,7 +202,7 @@ class Geometric(Sequence[float]):
         return int(self._float_at(index)) if self._all_integers else self._float_at(index)
 
     def _float_at(self, index: int) -> float:
-        """Rounded, so that 1e-3 is the same trial here and in a list, and on every machine."""
+        """The value at an index, rounded so that 1e-3 is the same trial here, in a list and on every machine."""
         fraction = range(self.length)[index] / (self.length - 1)
         return float(f"{self.first * (self.last / self.first) ** fraction:.12g}")
 

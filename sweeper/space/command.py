@@ -36,12 +36,15 @@ def parse_command(command: Any) -> Any:
 
 
 def with_variables(command: Sequence[str]) -> list[str]:
-    """As in W&B, a variable that is not set stands for its own name."""
+    """Substitute each `${envvar:NAME}`. As in W&B, a variable that is not set stands for its own name."""
     return [VARIABLE.sub(lambda match: os.environ.get(match[1], match[1]), word) for word in command]
 
 
 def fill(command: Sequence[str], config: Mapping[str, Any], json_file: str) -> list[str]:
-    """Without a macro for them, the fields come last, each as `--dotted.name=value`."""
+    """The command with its macros replaced by the config.
+
+    If it has no macro, the fields are appended, each as `--dotted.name=value`.
+    """
     if not any(map(MACRO.fullmatch, command)):
         return [*command, *(f"--{name}={value}" for name, value in flatten(config))]
     pairs = config.items()

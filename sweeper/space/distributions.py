@@ -24,7 +24,11 @@ EPSILON = 1e-9  # keeps a quantile finite
 
 @dataclass(frozen=True)
 class Distribution:
-    """A sampler draws a bounded one's value itself, and any other's quantile."""
+    """The distribution of a sampled axis.
+
+    For a bounded distribution the sampler draws the value itself. For any other it draws a probability, whose
+    quantile is the value.
+    """
 
     kind: str
     args: tuple[Any, ...]
@@ -32,9 +36,11 @@ class Distribution:
 
     @property
     def bounds(self) -> tuple[Any, ...]:
+        """The range that the sampler draws from."""
         return self.args if self.kind in BOUNDED else (EPSILON, 1 - EPSILON)
 
     def value(self, draw: float) -> Any:
+        """The axis's value for a sampler's draw."""
         if self.kind == "int":
             return int(draw)
         if self.kind == "weighted":
@@ -59,6 +65,7 @@ class Distribution:
         return math.exp(min(x, 700)) if self.kind == "log_normal" else x
 
     def written(self) -> dict[str, Any]:
+        """The distribution as a search space writes it."""
         return {self.kind: list(self.args)} | ({"q": self.q} if self.q else {})
 
 
@@ -72,6 +79,7 @@ def parse(name: str, kind: str, node: Node) -> Distribution:
 
 
 def is_number(value: Any) -> bool:
+    """Whether a value is a finite int or float, and not a bool."""
     return type(value) in (int, float) and abs(value) < 1e300
 
 

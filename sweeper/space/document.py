@@ -35,6 +35,7 @@ class Node:
 
     @classmethod
     def of(cls, value: Any, where: str) -> "Node":
+        """Wrap plain data in nodes that all have the same `where`."""
         if hasattr(value, "tolist"):  # NumPy's arrays and scalars
             value = value.tolist()
         if isinstance(value, Mapping):
@@ -44,12 +45,16 @@ class Node:
         return cls(value, where)
 
     def plain(self) -> Any:
+        """The node's data, without the nodes."""
         if isinstance(self.value, dict):
             return {key: node.plain() for key, node in self.value.items()}
         return [node.plain() for node in self.value] if isinstance(self.value, list) else self.value
 
     def entries(self, what: str) -> dict[str, "Node"]:
-        """The node as a mapping. One left empty is an empty one."""
+        """The node's children by name.
+
+        An empty node has none, and `what` names the node if it is no mapping.
+        """
         if not isinstance(self.value, dict | None):
             raise self.error(f"{what} should hold `name: value` lines. Is a space missing after a colon?")
         return self.value or {}
@@ -59,7 +64,10 @@ class Node:
 
 
 def read(path: Path, as_wandb: bool = False) -> Node:
-    """`as_wandb` reads it, a plain `yes` or `off` is a boolean, and `1e4` is no integer."""
+    """Read a YAML file.
+
+    With `as_wandb`, as W&B does: a plain `yes` or `off` is a boolean, and `1e4` a float.
+    """
     try:
         with path.open("rb") as file:
             text = file.read(MAX_BYTES + 1)
@@ -71,7 +79,7 @@ def read(path: Path, as_wandb: bool = False) -> Node:
 
 
 def parse(text: str | bytes, source: str, numbered: bool = True, as_wandb: bool = False) -> Node:
-    """`source` names the text in messages, with the line if it is `numbered`."""
+    """Parse YAML text. Messages call it `source`, and add the line if it is `numbered`."""
     reader = _Reader(source, numbered, as_wandb)
     try:
         root = reader.yaml.compose(text)
@@ -90,11 +98,15 @@ def parse(text: str | bytes, source: str, numbered: bool = True, as_wandb: bool 
 
 
 def escaped(key: str) -> str:
+    """The key with each escaped dot replaced by DOT."""
     return key.replace("\\.", DOT)
 
 
 def _find_thousands_comma(items: list[nodes.Node], strict: bool) -> str | None:
-    """A number such as 1,000. If `strict`, 1,500 too, in a list whose other commas have spaces."""
+    """Find a number such as 1,000 that YAML has read as two items of a list.
+
+    If `strict`, 1,500 counts too, in a list whose other commas have spaces after them.
+    """
     plain = [item for item in items if isinstance(item, nodes.ScalarNode) and not item.style]
     unspaced = [
         f"{a.value},{b.value}" for a, b in pairwise(plain) if b.start_mark.index - a.end_mark.index == 1
@@ -105,7 +117,10 @@ def _find_thousands_comma(items: list[nodes.Node], strict: bool) -> str | None:
 
 class _Scanner(Scanner):
     def scan_to_next_token(self) -> None:
-        """YAML allows a tab between tokens, where ruamel's scanner stops. In an indentation it stays an error."""
+        """Skip tabs between tokens too, which YAML allows and ruamel does not.
+
+        In an indentation a tab stays an error.
+        """
         super().scan_to_next_token()
         while self.reader.peek() == "\t" and (self.flow_level or not self.allow_simple_key):
             self.reader.forward()
@@ -123,7 +138,10 @@ class _Reader:
         return f"{self._source}:{mark.line + 1}" if self._numbered else self._source
 
     def convert(self, node: nodes.Node, key: nodes.Node, depth: int) -> Node:
-        """`at` is the node whose line is blamed: a value's key."""
+        """Convert one of ruamel's nodes to a Node.
+
+        It takes the line of `key`, which in a list is the item itself.
+        """
         where = self.where(key.start_mark)
         self._count += 1
         if depth > MAX_DEPTH:
@@ -161,6 +179,7 @@ class _Reader:
             raise InputError(f"{where}: {node.value} is not a valid {kind}. Put text in quotes.") from None
 
     def _mapping(self, node: nodes.MappingNode, depth: int) -> dict[str, Node]:
+        """A mapping's entries, laid over those that it merges with `<<`."""
         merged: dict[str, Node] = {}
         explicit: dict[str, Node] = {}
         for key, value in node.value:

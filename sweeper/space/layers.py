@@ -24,6 +24,8 @@ NULL_IS_A_VALUE = re.compile(r"report\.\w+\.[^.]+\.(where|lower|higher|alike|tha
 
 @dataclass
 class Layers:
+    """The space and the sections that the layers so far add up to."""
+
     space: Space = field(default_factory=Space)
     sections: Settings = field(default_factory=dict)
     declared: dict[str, set[str]] = field(default_factory=dict)
@@ -53,6 +55,7 @@ class Layers:
                 _check_not_swept(name, node, kept)
 
     def override(self, key: str, value: Node) -> None:
+        """Apply one `--set`."""
         for name, node in axes.leaves({key: value}).items():
             section, _, rest = name.partition(".")
             if section in Sections.model_fields:
@@ -70,6 +73,10 @@ class Layers:
             _check_not_swept(name, node, [other for other in self.space.axes.values() if other.name != name])
 
     def _set_section(self, name: str, node: Node) -> None:
+        """Set a key of a section, in place of the earlier settings that it conflicts with.
+
+        Null removes it.
+        """
         rival = {"plateau.above": "plateau.below", "plateau.below": "plateau.above"}.get(name, name)
         if rival != name and rival in self.sections and self.sections[rival].where != node.where:
             del self.sections[rival]
@@ -81,6 +88,7 @@ class Layers:
             self.sections[name] = Node(node.plain(), node.where)
 
     def _set_fixed(self, name: str, node: Node) -> None:
+        """Fix a field's value, in place of any axis that it covers. Null only removes such an axis."""
         if axes.form(node) not in (None, "value"):
             raise node.error(f"{name} is an axis, so it belongs under `sweep:`.")
         replaced = [key for key, axis in self.space.axes.items() if _replaces(name, axis)]
@@ -95,6 +103,7 @@ class Layers:
                 raise node.error(f"a config may have {axes.MAX_FIELDS:,} fields at most.")
 
     def _set_axis(self, name: str, node: Node) -> None:
+        """Add or replace an axis. Null removes it."""
         last = name.rpartition(".")[2]
         if "." in name and not axes.is_axis(node) and (meant := get_close_matches(last, axes.FORMS, 1, 0.8)):
             raise node.error(f"{name} is no axis. Did you mean {{{meant[0]}: ...}}, with nothing beside it?")
@@ -113,6 +122,7 @@ class Layers:
             raise node.error(f"the axis {name} has no values, and there is no earlier one to remove.")
 
     def _declare(self, axis: axes.Axis) -> None:
+        """Record the names of an axis and its arms, and of the axes within those."""
         self.declared.setdefault(axis.name.replace(DOT, "."), set()).update(axis.arms)
         for arm in axis.arms.values():
             for inner in arm.axes.values():
@@ -120,13 +130,13 @@ class Layers:
 
 
 def _replaces(name: str, axis: axes.Axis) -> bool:
-    """A value replaces an axis if it sets all that the axis does."""
+    """Whether a value for this field replaces the axis, which it does if it sets all that the axis sets."""
     covered = (f"{field}.".startswith(f"{name}.") for field in axis.fields())
     return name == axis.name or (not axis.arms and all(covered))
 
 
 def _check_not_swept(name: str, node: Node, others: Sequence[axes.Axis]) -> None:
-    """A later layer can't set a field that an arm, or one of several fields in an axis's values, sets too."""
+    """Refuse a value for a field that one of these axes also sets, in an arm or in a mapping among its values."""
     for axis in others:
         if any(overlap(name, field) for field in axis.fields()):
             setter = f"an arm of {axis.name}" if axis.arms else f"the axis {axis.name}"
@@ -134,7 +144,7 @@ def _check_not_swept(name: str, node: Node, others: Sequence[axes.Axis]) -> None
 
 
 def _keep_arms(axis: axes.Axis, node: Node) -> None:
-    """`--set remedy=mix`, or a list of names."""
+    """Narrow an axis to the arms that `--set` names: one, as in `remedy=mix`, or a list."""
     names = node.plain() if isinstance(node.value, list) else [node.value]
     labels = [str(label).lower() if isinstance(label, bool) else str(label) for label in names]
     for label in labels or [""]:

@@ -34,7 +34,7 @@ class SearchSpace:
 
     @property
     def files(self) -> list[Path]:
-        """Its own, and those of the search spaces that it needs."""
+        """The search space's file, and the files of the search spaces that it needs."""
         return [self.file, *(file for source in self.sources.values() for file in source.files)]
 
     def blame(self, field: str, rule: str, quiet: bool = False) -> InputError:
@@ -47,7 +47,7 @@ def load(file: str | Path, scale: str | None = None, overrides: Overrides = ()) 
 
 
 def _load(path: Path, scale: str | None, changes: Changes, dependents: tuple[Path, ...]) -> SearchSpace:
-    """`users` are the files that this one is being loaded for."""
+    """Load one file. `dependents` are the files that need it, directly or not."""
     top, scales, translation = _read(path)
     layers = Layers(sections={"name": Node(path.stem, str(path))})
     layers.add(top)
@@ -93,7 +93,7 @@ def _load(path: Path, scale: str | None, changes: Changes, dependents: tuple[Pat
 
 
 def _read(path: Path) -> tuple[dict[str, Node], dict[str, Node], wandb.Translation | None]:
-    """A file's keys and its scales."""
+    """A file's top-level entries, its scales, and its translation if it is a W&B file."""
     top, translation = dict(document.read(path).entries("a search space")), None
     if wandb.is_wandb(top):
         translation = wandb.translate(document.read(path, as_wandb=True))
@@ -104,7 +104,7 @@ def _read(path: Path) -> tuple[dict[str, Node], dict[str, Node], wandb.Translati
 def _load_source(
     space: SearchSpace, need: str, scale: str | None, changes: Changes, dependents: tuple[Path, ...]
 ) -> SearchSpace:
-    """A `--set` of one of its axes narrows it too."""
+    """Load the search space that a need is taken from. A `--set` of one of its axes narrows it too."""
     source, field = space.sections.needs[need], f"needs.{need}.from"
     beside = space.file.parent / Path(source.file).expanduser()
     if not beside.is_file() and source.file.removesuffix(".yaml") not in shipped():
@@ -125,6 +125,7 @@ def _load_source(
 
 
 def _check_search(space: SearchSpace) -> None:
+    """Refuse axes that the search's method can't take, and a sweep with too many points."""
     search = space.sections.search
     if search.method == "grid":
         if sampled := next((axis for _, axis in searched(space.space, ()) if axis.sampled), None):
@@ -164,7 +165,7 @@ def is_shipped(path: Path) -> bool:
 
 
 def find(file: str | Path) -> Path:
-    """A path, or else the name of a shipped search space."""
+    """The file of a search space that is given by its path, or by the name of a shipped one."""
     path = Path(file).expanduser()
     if path.is_file():
         return path

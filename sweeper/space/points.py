@@ -21,7 +21,10 @@ def expand(space: Space) -> Iterator[Point]:
 
 
 def chosen(space: Space, choose: Choose, repeats: Container[str], path: str = "") -> Iterator[Point]:
-    """One point, over every value of the axes that it `repeats` over. An arm's axes are under its `path`."""
+    """The point that `choose` picks, once for each combination of values of the axes in `repeats`.
+
+    `path` is the prefix of the names under which `choose` is asked about an arm's axes.
+    """
 
     def choices(axis: Axis) -> Iterable[Point]:
         if axis.name in repeats and not axis.sampled:
@@ -47,6 +50,7 @@ def searched(space: Space, repeats: Container[str], path: str = "") -> Iterator[
 
 
 def _cross(space: Space, axes: Iterable[Iterable[Point]]) -> Iterator[Point]:
+    """The points of the product of these axes' choices, each laid over the space's fixed values."""
     for choices in product(*axes):
         point = Point({}, dict(space.fixed))
         for params, settings in choices:
@@ -58,6 +62,7 @@ def _cross(space: Space, axes: Iterable[Iterable[Point]]) -> Iterator[Point]:
 
 
 def _choices(axis: Axis) -> Iterator[Point]:
+    """A partial point for each of an axis's values, and for each point of each of its arms."""
     yield from (_value_point(axis, value) for value in axis.values)
     for label, arm in axis.arms.items():
         yield from _arm_points(axis, label, expand(arm))

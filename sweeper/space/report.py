@@ -38,7 +38,7 @@ class _OneOf(Config):
     """A config that is one of several kinds, each named by a field and each with fields of its own."""
 
     def kinds(self) -> dict[str, tuple[str, ...]]:
-        """The fields that each kind must have too."""
+        """For each kind, the other fields that it requires."""
         raise NotImplementedError
 
     @property
@@ -178,7 +178,7 @@ class Report(Config):
         return self
 
     def axes_named(self) -> Iterator[tuple[str, str, list[Any]]]:
-        """Each place that must name an axis: its field, the axis, and any values that it selects."""
+        """Yield each mention of an axis: the dotted field that it is in, the axis, and any values that it selects."""
         yield from (("report.over", axis, []) for axis in self.over)
         for section, entries in (("values", self.values), ("figures", self.figures), ("claims", self.claims)):
             for name, entry in entries.items():

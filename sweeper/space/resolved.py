@@ -29,14 +29,14 @@ def as_yaml(space: SearchSpace) -> str:
 
 
 def searched_axes(space: SearchSpace) -> dict[str, Any]:
-    """Those that a sampler chooses on."""
+    """The axes that a sampler chooses on, as a search space writes them."""
     search = space.sections.search
     axes = space.space.axes.items() if search.method != "grid" else ()
     return {name: _axis(axis) for name, axis in axes if axis.sampled or name not in search.repeats}
 
 
 def commit(space: SearchSpace) -> str | None:
-    """Of the git repository that tracks the file, with `-dirty` if any tracked file has changed."""
+    """The commit of the git repository that tracks the file, with `-dirty` if any tracked file has changed."""
     with suppress(OSError, subprocess.SubprocessError):
         for arguments in (
             ["ls-files", "--error-unmatch", "--", space.file.name],

@@ -23,7 +23,7 @@ SHORT_FORMS: dict[str, Any] = {  # what validators take beside a field's own typ
 
 
 def schema(config: type[BaseModel] | None = None) -> dict[str, Any]:
-    """With a trainable's `config`, its fields too."""
+    """The JSON Schema of a search space. Given a trainable's `config`, it describes those fields too."""
     root = Sections.model_json_schema()
     fields: dict[str, Any] = config.model_json_schema() if config else {"type": "object"}
     root["$defs"] |= {f"config.{name}": definition for name, definition in fields.pop("$defs", {}).items()}
@@ -68,7 +68,7 @@ def schema(config: type[BaseModel] | None = None) -> dict[str, Any]:
 
 
 def _prefix_refs(part: Any) -> Any:
-    """A trainable's definitions have a prefix, so that none hides a section's."""
+    """Point each `$ref` at a trainable's definitions, which have a prefix so that none hides a section's."""
     if isinstance(part, dict):
         return {
             k: v.replace("$defs/", "$defs/config.") if k == "$ref" else _prefix_refs(v)
@@ -78,7 +78,10 @@ def _prefix_refs(part: Any) -> Any:
 
 
 def _loosen(part: Any) -> Any:
-    """Keys may be dotted, any may come from another layer, and one name may stand for a list of it."""
+    """Loosen a schema to accept what a file may write.
+
+    Keys may be dotted, any may come from another layer, and one name may stand for a list of it.
+    """
     if not isinstance(part, dict):
         return list(map(_loosen, part)) if isinstance(part, list) else part
     loose = {

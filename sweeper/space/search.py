@@ -20,7 +20,10 @@ from sweeper.store.settings import Goal, SearchSettings, StopRules
 
 
 def goal_of(metric: str) -> Goal | None:
-    """Where a metric is best, if its name tells. A score's does not: Brier's is best low, and F1 high."""
+    """Whether a metric is best at its `min` or its `max`, if its name tells.
+
+    The word "score" does not tell: Brier's is best low, and F1 high.
+    """
     words = set(re.findall("[a-z]+", metric.lower()))
     low, high = bool(words & {"loss", "error", "steps"}), bool(words & {"acc", "accuracy"})
     if low == high or words & {"neg", "negative", "per"}:
@@ -29,6 +32,7 @@ def goal_of(metric: str) -> Goal | None:
 
 
 def _goal(metric: str, field: str) -> Goal:
+    """The goal that a metric's name tells. If it tells none, `field` is blamed."""
     if goal := goal_of(metric):
         return goal
     raise FieldError(field, f"needs a `goal` beside it, min or max, as the name {metric} does not tell.")
@@ -91,10 +95,12 @@ class Search(Config):
 
     @property
     def learns(self) -> bool:
+        """Whether the sampler learns from the scores so far."""
         return self.method in ("tpe", "cmaes")
 
     @property
     def cap(self) -> int:
+        """The most points that the search may propose."""
         return self.trials if isinstance(self.trials, int) else MAX_POINTS
 
     @property

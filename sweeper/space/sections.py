@@ -28,7 +28,7 @@ NAME_RULE = "can't name a folder. Use letters, digits, spaces and _ - . and star
 
 
 def as_name(text: str) -> str:
-    """The nearest that can name a sweep. It may be empty."""
+    """The sweep name that is nearest to this text. It may be empty."""
     return re.sub(r"^[\W_]+", "", re.sub(r"[^\w .+=,()-]", "_", text))[:100].rstrip(" .")
 
 
@@ -95,6 +95,7 @@ class Sections(Config):
     @field_validator("inputs", mode="before")
     @classmethod
     def _named_as_written(cls, inputs: Any) -> Any:
+        """Name each input that is given as a bare path by that path."""
         paths = [inputs] if isinstance(inputs, str) else inputs
         return {str(path): path for path in paths} if isinstance(paths, list) else inputs
 
@@ -113,7 +114,10 @@ class Sections(Config):
 
     @property
     def timeout(self) -> float | None:
-        """A trial that is silent for longer than all its time can't be stopped at a report."""
+        """The seconds of silence after which a trial has hung.
+
+        `stop.seconds` implies a timeout, since a trial that never reports can't be stopped at a report.
+        """
         return self.resources.timeout or (self.stop.seconds + 10 if self.stop and self.stop.seconds else None)
 
     @property

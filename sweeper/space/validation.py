@@ -17,6 +17,7 @@ M = TypeVar("M", bound=BaseModel)
 
 
 def nested(settings: Settings) -> dict[str, Any]:
+    """The settings' values as a nested mapping, with escaped dots made plain again."""
     values = Config.nest({name: node.value for name, node in settings.items()})
     return _with_dots(values) if DOT in "".join(settings) else values
 
@@ -28,7 +29,10 @@ def _with_dots(values: Any) -> Any:
 
 
 def validate(model: type[M], values: Any, settings: Settings, file: Path) -> M:
-    """`values` as a `model`. `settings` tell where in `file` each was written."""
+    """Validate `values` as a `model`.
+
+    For an error's message, `settings` tell where in `file` each was written.
+    """
     typed = [node.value for node in settings.values() if node.where.startswith("--set")]
     try:
         valid = model.model_validate(values, context={"folder": file.parent, "typed": typed})
@@ -44,7 +48,10 @@ def validate(model: type[M], values: Any, settings: Settings, file: Path) -> M:
 def blame(
     field: str, rule: str, settings: Settings, file: Path, value: Any = ..., quiet: bool = False
 ) -> InputError:
-    """`file:line: field is value, which rule`, at the nearest setting. If `quiet`, without the value."""
+    """An error that reads `file:line: field is value, which rule`, at the field's nearest setting.
+
+    If `quiet`, it leaves the value out.
+    """
     name = _nearest(field, settings)
     if name and f".{name}".endswith(f".{field}"):
         field, value = name, settings[name].value
@@ -57,7 +64,10 @@ def blame(
 
 
 def _nearest(field: str, settings: Settings) -> str | None:
-    """The latest setting of the field, or else one in or beside it. A need's fields lie under a prefix."""
+    """The name of the latest setting of the field, or else of one in or beside it.
+
+    A need's fields lie under a prefix.
+    """
     while field:
         for name in reversed(settings):
             if overlap(name, field) or f".{field}." in f"{name}.":
@@ -67,6 +77,7 @@ def _nearest(field: str, settings: Settings) -> str | None:
 
 
 def _explain(problem: ErrorDetails, model: type[BaseModel], settings: Settings, file: Path) -> InputError:
+    """Reword one of pydantic's errors in the search space's terms."""
     field = ".".join(str(part) for part in problem["loc"] if part != "[key]")
     known = list(field_names(model, field))
     cause, value = problem.get("ctx", {}).get("error"), problem["input"]
@@ -96,7 +107,10 @@ def _explain(problem: ErrorDetails, model: type[BaseModel], settings: Settings, 
 
 
 def _suggest_field(field: str, known: list[str]) -> str:
-    """Knows that `learning_rate` is `lr`, and that `lr` is `train.lr`."""
+    """A sentence that suggests a known field.
+
+    It knows that `learning_rate` is `lr`, and that `lr` is `train.lr`.
+    """
     group, _, last = field.rpartition(".")
     initials = "".join(word[:1] for word in last.split("_"))
     alike = [name for name in known if name.rpartition(".")[2] in (last, initials)]
@@ -106,7 +120,10 @@ def _suggest_field(field: str, known: list[str]) -> str:
 
 
 def field_names(model: type[BaseModel], near: str, prefix: str = "") -> Iterator[str]:
-    """Every dotted field. In a mapping of configs, those under the key that `near` has."""
+    """Yield the dotted name of each of a model's fields.
+
+    In a mapping of configs, the key is taken from `near`.
+    """
     for name, info in model.model_fields.items():
         path = prefix + (info.alias or name)
         yield path

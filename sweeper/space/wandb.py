@@ -37,15 +37,18 @@ def is_wandb(top: dict[str, Node]) -> bool:
 
 @dataclass
 class Translation:
+    """A W&B file as a search space's top-level entries, with what the user should be told about it."""
+
     top: dict[str, Node] = field(default_factory=dict)
     ignored: list[str] = field(default_factory=list)  # keys
     notes: list[str] = field(default_factory=list)
 
     def put(self, key: str, value: Any, at: Node) -> None:
+        """Set an entry, on the line of the node `at`."""
         self.top[key] = Node.of(value, at.where)
 
     def take(self, node: Node, what: str, *keys: str) -> dict[str, Any]:
-        """These of a mapping's keys, as plain data. Any other is ignored."""
+        """Return these keys of a mapping as plain data, and record its other keys as ignored."""
         entries = node.entries(what)
         self.ignored += [f"{what}.{key}" for key in entries if key not in keys]
         return {key: entries[key].plain() for key in keys if key in entries}
@@ -145,7 +148,7 @@ def _translate_hyperband(translation: Translation, node: Node) -> None:
 
 
 def _parameters(group: Node, prefix: str, grid: bool) -> Iterator[tuple[str, str, Node]]:
-    """Each one's section, name and node. They are sorted, as a W&B grid's are."""
+    """Yield each parameter's section, dotted name and node. They are sorted by name, as a W&B grid's are."""
     for key, node in sorted(group.entries("parameters").items()):
         name, spec = prefix + key.replace(".", DOT), node.plain()
         if not isinstance(spec, dict):
@@ -168,6 +171,7 @@ def _parameters(group: Node, prefix: str, grid: bool) -> Iterator[tuple[str, str
 
 
 def _distribution(key: str, spec: dict[str, Any], node: Node) -> tuple[str, dict[str, Any]]:
+    """The name of a parameter's distribution, and its checked fields with their defaults filled in."""
     non_numeric = ("value", "values", "probabilities", "distribution")
     spec = {name: value if name in non_numeric else _number(value) for name, value in spec.items()}
     kind = str(spec.pop("distribution", None) or _infer_distribution(spec) or "")
@@ -199,6 +203,7 @@ def _infer_distribution(spec: dict[str, Any]) -> str | None:
 
 
 def _grid_axis(kind: str, fields: dict[str, Any], node: Node) -> Any:
+    """A distribution as an axis that lists its values. None if they can't be listed."""
     if kind == "int_uniform":
         return {"range": [fields["min"], fields["max"] + 1]}
     if kind == "q_uniform" and fields["q"] > 0:
@@ -217,6 +222,7 @@ def _grid_axis(kind: str, fields: dict[str, Any], node: Node) -> Any:
 
 
 def _sampled_axis(kind: str, fields: dict[str, Any], node: Node) -> dict[str, Any]:
+    """A distribution as a sampled axis."""
     if kind == "categorical_w_probabilities":
         return {
             "weighted": list(
@@ -236,14 +242,17 @@ def _sampled_axis(kind: str, fields: dict[str, Any], node: Node) -> dict[str, An
 
 
 def _number(value: Any) -> Any:
-    """Files quote `1e-4`, since W&B's own reader takes it for text."""
+    """Text that spells a number as that number.
+
+    Files quote `1e-4`, since W&B's own reader takes it for text.
+    """
     with suppress(ValueError):
         return float(value) if isinstance(value, str) else value
     return value
 
 
 def _escaped(value: Any) -> Any:
-    """In W&B a dot nests nothing."""
+    """A value with the dots in its keys escaped, since in W&B a dot nests nothing."""
     if isinstance(value, dict):
         return {key.replace(".", DOT): _escaped(item) for key, item in value.items()}
     return value
