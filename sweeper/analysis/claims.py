@@ -50,6 +50,7 @@ class Verdict:
 
 
 def judge(results: Results) -> list[Verdict]:
+    """A verdict on each comparison of each of the sweep's claims."""
     verdicts = []
     for name, claim in results.sweep.report.claims.items():
         says = claim.says or _describe(claim)
@@ -100,7 +101,10 @@ def _cases(claim: Claim, results: Results) -> Iterator[tuple[str, list[Group]]]:
 
 
 def decide(claim: Claim, groups: Sequence[Intervals]) -> tuple[str, Effect | None]:
-    """A claim holds if its whole interval agrees with it, and fails if none of it does."""
+    """The verdict on one comparison, and its effect.
+
+    A claim holds if its whole interval agrees with it, and fails if none of it does.
+    """
     effect = statistics.shift(groups) if len(groups) > 1 else statistics.level(groups[0])
     if effect is None or max(map(len, groups)) == 1:  # one seed's trend says nothing of another's
         return "inconclusive", None
@@ -122,7 +126,7 @@ def decide(claim: Claim, groups: Sequence[Intervals]) -> tuple[str, Effect | Non
 def _judge_case(
     claim: Claim, groups: Sequence[Group], results: Results
 ) -> tuple[str, Effect | None, str, str]:
-    """The verdict, the effect, its unit, and a note."""
+    """Judge one comparison. It returns the verdict, the effect, the effect's unit and a note."""
     if reason := _why_undecidable(claim, groups, results.sweep.report.values):
         return "inconclusive", None, "", reason
     worst = claim.worst or worst_end(claim.of, results.sweep.report.values)
@@ -140,6 +144,7 @@ def _judge_case(
 
 
 def _why_undecidable(claim: Claim, groups: Sequence[Group], values: Mapping[str, Value]) -> str | None:
+    """A sentence on why these groups can't be compared. None if they can."""
     samples = [sample for group in groups for sample in group]
     unfinished = Counter(s.outcome.status for s in samples if not s.outcome.ended)
     if unfinished:
@@ -164,6 +169,7 @@ def _why_undecidable(claim: Claim, groups: Sequence[Group], values: Mapping[str,
 
 
 def _intervals(group: Group, claim: Claim, worst: str | None) -> Intervals:
+    """The bounds on each seed's value, as logarithms if the claim is about a factor."""
     diverged = {"high": (DIVERGED, math.inf), "low": (-math.inf, -DIVERGED), None: (-math.inf, math.inf)}
     rows = []
     for sample in group:
@@ -178,6 +184,7 @@ def _intervals(group: Group, claim: Claim, worst: str | None) -> Intervals:
 
 
 def _caveats(groups: Sequence[Group], name: str) -> list[str]:
+    """Sentences that count the trials that are censored, diverged, stopped early or not a number."""
     samples = [sample for group in groups for sample in group]
     diverged = sum(sample.outcome.status == "diverged" for sample in samples)
     measures = [found for s in samples if s.outcome.measured and (found := s.measure(name))]
@@ -188,6 +195,8 @@ def _caveats(groups: Sequence[Group], name: str) -> list[str]:
 
 
 def _describe(claim: Claim) -> str:
+    """A claim in words, for one that has no `says`."""
+
     def points(selector: dict[str, list[Any]] | None) -> str:
         return label(
             {axis: values[0] if len(values) == 1 else values for axis, values in (selector or {}).items()}

@@ -16,7 +16,7 @@ def write(rows: Sequence[Mapping[str, Any]], file: TextIO) -> None:
 
 
 def _escape_formula(value: Any) -> Any:
-    """A spreadsheet would run text that starts as a formula does."""
+    """A value as a cell. Text that starts as a formula does gets a quote, or a spreadsheet would run it."""
     if isinstance(value, str):
         return f"'{value}" if value.lstrip().startswith(("=", "+", "-", "@")) else value
     return text(value) if isinstance(value, list | dict) else value

@@ -9,7 +9,7 @@ from sweeper.analysis.results import Results
 
 
 def compute(functions: Mapping[str, Callable[..., Any]], results: Results) -> dict[str, dict[str, Exception]]:
-    """Add what the sweep lacks to its `computed`. It returns the errors, by value and trial."""
+    """Add the missing values to the sweep's `computed`, and return the errors by value and trial."""
     errors: dict[str, dict[str, Exception]] = {}
     for name, function in functions.items():
         values = results.sweep.computed.setdefault(name, {})

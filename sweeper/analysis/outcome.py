@@ -35,6 +35,7 @@ class Outcome:
         stop_key: str | None = None,
         stop: StopRules | None = None,
     ) -> "Outcome":
+        """Read a trial's result, or else its progress so far."""
         if result := store.ending(spec.id, stop_key):
             return cls(spec, result.status, result, store.curves(result))
         failure = store.failure(spec.id)
@@ -92,4 +93,5 @@ class Outcome:
 
     @property
     def metrics(self) -> dict[str, float]:
+        """Each metric's last value, and the summary."""
         return {name: curve.values[-1] for name, curve in self.curves.items()} | self.summary

@@ -13,7 +13,7 @@ from sweeper.store.store import Store
 
 
 def with_earlier(store: Store, sweep: Sweep, trials: Iterable[str]) -> Sweep:
-    """The sweep with, in place of its points, those of these earlier ones that had finished."""
+    """A copy of the sweep whose points are its earlier ones: those among `trials` that have finished."""
     earlier = store.sweeps.earlier(sweep)
     specs = {id: result.spec for id in trials if (result := store.result(id))}
     points = [SweepPoint(params=earlier[id].params, trial=id) for id in specs]
@@ -22,6 +22,10 @@ def with_earlier(store: Store, sweep: Sweep, trials: Iterable[str]) -> Sweep:
 
 class Results:
     def __init__(self, store: Store, sweep: Sweep, running: Container[str] | None = None) -> None:
+        """Read outcomes as they are asked for.
+
+        `running` holds the running trials, by default as the store says.
+        """
         self.sweep, self.store = sweep, store
         self._running = store.running() if running is None else running
         self._outcomes: dict[str, Outcome] = {}
@@ -39,11 +43,11 @@ class Results:
 
     @property
     def ended(self) -> bool:
-        """Whether nothing has failed, or is left to do."""
+        """Whether every trial has ended: none has failed, or is left to do."""
         return all(self.outcome(trial).ended for trial in self.sweep.trials)
 
     def doubts(self, trial: str) -> list[str]:
-        """A need that never left its plateau had nothing to pass on."""
+        """A warning for each of a trial's needs that never left its plateau, and so had nothing to pass on."""
         needs = self.sweep.trials[trial].needs.items()
         plateaus = ((name, id, self.outcome(id).plateau) for name, id in needs if id in self.sweep.trials)
         return [
@@ -76,11 +80,12 @@ class Results:
 
     @cached_property
     def axes(self) -> dict[str, None]:
+        """The names of the sweep's axes, as an ordered set."""
         return {name: None for point in self.sweep.points for name in point.params}
 
     @cached_property
     def metrics(self) -> list[str]:
-        """Losses and accuracies first, as they are the likeliest to be the point."""
+        """The names of all curves. Losses and accuracies come first, as they are the likeliest to matter."""
         names = {name for sample in self.samples for name in sample.outcome.curves}
         return sorted(names, key=lambda name: ("_by_" in name, not re.search("loss|acc", name), name))
 
@@ -91,6 +96,7 @@ class Results:
 
     @cached_property
     def samples(self) -> list[Sample]:
+        """A sample for each point, with the report's values worked out."""
         samples = [
             Sample(
                 point.params,
@@ -107,6 +113,7 @@ class Results:
         return samples
 
     def rows(self, curves: bool = False) -> list[dict[str, Any]]:
+        """A nested row for each point, as `results` gives them in JSON."""
         rows, values = [], self.sweep.report.values
         censorable = {name for s in self.samples for name, measure in s.values.items() if measure.censored}
         censorable |= {name for name, value in values.items() if value.crossing}

@@ -30,7 +30,7 @@ class Sample:
     values: dict[str, Measure] = field(default_factory=dict)  # the named ones
 
     def setting(self, name: str) -> Any:
-        """Its value of an axis, or else of a fact or a config field. MISSING if it has none."""
+        """The sample's value of an axis, or else of a fact or a config field. MISSING if it has none."""
         if name in self.axes:
             return self.params.get(name, MISSING)
         value: Any = self.outcome.spec.config
@@ -39,7 +39,11 @@ class Sample:
         return self.outcome.spec.facts.get(name, value)
 
     def matches(self, selector: Selector, lenient: bool = False) -> bool:
-        """If `lenient`, it also passes where it lacks the axis, as a baseline arm lacks the others'."""
+        """Whether a selector selects the sample.
+
+        If `lenient`, an axis that the sample lacks is no mismatch, as a baseline arm lacks the other arms'
+        axes.
+        """
         settings = ((self.setting(name), wanted) for name, wanted in selector.items())
         return all(
             lenient if setting is MISSING else setting in (*wanted, *map(text, wanted))
@@ -63,11 +67,12 @@ class Sample:
 
 
 def text(value: Any) -> str:
+    """A value as text: a string as it is, and anything else as JSON."""
     return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False, default=str)
 
 
 def short_name(name: str, axes: Iterable[str]) -> str:
-    """An axis by the last part of its name, unless another ends alike."""
+    """The last part of an axis's name, or the whole name if that part is ambiguous."""
     end = name.rpartition(".")[2]
     return (
         name
@@ -77,7 +82,7 @@ def short_name(name: str, axes: Iterable[str]) -> str:
 
 
 def label(params: dict[str, Any], axes: Iterable[str] = ()) -> str:
-    """`lr=0.01 depth=2`"""
+    """Params as text, such as `lr=0.01 depth=2`."""
     return " ".join(f"{short_name(name, [*params, *axes])}={text(value)}" for name, value in params.items())
 
 
@@ -98,6 +103,7 @@ def worst_end(name: str, values: Mapping[str, Value]) -> str | None:
 
 
 def grouped(items: Iterable[T], key: Callable[[T], Hashable]) -> list[list[T]]:
+    """The items in groups of equal key, in the order first seen."""
     groups: dict[Hashable, list[T]] = defaultdict(list)
     for item in items:
         groups[key(item)].append(item)
@@ -105,7 +111,10 @@ def grouped(items: Iterable[T], key: Callable[[T], Hashable]) -> list[list[T]]:
 
 
 def group_by_repeats(samples: Iterable[Sample], without: Sequence[str] = ()) -> list[list[Sample]]:
-    """Groups that differ only in their seed, and on the axes `without`. Each has a trial, or a seed, once."""
+    """Group the samples that differ only in their seed, and on the axes `without`.
+
+    A group has each trial once, or, if axes are left out, each seed once.
+    """
     groups = grouped(
         samples, lambda s: text({k: v for k, v in s.non_repeat_params.items() if k not in without})
     )
@@ -142,7 +151,10 @@ def add_value(samples: Sequence[Sample], name: str, value: Value, computed: dict
 
 
 def _best(line: Sequence[Sample], value: Value) -> Measure | None:
-    """None until all have ended. One that diverged is never the best."""
+    """The best value along an axis, or None until all of its trials have ended.
+
+    A diverged one is never the best.
+    """
     measures = [sample.measure(value.uses[0]) for sample in line if sample.outcome.measured]
     valid = [measure for measure in measures if measure and not math.isnan(measure.value)]
     if not valid or any(not sample.outcome.ended for sample in line):
@@ -154,7 +166,10 @@ def _best(line: Sequence[Sample], value: Value) -> Measure | None:
 
 
 def _best_at(line: Sequence[Sample], value: Value) -> Measure | None:
-    """The axis's own number. None if the best is censored, as it could then be elsewhere."""
+    """The axis's number at which the value is best.
+
+    None if the best is censored, as it could then be elsewhere.
+    """
     best = _best(line, value)
     at_best = (
         s

@@ -14,17 +14,23 @@ Objectives = dict[str, Goal]
 
 
 class Candidate(NamedTuple):
+    """A point that a search proposed, with the samples of its repeats."""
+
     number: int  # in the order proposed, from 1
     params: dict[str, Any]
     samples: list[Sample]
     costs: tuple[float, ...]  # its scores, turned so that less is better
 
     def score(self, objective: int, goal: Goal) -> float:
+        """The score on the objective of this index, with its own sign."""
         return -self.costs[objective] if goal == "max" else self.costs[objective]
 
 
 def objectives(results: Results) -> Objectives:
-    """The search's. One that names none is shown by the first metric whose goal is known."""
+    """The goal of each of the search's metrics.
+
+    A search that names no metric is shown by the first one whose goal is known.
+    """
     search = results.sweep.search
     if search.metric or search.method == "grid":
         return goals_of(search)
@@ -32,7 +38,10 @@ def objectives(results: Results) -> Objectives:
 
 
 def costs(samples: Sequence[Sample], goals: Objectives) -> tuple[float, ...]:
-    """The worst there is, if a repeat has failed or diverged, or was stopped before its value was known."""
+    """The mean cost over a point's repeats, for each objective. Less is better.
+
+    It is infinite if a repeat has failed or diverged, or was stopped before its value was known.
+    """
 
     def cost(sample: Sample, name: str) -> float:
         measure = sample.measure(name) if sample.outcome.measured else None
@@ -51,7 +60,7 @@ def costs(samples: Sequence[Sample], goals: Objectives) -> tuple[float, ...]:
 
 
 def candidates(results: Results, goals: Objectives) -> list[Candidate]:
-    """Those whose repeats have all ended."""
+    """The search's points whose repeats have all ended."""
     repeats = results.sweep.search.repeats
 
     def searched_params(sample: Sample) -> dict[str, Any]:
@@ -67,7 +76,7 @@ def candidates(results: Results, goals: Objectives) -> list[Candidate]:
 
 
 def best(points: Sequence[Candidate]) -> list[Candidate]:
-    """In order. With several objectives, only those that no other beats in all: the Pareto front."""
+    """The points that have a score, best first. With several objectives, only the Pareto front."""
     ranked = sorted((c for c in points if math.inf not in c.costs), key=lambda candidate: candidate.costs)
     if not ranked or len(ranked[0].costs) == 1:
         return ranked

@@ -34,7 +34,7 @@ class Effect(NamedTuple):
 
 
 def median(measures: Sequence[Measure], diverged: int = 0) -> Measure:
-    """Kaplan and Meier's: the usual one if nothing is censored, and a lower bound if it is not reached."""
+    """The Kaplan–Meier median: the usual one if nothing is censored, and a lower bound if it is not reached."""
     values, censored, _ = np.array(measures, dtype=float).T
     if not diverged and not censored.any():
         return Measure(float(np.median(values)))
@@ -104,6 +104,7 @@ def rank(sizes: tuple[int, ...]) -> int:
 
 
 def _effect(lows: NDArray[np.float64], highs: NDArray[np.float64], k: int) -> Effect | None:
+    """The medians of the lower and the upper bounds, with the interval from the kth lowest to the kth highest."""
     if not k:
         return None
     lows = np.sort(np.where(np.isnan(lows), -np.inf, lows))

@@ -9,7 +9,10 @@ from sweeper.store.settings import PlateauRule, Value
 
 
 class Measure(NamedTuple):
-    """If it is censored, the run ended first, and the true value may be anything from `least` up."""
+    """A number that was measured on a trial, and may be censored.
+
+    If it is censored, the run ended first, and the true value may be anything from `least` up.
+    """
 
     value: float
     censored: bool = False
@@ -37,6 +40,7 @@ def metric_of(value: Value) -> str | None:
 
 
 def read(value: Value, curve: Curve) -> Measure | None:
+    """Read a report's value off its curve. None if the curve lacks the step that it asks for."""
     steps, values = np.asarray(curve.steps), np.asarray(curve.values)
     if value.crossing:
         return crossing(value.crossing, curve)

@@ -10,18 +10,19 @@ from sweeper.analysis.samples import text
 
 
 def printable(words: str) -> str:
-    """Users' text must not reach the terminal as control codes."""
+    """Text with its control codes replaced, so that a user's text can't drive the terminal."""
     return re.sub(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]", "?", words)
 
 
 def cell(value: Any) -> str:
+    """A value as a table's cell, with about three digits."""
     if isinstance(value, float):
         return f"{value:.0f}" if 1000 <= abs(value) < 1e7 else f"{value:.3g}"
     return "" if value is None else text(value)
 
 
 def precise(value: Any) -> str:
-    """For scores that are ranked, and so lie close together."""
+    """A cell with five digits, for scores that are ranked and so lie close together."""
     return f"{value:.5g}" if isinstance(value, float) else cell(value)
 
 
@@ -41,7 +42,10 @@ def duration(seconds: float) -> str:
 
 
 def table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
-    """Aligned columns, never cut or wrapped, so that no digit is lost in a narrow terminal or a log."""
+    """A table as aligned columns.
+
+    It is never cut or wrapped, so no digit is lost in a narrow terminal or a log.
+    """
     lines = [[printable(words).replace("\n", " ") for words in line] for line in (header, *rows)]
     widths = [max(map(cell_len, column)) for column in zip(*lines, strict=True)]
     lines.insert(1, ["─" * width for width in widths])

@@ -56,6 +56,7 @@ class Chart:
 
     @property
     def heat_range(self) -> tuple[float, float]:
+        """The lowest and the highest finite value in all of the chart's heat maps."""
         values = np.concatenate([p.heat.values.ravel() for row in self.panels for p in row if p.heat])
         finite = values[np.isfinite(values)]
         return (float(finite.min()), float(finite.max())) if len(finite) else (0, 1)

@@ -20,12 +20,13 @@ GREY = "#555555"
 
 
 def x_axis_of(metric: str) -> str:
-    """A curve named `loss_by_position` goes along positions, and any other along steps."""
+    """The name of a metric's x axis: `position` for `loss_by_position`, and by default `step`."""
     match = re.search(r"_by_(\w+)$", metric)
     return match[1] if match else "step"
 
 
 def chart(name: str, figure: Figure, samples: Sequence[Sample]) -> Chart:
+    """The chart of a `curves` figure: each line's median over seeds, with a band for their range."""
     layout = Layout(figure, figure.curves or (), samples)
     line_count = sum(len(lines) for row in layout.panels for _, lines in row)
     points = int(np.clip(POINTS_PER_FIGURE // max(line_count, 1), MIN_POINTS, MAX_POINTS))
@@ -63,6 +64,10 @@ def chart(name: str, figure: Figure, samples: Sequence[Sample]) -> Chart:
 
 
 def _panel(title: str, lines: list[Line], summaries: dict[int, Numbers], figure: Figure) -> Panel:
+    """One panel of curves.
+
+    `summaries` holds each line's rows of steps, median, lowest and highest, by `id`.
+    """
     metrics = list(dict.fromkeys(line.metric for line in lines)) or [""]
     panel = Panel(title, x_axis_of(metrics[0]), metrics[0].partition("_by_")[0] if len(metrics) == 1 else "")
     lines = [line for line in lines if id(line) in summaries]
@@ -91,7 +96,10 @@ def _panel(title: str, lines: list[Line], summaries: dict[int, Numbers], figure:
 
 
 def references(figure: Figure, lines: Sequence[Line], panel: Panel) -> list[Series]:
-    """Medians over the panel's trials: curves if they go along the panel's x, and else levels."""
+    """The figure's reference lines, each a number or a median over the panel's trials.
+
+    A metric that shares the panel's x axis, other than steps, is drawn as a curve. Anything else is level.
+    """
     done = list({id(s): s for line in lines for s in line.done}.values())
     xs = np.concatenate([[], *(series.x for series in panel.series)])
     drawn = []
@@ -155,7 +163,10 @@ def _median_and_range(curves: Sequence[Curve], until: int | None) -> Numbers:
 
 
 def _downsample(summary: Numbers, points: int, log: bool) -> Numbers:
-    """Means over bins. A band keeps each bin's extremes, so a spike stays in sight."""
+    """Average a summary over bins, down to so many points.
+
+    A band keeps each bin's extremes, so a spike shows.
+    """
     count = summary.shape[1]
     if count <= points:
         return summary

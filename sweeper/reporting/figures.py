@@ -14,6 +14,7 @@ MAX_METRICS, MAX_COLUMNS = 4, 4
 
 
 def charts(results: Results) -> list[Chart]:
+    """All of a sweep's charts: its figures, then those of its search."""
     figure_charts = []
     known = {name for s in results.samples for name in (*s.outcome.metrics, *s.values, *s.outcome.spec.facts)}
     search_charts = search.charts(results)
@@ -56,6 +57,7 @@ def charts(results: Results) -> list[Chart]:
 
 
 def _diverged_note(figure: Figure, results: Results) -> str:
+    """A sentence, after a space, on how the figure treats diverged trials."""
     values = () if figure.curves else figure.show or (str(figure.heat),)
     ranked = [name for name in values if worst_end(name, results.sweep.report.values)]
     which = f" of {', '.join(ranked)}" if len(ranked) < len(values) else ""
@@ -63,7 +65,7 @@ def _diverged_note(figure: Figure, results: Results) -> str:
 
 
 def _relabel(chart: Chart, figure: Figure | None, results: Results, known: set[str]) -> None:
-    """Names become their labels, or else words. A user's values, such as an arm's name, stay as they are."""
+    """Replace the names in a chart by their labels, or else by words. A user's values, such as arms, stay."""
     labels = {name: name.replace("_", " ") for whole in known for name in (whole, whole.partition("_by_")[0])}
     labels |= results.sweep.report.labels
 
@@ -82,12 +84,12 @@ def _relabel(chart: Chart, figure: Figure | None, results: Results, known: set[s
 
 
 def _rounded(words: str) -> str:
-    """A geometric axis has twelve digits. The CSV keeps them."""
+    """A label with its long decimals cut to four digits. A geometric axis has twelve, which the CSV keeps."""
     return re.sub(r"\d+\.\d{7,}(e-?\d+)?", lambda match: f"{float(match[0]):.4g}", words)
 
 
 def _default_figures(results: Results) -> dict[str, Figure]:
-    """The main metrics by step, and the main value against each axis."""
+    """Figures for a sweep that declares none: the main metrics by step, and the main values against each axis."""
     lengths = {name: len(c.steps) for s in results.samples for name, c in s.outcome.curves.items()}
     metrics = [name for name in results.sweep.headline if name in lengths] or results.metrics
     counts = {a: len({text(s.params[a]) for s in results.samples if a in s.params}) for a in results.axes}

@@ -17,7 +17,10 @@ CONTENTS = ".contents.json"  # what was written, and from what
 
 
 def write(results: Results, verdicts: Sequence[Verdict], force: bool) -> tuple[Path, str]:
-    """The page, and a digest of what it shows. Unless forced, one that is up to date is left as it is."""
+    """Write the report, and return its page's path and a digest of what it shows.
+
+    A report that is up to date is left as it is, unless `force` is set.
+    """
     folder, links = Path("reports", results.sweep.name), results.store.sweeps.find(Links, results.sweep.name)
     outcomes = map(results.outcome, results.sweep.trials)
     shown = [(o.status, o.commit and o.commit.prefix, o.failure) for o in outcomes]
@@ -56,7 +59,7 @@ def write(results: Results, verdicts: Sequence[Verdict], force: bool) -> tuple[P
 
 
 def files(page: Path) -> list[Path]:
-    """All that was written with a page, and nothing that a user has put beside it."""
+    """The files that were written with a page, and none that a user has put beside it."""
     return [page.parent / name for name in json.loads((page.parent / CONTENTS).read_text())["files"]]
 
 

@@ -13,6 +13,7 @@ PANEL_PIXELS, GAP_PIXELS = 300, 95
 
 
 def plot(chart: Chart) -> dict[str, Any]:
+    """The chart's `data` and `layout`, as plotly.js takes them."""
     rows, columns = len(chart.panels), len(chart.panels[0])
     grid = {"rows": rows, "columns": columns, "pattern": "independent", "xgap": 0.16}
     layout: dict[str, Any] = {
@@ -58,7 +59,7 @@ def plot(chart: Chart) -> dict[str, Any]:
 
 
 def _text(text: str) -> str:
-    """plotly.js reads a few HTML tags in any label."""
+    """Escape a label, since plotly.js reads a few HTML tags in any."""
     return escape(text, quote=False)
 
 

@@ -34,14 +34,18 @@ class Line:
         return [sample for sample in self.samples if sample.outcome.measured]
 
     def settings(self, axes: Sequence[str]) -> dict[str, Any]:
-        """Its values on those of these axes that it has."""
+        """The line's values on those of these axes that it has."""
         values = {axis: self.metric if axis == METRIC else self.samples[0].setting(axis) for axis in axes}
         return {
             axis: value for axis, value in values.items() if value is not MISSING and axis not in self.hidden
         }
 
     def name(self, axes: Sequence[str]) -> str:
-        """Arms and metrics go by their own names, and so does a lone value, or one that follows an arm."""
+        """The line's label on these axes.
+
+        Arms and metrics go by their own names, and so does a lone value or one that follows an arm. Any other
+        value is written `axis=value`.
+        """
         parts, among = self.settings(axes), self.samples[0].axes
         values = list(parts.values())
         alone = len(axes) == 1 or (
@@ -53,7 +57,11 @@ class Line:
 
 
 class Layout:
-    """`taken` are the axes that the figure uses within a panel, other than for colour."""
+    """A figure's lines, coloured and sorted into rows of panels.
+
+    `inner_axes` are those that the figure uses within a panel, other than for colour. `reduced_axes` are
+    those that a value has taken the best along.
+    """
 
     def __init__(
         self,
@@ -104,7 +112,10 @@ class Layout:
         ]
 
     def _merge_equivalent(self, position_axes: Sequence[str], colour_axes: Sequence[str]) -> None:
-        """Lines of the very same trials, in the same place, are one, and go by what they have in common."""
+        """Merge the lines that have the same trials and position.
+
+        The merged line is named by what they share.
+        """
         trials = {id(line): [sample.outcome.spec.id for sample in line.samples] for line in self.lines}
         same = grouped(
             self.lines, lambda line: text([line.metric, line.settings(position_axes), trials[id(line)]])
@@ -138,6 +149,10 @@ class Layout:
         return parts
 
     def _assign_colours(self, axes: Sequence[str], panel_axes: Sequence[str]) -> None:
+        """Give each line its label and colour by these axes.
+
+        A line that lacks them is drawn as a baseline.
+        """
         for line in self.lines:
             line.label = line.name(axes)
         names = list({line.label: None for line in self.lines if line.label})
@@ -170,4 +185,5 @@ def _is_subset(part: dict[str, Any], whole: dict[str, Any]) -> bool:
 
 
 def is_number(name: str) -> bool:
+    """Whether a label spells a number."""
     return name.lstrip("-")[:1].isdigit() and not name.strip("0123456789.e+-")

@@ -53,7 +53,7 @@ def render(
 
 
 def _table(results: Results) -> tuple[list[str], list[list[str]]]:
-    """A censored value shows as >N, in place of a column that says so."""
+    """The header and rows of the table of trials. A censored value shows as >N, with no column to say so."""
     rows = results.flat()[:MAX_ROWS]
     flags = {name: f"{name}_censored" for name in rows[0]}
     flags |= {name: censored_flag(name) for name in results.plateaus}
@@ -70,6 +70,7 @@ def _table(results: Results) -> tuple[list[str], list[list[str]]]:
 
 
 def _provenance(results: Results) -> dict[str, str]:
+    """What the results came from, by heading: the code, the machines and the compute."""
     sweep = results.sweep
     finished = [
         commit for trial in sweep.trials if isinstance(commit := results.outcome(trial).commit, Result)

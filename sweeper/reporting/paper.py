@@ -29,6 +29,7 @@ MAX_TICKS, MAX_CELL_TEXTS = 16, 150
 
 
 def save(chart: Chart, folder: Path) -> list[Path]:
+    """Write the chart as a PDF and a PNG, and return their paths."""
     rows, columns = len(chart.panels), len(chart.panels[0])
     width, height = (4.0, 2.8) if rows * columns == 1 else (2.9 if columns > 1 else 4.0, 2.2)
     with matplotlib.rc_context(STYLE), warnings.catch_warnings():
@@ -65,6 +66,7 @@ def save(chart: Chart, folder: Path) -> list[Path]:
 
 
 def _draw(axes: Axes, series: Series, thin: bool) -> Any:
+    """Draw a series, and return its handle for the legend."""
     x, y, colour = series.x, series.y, series.colour
     if series.top is not None:
         return axes.fill_between(x, y, series.top, color=colour, alpha=0.14, linewidth=0)
@@ -98,6 +100,7 @@ def _heat(axes: Axes, panel: Panel, chart: Chart) -> Any:
 
 
 def _label(axes: Axes, panel: Panel, chart: Chart, y_label: bool) -> None:
+    """Set a panel's titles, ticks and scales."""
     axes.set(title=panel.title, xlabel=panel.x_label, ylabel=panel.y_label if y_label else "")
     for name, axis, ticks in (("x", axes.xaxis, panel.x_ticks), ("y", axes.yaxis, panel.y_ticks)):
         if ticks:

@@ -22,6 +22,7 @@ MAX_AXES, MAX_CURVES, LOG_SCALE_RATIO = 4, 5, 30
 
 
 def charts(results: Results) -> list[Chart]:
+    """The charts of a search. There are none until a point has a score."""
     goals = scores.objectives(results)
     candidates = scores.candidates(results, goals) if goals else []
     scored = [candidate for candidate in candidates if math.inf not in candidate.costs]
@@ -59,6 +60,7 @@ def charts(results: Results) -> list[Chart]:
 
 
 def _log_axes(**values: Sequence[float]) -> tuple[str, ...]:
+    """Those of the axes x and y whose values are positive and far enough apart for a log scale."""
     return tuple(
         axis for axis, numbers in values.items() if 0 < LOG_SCALE_RATIO * min(numbers) <= max(numbers)
     )
@@ -69,7 +71,10 @@ def _dots(label: str, colour: str, x: Sequence[float], y: Sequence[float]) -> Se
 
 
 def _scattered(scored: Sequence[Candidate], x: Sequence[float], y: Sequence[float]) -> list[Series]:
-    """Points that were stopped early are told apart, since their scores are from an earlier step."""
+    """A dot for each point.
+
+    Those stopped early have their own colour, as their scores are from an earlier step.
+    """
     early = np.array([any(s.outcome.status == "stopped" for s in c.samples) for c in scored])
     parts = (("stopped early", COLOURS[4], early), ("finished" * bool(early.any()), COLOURS[0], ~early))
     return [
@@ -80,6 +85,7 @@ def _scattered(scored: Sequence[Candidate], x: Sequence[float], y: Sequence[floa
 
 
 def _progress(scored: Sequence[Candidate], objective: int, metric: str, goal: Goal) -> Chart:
+    """The chart of each point's score in the order proposed, with the best so far."""
     x, y = [c.number for c in scored], [c.score(objective, goal) for c in scored]
     best = (np.maximum if goal == "max" else np.minimum).accumulate(y)
     stairs = Series(
@@ -102,6 +108,7 @@ def _progress(scored: Sequence[Candidate], objective: int, metric: str, goal: Go
 
 
 def _importance(shares: dict[str, float], metric: str) -> Chart:
+    """The stem plot of each axis's importance."""
     positions, values = list(range(len(shares))), list(shares.values())
     stems = np.array(
         [point for x, share in enumerate(values) for point in ((x, 0), (x, share), (np.nan, np.nan))]
@@ -131,6 +138,7 @@ def _score_against_axis(
 
 
 def _front(scored: Sequence[Candidate], goals: scores.Objectives) -> Chart:
+    """The chart of the first two objectives against each other, with the Pareto front marked."""
     (first, _), (second, _), *_ = pairs = list(goals.items())
     front = {candidate.number for candidate in scores.best(scored)}
     numbers = [

@@ -20,6 +20,7 @@ Pair = tuple[Measure, Measure]
 
 
 def chart(name: str, figure: Figure, results: Results) -> Chart:
+    """The chart of a `show` or a `heat` figure."""
     names = figure.show or (str(figure.heat),)
     against = figure.against or (*(figure.x or ()), *(figure.y or ()))
     reduced_axes = [
@@ -67,7 +68,7 @@ def chart(name: str, figure: Figure, results: Results) -> Chart:
 
 
 def _axis_behind(fact: str, results: Results) -> list[str]:
-    """The axis that a fact stands for, as entropy does for a pool's size."""
+    """The first axis that maps one to one onto a fact, as a pool's size does onto entropy, or none."""
     if fact in results.axes:
         return []
     count = len({text(sample.setting(fact)) for sample in results.samples})
@@ -80,6 +81,7 @@ def _axis_behind(fact: str, results: Results) -> list[str]:
 
 
 def _measure(sample: Sample, name: str) -> Measure | None:
+    """A sample's value of this name, if it has a finite one."""
     measure = sample.measure(name) if sample.outcome.measured else sample.values.get(name)
     return measure if measure and math.isfinite(measure.value) else None
 
@@ -90,6 +92,7 @@ def _median(lines: Sequence[Line]) -> Measure | None:
 
 
 def _by_setting(panel: Panel, lines: list[Line], layout: Layout, axes: Sequence[str]) -> None:
+    """Draw values against axes: a dot for each seed, a mark for their median, and a level for each baseline."""
     settings = [line.settings(axes) for line in layout.lines if line.settings(axes)]
     numeric = len(axes) == 1 and all(type(s[axes[0]]) in (int, float) for s in settings)
     ticks = list(dict.fromkeys(line.name(axes) for line in layout.lines if line.settings(axes)))
@@ -125,12 +128,15 @@ def _by_setting(panel: Panel, lines: list[Line], layout: Layout, axes: Sequence[
 
 
 def _scatter(panel: Panel, lines: list[Line], layout: Layout, against: Sequence[str]) -> None:
+    """Draw one value against another, with a mark for each trial."""
     for alike in grouped(lines, lambda line: line.label):
         pairs = ((_measure(s, against[0]), _measure(s, line.metric)) for line in alike for s in line.samples)
         panel.series += _points("marks", alike[0], [(x, y) for x, y in pairs if x and y])
 
 
 def _points(style: Style, line: Line, pairs: list[Pair]) -> list[Series]:
+    """The points as up to three series: those not censored, those censored in x, and those censored in y."""
+
     def censored_axis(pair: Pair) -> Literal["", "x", "y"]:
         return "y" if pair[1].censored else "x" if pair[0].censored else ""
 
@@ -142,6 +148,7 @@ def _points(style: Style, line: Line, pairs: list[Pair]) -> list[Series]:
 
 
 def _heat(panel: Panel, lines: list[Line], layout: Layout, figure: Figure) -> None:
+    """Draw a heat map of the median in each cell."""
     x, y = figure.x or (), figure.y or ()
     on_both_axes = [line for line in layout.lines if line.settings(x) and line.settings(y)]
     panel.x_ticks, panel.y_ticks = across, down = [

@@ -21,7 +21,7 @@ MAX_ROWS, MAX_METRICS, MAX_SEEDS, MAX_NOTES, MAX_BEST = 60, 5, 8, 10, 10
 
 
 def summary(results: Results) -> str:
-    """A row for each point but for its seed, then the notes that the numbers must be read with."""
+    """The table that ends a sweep, with a row for each group of seeds, then the notes to read its numbers with."""
     best = _best(results)
     if best and results.sweep.search.method != "grid":
         warnings = list({note: None for sample in results.samples for note in sample.warnings})[:MAX_NOTES]
@@ -47,6 +47,7 @@ def summary(results: Results) -> str:
 
 
 def _best(results: Results) -> list[str]:
+    """The title and the table of a search's best points. There are none if the sweep is no search."""
     if not (ranking := scores.table(results, MAX_BEST)):
         return []
     goals, statuses = scores.objectives(results), Counter(sample.outcome.status for sample in results.samples)
@@ -58,6 +59,7 @@ def _best(results: Results) -> list[str]:
 
 
 def claims(verdicts: Sequence["Verdict"]) -> str:
+    """The verdicts as text, under each claim's words."""
     rows = []
     for index, verdict in enumerate(verdicts[:MAX_ROWS]):
         if not index or verdicts[index - 1].name != verdict.name:
@@ -69,7 +71,10 @@ def claims(verdicts: Sequence["Verdict"]) -> str:
 
 
 def _row(group: list[Sample], shown: list[str], notes: dict[str, int], results: Results) -> dict[str, str]:
-    """Columns that are not axes start with a space, so that no name can hide an axis."""
+    """The cells of one group of seeds, by column. Its warnings are numbered in `notes`.
+
+    Columns that are not axes start with a space, so that no name can hide an axis.
+    """
     from sweeper.analysis.statistics import median_over_seeds
 
     def median_cell(name: str) -> str:
@@ -120,6 +125,7 @@ def _legend(results: Results) -> list[str]:
 
 
 def _failures(results: Results) -> list[str]:
+    """A line for each distinct error."""
     by_error = defaultdict(list)
     for trial in results.sweep.trials:
         if failure := results.outcome(trial).failure:
@@ -131,6 +137,7 @@ def _failures(results: Results) -> list[str]:
 
 
 def write(results: Results, format: str, curves: bool) -> None:
+    """Print the results as JSON, as CSV or as a table."""
     if format == "json":
         print(to_json(results.rows(curves), inf_nan_mode="null").decode())
         return

@@ -11,6 +11,7 @@ MAX_LINES = 20
 
 
 def listing(store: Store) -> str:
+    """A table of the store's sweeps, each with its state and its count of finished trials."""
     finished, active = store.finished(), {beat.sweep for beat in store.drivers()}
     rows, failed = [], store.failed()
     for sweep in map(store.sweeps.get, store.sweeps.names()):
@@ -22,6 +23,7 @@ def listing(store: Store) -> str:
 
 
 def describe(store: Store, sweep: Sweep) -> str:
+    """A sweep's state and counts, then a line for each trial that is running, has failed or has diverged."""
     names = {point.trial: label(point.params) for point in sweep.points}
     finished = _ended(store, sweep, store.finished())
     failed = store.failed()
@@ -51,6 +53,7 @@ def describe(store: Store, sweep: Sweep) -> str:
 
 
 def _ended(store: Store, sweep: Sweep, finished: set[str]) -> set[str]:
+    """The sweep's trials that have finished, or that its rules have stopped."""
     stopped = store.stops(sweep.stop_key).trials() - sweep.needed if sweep.stop_key else set()
     return (finished | stopped) & sweep.trials.keys()
 

@@ -9,6 +9,7 @@ from sweeper.store.garbage import Survey
 
 
 def describe(survey: Survey, forgotten: Collection[str]) -> str:
+    """A table of the space that each sweep takes, then how much of the store is garbage."""
     rows = [
         (name + " (to be forgotten)" * (name in forgotten), decimal(usage.present), decimal(usage.earlier))
         for name, usage in survey.sweeps.items()
