@@ -8,7 +8,7 @@ from sweeper.store.records import Spec, Sweep
 
 
 def outdated(before: Sweep, now: Sweep, finished: Container[str]) -> Counter[str]:
-    """The number of points for each reason."""
+    """Count the points whose finished trial has been replaced by an unfinished one, by the reason for it."""
     earlier = {repr(point.params): point.trial for point in before.points if point.trial in finished}
     pairs = (
         (earlier.get(repr(point.params)), point.trial) for point in now.points if point.trial not in finished
@@ -22,6 +22,7 @@ def outdated(before: Sweep, now: Sweep, finished: Container[str]) -> Counter[str
 
 
 def _reasons(old: Spec, new: Spec, before: Sweep, now: Sweep) -> Iterator[str]:
+    """Yield a phrase for each difference between two trials, and between their needs."""
     if old.trainable != new.trainable:
         yield f"the trainable was {old.trainable}"
         return
@@ -45,4 +46,5 @@ def _reasons(old: Spec, new: Spec, before: Sweep, now: Sweep) -> Iterator[str]:
 
 
 def _differing(one: Mapping[str, object], other: Mapping[str, object]) -> list[str]:
+    """The keys that only one of two mappings has, or whose values differ."""
     return [name for name in {**one, **other} if repr(one.get(name, ...)) != repr(other.get(name, ...))]

@@ -106,7 +106,10 @@ def _torch_fault(gpu: Gpu) -> str:
 
 
 def _runs_on(architecture: str, capability: tuple[int, int]) -> bool:
-    """Machine code (sm) runs on later GPUs of its own generation, and PTX (compute) on any later GPU."""
+    """Whether code built for this architecture runs on a GPU of this capability.
+
+    Machine code (sm) runs on later GPUs of its own generation, and PTX (compute) on any later GPU.
+    """
     kind, _, number = architecture.partition("_")
     target = divmod(int(number.rstrip("af")), 10)
     if number.endswith("a"):  # for that one architecture
@@ -115,7 +118,10 @@ def _runs_on(architecture: str, capability: tuple[int, int]) -> bool:
 
 
 def _resolve_token(token: str, cards: Sequence[Card]) -> list[Gpu] | None:
-    """The GPUs that an index names, or the start of a GPU's or an instance's UUID."""
+    """The GPUs that one entry of CUDA_VISIBLE_DEVICES names: an index, or the start of a UUID.
+
+    None if unknown.
+    """
     if token.isdecimal() and int(token) < len(cards):
         # An index stays one, since CUDA may number the GPUs in another order than NVML does.
         return [gpu if gpu.profile else gpu._replace(id=token) for gpu in cards[int(token)][1]]
@@ -125,7 +131,10 @@ def _resolve_token(token: str, cards: Sequence[Card]) -> list[Gpu] | None:
 
 
 def _cards() -> list[Card]:
-    """NVML is left running, as its handles last only so long. To start it again costs nothing."""
+    """Every card that NVML lists.
+
+    NVML is left running, as its handles last only so long. To start it again costs nothing.
+    """
     try:
         pynvml.nvmlInit()
         count = pynvml.nvmlDeviceGetCount()

@@ -15,14 +15,14 @@ LENGTH = 20  # hex digits: a billion trials collide with a chance under one in a
 
 
 def digest(value: Any, context: Hashing | None = None) -> str:
-    """Configs count with every field, defaults included. `context` collects their inputs."""
+    """Hash a value's canonical JSON. Configs count with every field, and `context` collects their inputs."""
     return hashlib.sha256(_canonical(value, context or Hashing()).encode()).hexdigest()[:LENGTH]
 
 
 def trial_id(
     name: str, code: str, config: Any, needs: Mapping[str, str], context: Hashing | None = None, **more: Any
 ) -> str:
-    """Of `more`, only what is not empty counts."""
+    """A trial's id: the digest of its trainable, code, config and needs, and of whatever in `more` is not empty."""
     parts = {"trainable": name, "code": code, "config": config, "needs": needs}
     return digest(parts | {key: value for key, value in more.items() if value}, context)
 
@@ -33,6 +33,7 @@ def _canonical(value: Any, context: Hashing) -> str:
 
 
 def _plain(item: Any, context: Hashing) -> Any:
+    """Plain data for an item that `json` can't encode."""
     if isinstance(item, BaseModel):
         return item.__pydantic_serializer__.to_python(item, context=context)
     if isinstance(item, set | frozenset):

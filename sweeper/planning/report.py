@@ -12,7 +12,10 @@ from sweeper.store.records import Spec
 
 
 def check_axes(space: SearchSpace, specs: Iterable[Spec]) -> None:
-    """An axis that `--set` has removed is no mistake: what names it is only left undecided."""
+    """Refuse a report that names an unknown axis or arm.
+
+    An axis that `--set` has removed is no mistake: what names it is only left undecided.
+    """
     mentions = list(space.sections.report.axes_named())
     known = {"metric", *space.declared}
     if any(axis not in known for _, axis, _ in mentions):
@@ -31,7 +34,10 @@ def check_axes(space: SearchSpace, specs: Iterable[Spec]) -> None:
 
 
 def functions(space: SearchSpace) -> tuple[dict[str, Callable[..., Any]], list[Snapshot | None]]:
-    """By value, and the sources that they came from."""
+    """Import the report's functions.
+
+    It returns them by their value's name, and the snapshots of their sources.
+    """
     loaded, snapshots = {}, []
     for name, value in space.sections.report.values.items():
         if value.function:

@@ -56,7 +56,7 @@ class Slots:
         return digest([self.hardware, self.cpu, self.gpu, shape, *more])
 
     def on(self, nodes: Sequence[Node]) -> int:
-        """How many of them these nodes hold. A share never spans two GPUs."""
+        """How many such slots these nodes hold. A share never spans two GPUs."""
         suitable = (node for node in nodes if not self.accelerator or self.accelerator in node.accelerators)
         by_gpu = (lambda node: int(node.gpus) * int(1 / self.gpu)) if self.gpu else (lambda node: node.cpus)
         return sum(int(min(node.cpus // self.cpu, by_gpu(node))) for node in suitable)
@@ -67,6 +67,7 @@ class Slots:
 
 
 def local(space: SearchSpace) -> Slots:
+    """The slots that this machine offers a search space."""
     resources = space.sections.resources
     present, unusable = gpus.usable() if resources.gpu else ([], [])
     chosen = [gpu for gpu in present if gpu.is_a(resources.accelerator or gpu.name)]
@@ -83,7 +84,10 @@ def local(space: SearchSpace) -> Slots:
 
 
 def on_cluster(space: SearchSpace, nodes: Sequence[Node], grows: Callable[[Slots], bool] | None) -> Slots:
-    """`grows` asks the cluster's autoscaler, if it has one, whether it can add such a slot."""
+    """The slots that a cluster offers a search space.
+
+    `grows` asks the cluster's autoscaler, if it has one, whether it can add such a slot.
+    """
     resources = space.sections.resources
     spelled = {kind.lower(): kind for node in nodes for kind in node.accelerators}
     accelerator = resources.accelerator and spelled.get(resources.accelerator.lower(), resources.accelerator)
@@ -116,12 +120,16 @@ def _with_gpu_sharing(slots: Slots, space: SearchSpace, nodes: Sequence[Node]) -
 
 
 def census(nodes: Iterable[Node]) -> str:
+    """The nodes as text, with equal ones counted together."""
     kinds = sorted(Counter(map(str, nodes)).items())
     return "; ".join(f"{number} node{'s' * (number > 1)} of {node}" for node, number in kinds)
 
 
 def rounded_down(share: float) -> float:
-    """Ray counts in ten-thousandths. Rounding down keeps seven shares of 1/7 on one GPU."""
+    """A share of a GPU in Ray's unit of ten-thousandths.
+
+    Rounding down keeps seven shares of 1/7 on one GPU.
+    """
     return int(share * 10_000 + 1e-6) / 10_000
 
 
@@ -137,7 +145,7 @@ def _candidate_slots(space: SearchSpace) -> list[Slots]:
 
 
 def _unsatisfiable(space: SearchSpace, available: str) -> Exception:
-    """At once, since Ray would wait for ever."""
+    """The error for resources that can't be met, for which Ray would wait for ever."""
     asked = space.sections.resources.model_dump(include={"gpu", "cpu", "accelerator"}, exclude_defaults=True)
     words = ", ".join(
         f"{name}: {value:g}" if name != "accelerator" else f"{name}: {value}" for name, value in asked.items()

@@ -19,7 +19,11 @@ class Start(NamedTuple):
 
 
 class Starts:
-    """An axis that two points have is one axis. So each start is filed by its values on every set of axes asked for."""
+    """The starts that a sweep's points are joined to.
+
+    A join matches on the axes that both sides have, so the starts are indexed by their values on each set of
+    axes that is asked for.
+    """
 
     def __init__(self, starts: Iterable[Start]) -> None:
         self.all = list(islice(starts, MAX_POINTS + 1))
@@ -29,6 +33,7 @@ class Starts:
         self._indexes: dict[tuple[str, ...], dict[str, list[Start]]] = {}
 
     def joined(self, other: Start) -> Iterator[Start]:
+        """Yield each start that agrees with another on the axes that they share, merged with it."""
         names = tuple(name for name in other.params if name in self._common_axes)
         if names not in self._indexes:
             self._indexes[names] = {}
@@ -44,7 +49,7 @@ def inherit(
     sources: Mapping[str, tuple[Sequence[SweepPoint], Mapping[str, Spec]]],
     fields: Container[str],
 ) -> Starts:
-    """`fields` are those of this sweep's own trainable."""
+    """Join the points of all of a space's sources. `fields` are those of this sweep's own trainable."""
     starts, search = Starts([Start({}, {})]), space.sections.search
     for need, (points, specs) in sources.items():
         earlier, unfixed_repeats = starts, set(search.repeats) - space.space.fixed.keys()
@@ -82,6 +87,7 @@ def inherit(
 def _starts(
     space: SearchSpace, need: str, points: Sequence[SweepPoint], specs: Mapping[str, Spec]
 ) -> Iterator[Start]:
+    """Yield a start for each of a source's points, and for each step at which the need is taken."""
     step, kept = space.sections.needs[need].step, space.sources[need].sections.keep
     for point in points:
         spec = specs[point.trial]
@@ -105,4 +111,5 @@ def _starts(
 
 
 def _join_key(start: Start, names: Sequence[str]) -> str:
+    """A start's values on these axes, as a key in which 1 and 1.0 are equal."""
     return repr([float(v) if type(v) is int else v for v in map(start.params.get, names)])

@@ -9,7 +9,7 @@ MIN_POINTS, MAX_POINTS = 10, 2000
 
 
 def importances(points: Sequence[Mapping[str, Any]], costs: Sequence[float]) -> dict[str, float]:
-    """Shares of 1: Optuna's PED-ANOVA, of being among the best tenth, or the best five.
+    """Each axis's importance, as shares of 1: Optuna's PED-ANOVA, of being among the best tenth or the best five.
 
     Numbers count by their rank, so that an axis's scale, and how often a region was tried, matter little.
     """

@@ -20,7 +20,10 @@ SAMPLER_TRIES = 3  # after so many unwanted proposals in a row, the next are ran
 
 
 def distribution(axis: Axis) -> BaseDistribution:
-    """Listed numbers that are in order keep it, so that a sampler can learn from their neighbours."""
+    """The Optuna distribution that an axis is drawn from.
+
+    Listed numbers that are in order keep it, so that a sampler can learn from their neighbours.
+    """
     if axis.sampled:
         kind, (low, high) = axis.sampled.kind, axis.sampled.bounds
         return (
@@ -35,7 +38,10 @@ def distribution(axis: Axis) -> BaseDistribution:
 
 
 class Study:
-    """Each proposal has a seed of its own, so a search that is taken up again goes on as it would have."""
+    """Proposes a search's points, and is told their scores.
+
+    Each proposal has a seed of its own, so a search that is taken up again goes on as it would have.
+    """
 
     def __init__(self, space: Space, search: Search, population: int) -> None:
         self._space, self._search, self._population = space, search, population
@@ -84,6 +90,10 @@ class Study:
             self._study.tell(trial, list(scores))
 
     def _await_score(self, number: int, trial: optuna.Trial) -> None:
+        """Keep a trial until its score is told.
+
+        A sampler that does not learn is told a dummy score at once.
+        """
         self._waiting[number] = trial
         if not self._search.learns:
             self.tell(number, [0])
@@ -96,6 +106,8 @@ class Study:
         return samplers.TPESampler(seed=seed, group=self._conditional, multivariate=self._conditional or None)
 
     def _draw(self, trial: optuna.Trial) -> Draws:
+        """Have a trial suggest a value for each axis that its point has, and return them."""
+
         def choose(name: str, _: Axis) -> Any:
             match self._distributions[name]:
                 case IntDistribution(low=low, high=high):
