@@ -29,7 +29,10 @@ class Config(BaseModel):
                 raise TypeError(f"{cls.__name__}.{name} has `exclude`, so its values would all be one trial.")
 
     def __deepcopy__(self, memo: Any = None) -> Self:
-        """pydantic copies a default for each config that takes it, and an immutable one needs no copy."""
+        """Copy shallowly.
+
+        pydantic copies a default for each config that takes it, and an immutable one needs no more.
+        """
         return self.__copy__()
 
     @classmethod

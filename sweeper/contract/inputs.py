@@ -44,7 +44,7 @@ class Input(Config):
 
     @staticmethod
     def resolve(path: str | Path, info: ValidationInfo) -> Path:
-        """A path is relative to the search space, or, if it was given with `--set`, to the current folder."""
+        """Make a path absolute: from the search space, or, if it was given with `--set`, from the current folder."""
         context = info.context or {}
         folder = "" if path in context.get("typed", ()) else context.get("folder", "")
         return (Path(folder) / Path(path).expanduser()).resolve()
@@ -71,6 +71,7 @@ class File(Input):
     @model_validator(mode="before")
     @classmethod
     def _locate(cls, value: Any, info: ValidationInfo) -> Any:
+        """Fill in the checksum of a path, or the path at which a URL's download is cached."""
         if isinstance(value, str | Path):
             path = cls.resolve(value, info)
             if not value or not path.exists():
@@ -104,10 +105,14 @@ class File(Input):
         return [self]
 
     def is_here(self) -> bool:
+        """Whether it is on this machine, with the right content."""
         return self.path.exists() and checksum(self.path) == self.sha256
 
     def contents(self) -> dict[Path, Path]:
-        """Its files, by their place in it. Hidden ones are not in its checksum, and may hold secrets."""
+        """Its files, by their relative path.
+
+        Hidden ones are left out: they are in no checksum, and may hold secrets.
+        """
         inside = {path.relative_to(self.path): path for path in (self.path, *sorted(self.path.rglob("*")))}
         return {
             relative: path
@@ -116,7 +121,7 @@ class File(Input):
         }
 
     def move_to(self, path: Path) -> None:
-        """For a worker whose copy lies elsewhere. The content, and so the id, is the same."""
+        """Point it at a worker's copy, which lies elsewhere. The content, and so the id, is the same."""
         vars(self)["path"] = path
 
     def written(self, fields: dict[str, Any]) -> Any:
@@ -140,5 +145,6 @@ def checksum(path: Path) -> str:
 
 @cache
 def _checksum(path: Path, *_version: int) -> str:
+    """A file's SHA-256. `_version` is only there to key the cache."""
     with path.open("rb") as file:
         return hashlib.file_digest(file, "sha256").hexdigest()

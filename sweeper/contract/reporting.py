@@ -13,6 +13,7 @@ _current: list[Trial] = []
 
 @contextmanager
 def to(trial: Trial) -> Iterator[None]:
+    """Within this context, `sweeper.report` reports to this trial."""
     _current.append(trial)
     try:
         yield
@@ -21,7 +22,10 @@ def to(trial: Trial) -> Iterator[None]:
 
 
 def report(metrics: Mapping[str, SupportsFloat], step: int | None) -> None:
-    """Outside a sweep it does nothing, so a script still runs by itself."""
+    """Report metrics to the current trial.
+
+    Outside a sweep it does nothing, so a script still runs by itself.
+    """
     for name, value in metrics.items():
         if not hasattr(value, "__float__"):
             raise TypeError(f"The metric {name} is a {type(value).__name__}, and should be a number.")

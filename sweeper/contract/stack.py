@@ -75,12 +75,18 @@ class Stack(ABC, Generic[C]):
 
     @classmethod
     def kind(cls, config: C) -> tuple[int, ...]:
-        """Members of one kind cost the same and gain from sharing a stack. Near kinds sort together."""
+        """A member's kind.
+
+        Members of one kind cost the same and gain from sharing a stack. Near kinds sort together.
+        """
         return ()
 
     @classmethod
     def periods(cls, config: C) -> list[int]:
-        """For timing: the intervals at which a step has extra work, each a multiple of the last."""
+        """The intervals at which a step has extra work, each a multiple of the last.
+
+        They are used for timing.
+        """
         return []
 
     @classmethod

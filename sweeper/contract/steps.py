@@ -31,7 +31,10 @@ class Steps(Config):
         return {"every": value} if type(value) in (int, float) else value
 
     def within(self, last: int) -> list[int]:
-        """In order, for a run of `last` steps. Only `log` makes the earlier ones depend on `last`."""
+        """The chosen steps of a run of `last` steps, in order.
+
+        Only `log` makes the earlier ones depend on `last`.
+        """
         multiples = range(0, last + 1, self.every) if self.every else ()
         log_spaced = (round(last ** (i / (self.log - 1))) for i in range(self.log)) if self.log else ()
         return sorted(step for step in {*multiples, *log_spaced, *self.at} if step <= last)

@@ -18,7 +18,10 @@ _locks: dict[Path, int] = {}  # each with its lock
 
 @contextmanager
 def folder(within: str | Path | None = None) -> Iterator[Path]:
-    """Its process holds a lock on it, which the system releases however that ends."""
+    """Yield a new temporary folder, and remove it afterwards.
+
+    This process holds a lock on the folder, which the system releases however the process ends.
+    """
     within = within or usual()
     while True:
         path = Path(tempfile.mkdtemp(prefix=PREFIX, dir=within))
@@ -43,6 +46,7 @@ def is_whole(path: Path) -> bool:
 
 
 def usual() -> str:
+    """The system's folder for temporary files."""
     return tempfile.gettempdir()
 
 
@@ -52,6 +56,7 @@ def short() -> str:
 
 
 def remove_abandoned(*parents: str) -> None:
+    """Remove the temporary folders in these parents that no process has locked."""
     for path in (path for parent in parents for path in Path(parent).glob(f"{PREFIX}*")):
         with suppress(OSError), _opened(path) as handle:
             fcntl.flock(handle, fcntl.LOCK_EX | fcntl.LOCK_NB)
@@ -61,7 +66,7 @@ def remove_abandoned(*parents: str) -> None:
 
 @contextmanager
 def janitor() -> Iterator[None]:
-    """A process that sleeps until this one dies, and then clears up after it."""
+    """Run a process that sleeps until this one dies, and then removes the folders that it has left."""
     program = f"import sys; sys.stdin.read(); import {__name__} as own; own.remove_abandoned(*sys.argv[1:])"
     options: Any = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL, "process_group": 0}
     with subprocess.Popen(
@@ -74,19 +79,26 @@ def janitor() -> Iterator[None]:
 
 
 def remove_own() -> None:
+    """Remove all of this process's temporary folders."""
     for path in list(_locks):
         _remove(path)
 
 
 def _remove(path: Path) -> None:
-    """It first leaves its place in one step, so a worker that is still in it finds all of its files or none."""
+    """Remove a folder.
+
+    It is first renamed, so a worker that is still in it finds all of its files or none.
+    """
     with suppress(OSError):
         path = path.rename(f"{path}-gone")
     shutil.rmtree(path, ignore_errors=True)
 
 
 def _kill_writers(folder: Path) -> None:
-    """Ray's agents outlast a killed driver by a minute. They are known by the logs that they write there."""
+    """Kill the processes that are writing in a folder.
+
+    Ray's agents outlast a killed driver by a minute, and are known by the logs that they write there.
+    """
     import psutil
 
     for process in psutil.process_iter():

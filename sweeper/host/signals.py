@@ -28,17 +28,19 @@ _state = _State()
 
 
 def asked() -> bool:
+    """Whether the sweep has been asked to stop."""
     return _state.asked_at is not None
 
 
 def ask() -> None:
+    """Ask the sweep to stop, as a first signal does."""
     _state.asked_at = _state.asked_at or time.monotonic()
     if _state.owned:
         _start_exit_timer()
 
 
 def own() -> None:
-    """For the command, which may end its whole process."""
+    """Take over the process's signals. This is for the command, which may end its whole process."""
     _state.owned = True
     for number in _handled_signals():
         signal.signal(number, _handle)
@@ -50,7 +52,10 @@ def own() -> None:
 
 @contextmanager
 def deferred() -> Iterator[None]:
-    """Within it, the first signal only makes `asked` true. KeyboardInterrupt then comes at its end."""
+    """Defer the first signal.
+
+    Within this context it only makes `asked` true, and KeyboardInterrupt comes at the end.
+    """
     with ExitStack() as undo:
         for number in _handled_signals() if threading.current_thread() is threading.main_thread() else ():
             undo.callback(signal.signal, number, signal.signal(number, _handle))
@@ -83,7 +88,10 @@ def kill_and_exit() -> NoReturn:
 
 
 def _handled_signals() -> list[signal.Signals]:
-    """A shell's background job starts out ignoring SIGINT, and should not. Under nohup, SIGHUP stays ignored."""
+    """The signals that stop a sweep.
+
+    A shell's background job starts out ignoring SIGINT, and should not. Under nohup, SIGHUP stays ignored.
+    """
     return [
         signal.SIGINT,
         signal.SIGTERM,
@@ -92,7 +100,10 @@ def _handled_signals() -> list[signal.Signals]:
 
 
 def _listen(pipe: int, numbers: list[signal.Signals]) -> None:
-    """A handler waits until the main thread is back from Ray or SQLite, and then runs once for several signals."""
+    """Watch for signals in a thread: start the exit timer at the first, and exit at a second.
+
+    A handler waits until the main thread is back from Ray or SQLite, and then runs once for several signals.
+    """
     first_at = None
     while True:
         if os.read(pipe, 1)[0] in numbers:

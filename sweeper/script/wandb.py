@@ -19,7 +19,10 @@ NEEDS_THE_SERVICE = ("Api", "agent", "sweep", "restore", "use_artifact", "use_mo
 
 
 class Inert:
-    """What only the service would show, such as an image or a table. It takes any call, and does nothing."""
+    """A stand-in for what only the service would show, such as an image.
+
+    It takes any call, and does nothing.
+    """
 
     def __init__(self, *_: Any, **__: Any) -> None: ...
 
@@ -31,7 +34,7 @@ class Inert:
 
 
 class Config(dict[str, Any]):
-    """The sweep's values win over all that the script gives, as they do in W&B."""
+    """`wandb.config`. The sweep's values win over all that the script gives, as they do in W&B."""
 
     def __init__(self, swept: Mapping[str, Any]) -> None:
         super().__init__(swept)
@@ -63,6 +66,8 @@ class Config(dict[str, Any]):
 
 
 class Summary(dict[str, Any]):
+    """`wandb.summary`. A number that is set in it is reported at the latest step."""
+
     def __setitem__(self, name: str, value: Any) -> None:
         super().__setitem__(name, value)
         send(dict(_flat_metrics({name: value})), max(0, _run.step - 1))
@@ -86,7 +91,10 @@ class Run(Inert):
     def log(
         self, data: Mapping[str, Any], step: int | None = None, commit: bool | None = None, **_: Any
     ) -> None:
-        """As in W&B: a step that goes back is dropped, and one that is given stays open."""
+        """Report the numbers in `data`.
+
+        As in W&B, a step that goes back is dropped, and one that is given stays open.
+        """
         if step is not None and step < self.step:
             return
         self.step = self.step if step is None else int(step)
@@ -106,7 +114,7 @@ class Run(Inert):
         self.step += step is None if commit is None else bool(commit)
 
     def define_metric(self, name: str, *_: Any, summary: str | None = None, **__: Any) -> None:
-        """A summary is a metric of its own, such as `loss.min`, by which a sweep file names it."""
+        """Report a summary as a metric of its own, such as `loss.min`, which is how a sweep file names it."""
         self._summary_patterns += [(name, kind) for kind in (summary or "").split(",") if kind in SUMMARIES]
 
     def save(self, glob_str: Any = "", *_: Any, **__: Any) -> None:
@@ -125,7 +133,7 @@ class Run(Inert):
 
 
 class Artifact(Inert):
-    """Its files go into the trial's outputs."""
+    """`wandb.Artifact`. Its files go into the trial's outputs."""
 
     def add_file(self, local_path: Any, *_: Any, **__: Any) -> None:
         source = Path(local_path).resolve()
@@ -140,6 +148,10 @@ class Artifact(Inert):
 
 
 def _flat_metrics(data: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, float]]:
+    """Yield the numbers in nested data, under dotted names.
+
+    It does its own flattening, since the script's Python may not have sweeper installed.
+    """
     for name, value in data.items():
         if isinstance(value, Mapping):
             yield from _flat_metrics(value, f"{prefix}{name}.")
@@ -149,7 +161,7 @@ def _flat_metrics(data: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[s
 
 
 def _read_config_file(path: str) -> dict[str, Any]:
-    """W&B's own form has each value under `value`."""
+    """Read a YAML file of config values. W&B's own form has each value under `value`."""
     from yaml import safe_load
 
     entries = (safe_load(Path(path).read_bytes()) or {}).items()

@@ -9,7 +9,7 @@ FILES = ("sine.py", "sine.yaml")
 
 
 def write(folder: Path) -> Path:
-    """It returns the search space's path, and overwrites nothing."""
+    """Copy the starter's files into a folder, and return the search space's path. It overwrites nothing."""
     if existing := [folder / name for name in FILES if (folder / name).exists()]:
         raise InputError(f"{existing[0]} is there already. Give another folder.")
     try:

@@ -16,7 +16,7 @@ class Checkpoints:
         self._commits, self._objects = commits, commits.objects
 
     def steps(self) -> dict[str, list[int]]:
-        """Those that are stored under each key."""
+        """The steps of the checkpoints that are stored under each key."""
         steps = defaultdict(list)
         for name in self._objects.names("checkpoints"):
             key, _, file = name.partition("/")
@@ -24,9 +24,11 @@ class Checkpoints:
         return dict(steps)
 
     def along(self, spec: Spec) -> list[CheckpointId]:
+        """The stored checkpoints that a trial can resume from."""
         return along(spec.route, lambda key: map(contents.step_of, self._objects.names(f"checkpoints/{key}")))
 
     def at(self, checkpoint: CheckpointId) -> Commit:
+        """A checkpoint's manifest, whether it is kept or the latest."""
         commits = (self._objects.get(_path(checkpoint, kept), Commit) for kept in (True, False))
         if commit := next(filter(None, commits), None):
             return commit
@@ -41,7 +43,7 @@ class Checkpoints:
         )
 
     def restore(self, checkpoint: CheckpointId, trial: Trial) -> Checkpoint:
-        """Put the trial's curves and outputs back as they were at `mark`."""
+        """Put the trial's curves and outputs back as they were at a checkpoint, and return its step and state."""
         commit = self.at(checkpoint)
         state = codec.decode_state(self._commits.read(commit, contents.STATE))
         trial.curves = contents.curves(self._commits, commit)

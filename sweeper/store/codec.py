@@ -32,9 +32,9 @@ def decode_curves(data: bytes) -> dict[str, Curve]:
 
 
 def encode_state(state: Any) -> bytes:
-    """Tensors go under their paths, and the rest into JSON in which each container names its type.
+    """Encode a checkpoint's state as safetensors.
 
-    A trainable that does without torch never waits for its import.
+    Tensors go under their paths, and the rest into JSON in which each container names its type.
     """
     torch, tensors = sys.modules.get("torch"), dict[str, Any]()
 

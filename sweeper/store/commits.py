@@ -18,6 +18,8 @@ from sweeper.store.records import Commit
 
 
 class Journal(BaseModel):
+    """What a writer is about to commit and withdraw."""
+
     manifests: dict[str, str] = {}  # as JSON, by path
     withdrawn: dict[str, list[str]] = {}  # the manifests that these replace, each with its files
 
@@ -35,7 +37,7 @@ class Commits:
 
     @contextmanager
     def together(self) -> Iterator[Journal]:
-        """What is committed and withdrawn within it happens at its end: all of it, or none."""
+        """Open a transaction: what is committed and withdrawn within it happens at its end, all of it or none."""
         if self._journal:
             yield self._journal
             return
@@ -52,7 +54,10 @@ class Commits:
             self._journal, self._files = None, {}
 
     def commit(self, path: str, manifest: Commit, files: Mapping[str, bytes | Path]) -> None:
-        """The files go under a prefix of their own, and the first manifest at this path wins."""
+        """Commit files with their manifest.
+
+        They go under a prefix of their own, and the first manifest at a path wins.
+        """
         digests = {
             name: checksum(content) if isinstance(content, Path) else hashlib.sha256(content).hexdigest()
             for name, content in files.items()
@@ -64,6 +69,7 @@ class Commits:
                 self._files |= dict(zip(paths(manifest).values(), files.values(), strict=True))
 
     def withdraw(self, path: str) -> None:
+        """Remove a manifest and its files."""
         with self.together() as journal:
             try:
                 if manifest := self.objects.get(path, Commit):
@@ -72,7 +78,10 @@ class Commits:
                 journal.withdrawn[path] = []
 
     def recover(self, dead: Callable[[str], bool]) -> None:
-        """Settle what was begun by writers that are `dead`, which is asked with a name that starts as theirs."""
+        """Complete or roll back what dead writers began.
+
+        `dead` is asked with a name that starts as a writer's does.
+        """
         for file in self.objects.unfinished_writes("journal"):
             if dead(file.name):
                 file.unlink(missing_ok=True)
@@ -100,6 +109,7 @@ class Commits:
             self._publish(journal if can_complete else Journal(), path)
 
     def read(self, manifest: Commit, name: str) -> bytes:
+        """Read one of a manifest's files, and check its digest."""
         path = paths(manifest)[name]
         with suppress(FileNotFoundError):
             if hashlib.sha256(data := self.objects.read(path)).hexdigest() == manifest.files[name]:
@@ -107,7 +117,7 @@ class Commits:
         raise self._damaged(path, manifest)
 
     def download(self, manifest: Commit, name: str, path: str, target: Path) -> None:
-        """`path` is where the store has it."""
+        """Copy one of a manifest's files from its `path` in the store to `target`, and check its digest."""
 
         def write(pieces: Iterator[bytes]) -> str:
             digest = hashlib.sha256()
@@ -124,6 +134,7 @@ class Commits:
         raise self._damaged(path, manifest)
 
     def _publish(self, journal: Journal, path: str) -> None:
+        """Create a journal's manifests, delete what it withdraws, and then delete the journal at `path`."""
         for manifest_path, text in journal.manifests.items():
             if not self.objects.create(manifest_path, text.encode()):
                 self._delete(paths(Commit.model_validate_json(text)).values())
@@ -132,6 +143,7 @@ class Commits:
         self.objects.delete(path)
 
     def _is_published(self, path: str, commit: Commit) -> bool:
+        """Whether the manifest at this path is this commit's, and not another writer's."""
         with suppress(DamagedError):
             return (stored := self.objects.get(path, Commit)) is not None and stored.prefix == commit.prefix
         return False
@@ -142,7 +154,7 @@ class Commits:
         return False
 
     def _has_all_files(self, commit: Commit) -> bool:
-        """An object is there whole, or not at all."""
+        """Whether all of a commit's files exist. An object is there whole or not at all, so none is read."""
         with suppress(FileNotFoundError):
             return all(self.objects.stream(path, lambda _: True) for path in paths(commit).values())
         return False
@@ -156,7 +168,10 @@ class Commits:
 
 
 def paths(manifest: Commit) -> dict[str, str]:
-    """Where each of its files is. Object stores refuse some characters that a user's file name may have."""
+    """The path of each of a manifest's files.
+
+    Object stores refuse some characters that a user's file name may have.
+    """
     return {
         name: f"{manifest.prefix}-{number}-{re.sub(r'[^A-Za-z0-9._-]', '_', name)[-100:]}"
         for number, name in enumerate(manifest.files)

@@ -15,6 +15,7 @@ CURVES, STATE, OUTPUTS = "curves.safetensors", "state.safetensors", "outputs/"
 
 
 def header(trial: Trial, step: int) -> dict[str, Any]:
+    """The fields that every manifest has, for a trial at this step."""
     return {
         "step": step,
         "time": time.time_ns() // 10**6,
@@ -24,6 +25,7 @@ def header(trial: Trial, step: int) -> dict[str, Any]:
 
 
 def files(trial: Trial) -> dict[str, bytes | Path]:
+    """A trial's curves and outputs, by their names in a manifest."""
     return {CURVES: codec.encode_curves(trial.curves), **outputs(trial.outputs)}
 
 
@@ -37,6 +39,7 @@ def curves(commits: Commits, commit: Commit) -> dict[str, Curve]:
 
 
 def fetch_outputs(commits: Commits, commit: Commit, folder: Path) -> None:
+    """Download a commit's outputs into a folder."""
     folder.mkdir(parents=True, exist_ok=True)
     for name, path in paths(commit).items():
         if name.startswith(OUTPUTS):
@@ -49,5 +52,5 @@ def fetch_outputs(commits: Commits, commit: Commit, folder: Path) -> None:
 
 
 def step_of(file: str) -> int:
-    """Of a checkpoint's or kept weights' manifest."""
+    """The step in the file name of a checkpoint's or kept weights' manifest."""
     return int(file.partition(".")[0])

@@ -14,6 +14,7 @@ class History:
         self._commits, self._objects = commits, commits.objects
 
     def steps(self, spec: Spec) -> set[int]:
+        """The steps at which a trial's weights are kept."""
         stored = (
             CheckpointId(key, contents.step_of(name))
             for key, _ in spec.route
@@ -26,15 +27,22 @@ class History:
         }
 
     def missing(self, spec: Spec, steps: Iterable[int]) -> list[int]:
-        """A trial's outputs are its weights at its last step."""
+        """Those of these steps at which no weights are kept.
+
+        The last never counts, as the outputs are its weights.
+        """
         wanted = set(steps) - {spec.steps}
         return sorted(wanted - self.steps(spec)) if wanted else []
 
     def at(self, spec: Spec, step: int) -> Commit | None:
-        """One without files says that the trial took no checkpoint there."""
+        """The manifest of the weights kept at a step.
+
+        One without files says that the trial took no checkpoint there.
+        """
         return self._objects.get(_path(spec, step), Commit) if 0 <= step <= spec.route[-1].step else None
 
     def keep(self, spec: Spec, step: int, trial: Trial, folder: Path | None) -> None:
+        """Commit the weights in a folder as the trial's at this step."""
         files = contents.outputs(folder) if folder else {}
         self._commits.commit(_path(spec, step), Commit(**contents.header(trial, step)), files)
 

@@ -25,7 +25,7 @@ class Claim(Record):
 
 
 def drivers(objects: Objects) -> list[Heartbeat]:
-    """Those that are alive."""
+    """The heartbeats of the drivers that are alive."""
     beats = (heartbeat(objects, name.removesuffix(".json")) for name in objects.names("running"))
     return [beat for beat in beats if beat]
 
@@ -35,7 +35,10 @@ def ask_to_stop(objects: Objects, driver: str) -> None:
 
 
 def remove_dead(objects: Objects) -> None:
-    """What dead drivers have left. Half-written files go only if no other driver could be writing them."""
+    """Remove what dead drivers have left.
+
+    Half-written files go only if no other driver could be writing them.
+    """
     dead = [name for name in objects.names("running") if not heartbeat(objects, name.removesuffix(".json"))]
     if not dead:
         return
@@ -52,6 +55,8 @@ def remove_dead(objects: Objects) -> None:
 
 
 class DriverLease:
+    """A context in which a driver writes its heartbeat and holds claims on trials."""
+
     def __init__(self, objects: Objects, sweep: str, stop: Callable[[], object]) -> None:
         """`stop` is called from another thread, once, if someone asks for that."""
         self.id, self._objects, self._sweep, self._stop = uuid.uuid4().hex, objects, sweep, stop
@@ -74,7 +79,10 @@ class DriverLease:
             self._objects.delete(f"running/{self.id}.json")
 
     def claim(self, trial: str) -> bool:
-        """False while another live driver is training it. A claim only saves work: the manifest decides."""
+        """Claim a trial, and return False if another live driver has it.
+
+        A claim only saves work: the manifest decides.
+        """
         path, claim = f"claims/{trial}.json", Claim(driver=self.id)
         if trial not in self._claimed and not self._objects.create(path, claim):
             with suppress(DamagedError):
@@ -109,6 +117,7 @@ class DriverLease:
 
 
 def heartbeat(objects: Objects, driver: str) -> Heartbeat | None:
+    """A driver's latest heartbeat, or None if the driver is dead."""
     with suppress(DamagedError):
         beat = objects.get(f"running/{driver}.json", Heartbeat)
         if (
@@ -128,7 +137,7 @@ def _is_alive(process: int) -> bool:
 
 @cache
 def _host() -> str:
-    """Where a process's id means the same. Containers can share a host's name, but not its first process."""
+    """A name for the scope of process ids. Containers can share a host's name, but not its first process."""
     with suppress(psutil.Error):  # a shared machine may hide other users' processes
         return f"{platform.node()} {psutil.Process(1).create_time():.0f}"
     return platform.node()

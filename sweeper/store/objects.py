@@ -68,10 +68,14 @@ class Objects:
         return self._with_retries(lambda: self._store.get(path).bytes().to_bytes())
 
     def stream(self, path: str, consume: Callable[[Iterator[bytes]], T]) -> T:
-        """`consume` starts over if the connection is lost."""
+        """Pass an object's chunks to `consume`, and return its result.
+
+        It starts over if the connection is lost.
+        """
         return self._with_retries(lambda: consume(map(bytes, self._store.get(path).stream())))
 
     def get(self, path: str, kind: type[R]) -> R | None:
+        """Read a record. None if it is absent."""
         try:
             record = kind.model_validate_json(self.read(path))
         except FileNotFoundError:
@@ -87,7 +91,10 @@ class Objects:
         self._with_retries(lambda: self._store.put(path, data))
 
     def create(self, path: str, content: BaseModel | bytes) -> bool:
-        """False if it exists with other content. A first try may have got through with its answer lost."""
+        """Create an object if it is absent, and return False if it exists with other content.
+
+        The content is compared because a first try may have got through with its answer lost.
+        """
         data = content.model_dump_json().encode() if isinstance(content, BaseModel) else content
         try:
             self._with_retries(lambda: self._store.put(path, data, mode="create"))
@@ -102,7 +109,10 @@ class Objects:
             self._with_retries(lambda: self._store.delete(path))
 
     def unfinished_writes(self, folder: str = "") -> list[Path]:
-        """On a disk, a file is written as NAME#N and then renamed. A process that is killed leaves that."""
+        """The files that killed writers have left.
+
+        On a disk, a file is written as NAME#N and then renamed.
+        """
         return (
             [path for path in (self.folder / folder).rglob("*#*") if path.name.rpartition("#")[2].isdigit()]
             if self.folder
@@ -115,6 +125,7 @@ class Objects:
             Path(f"{self.location}/{path}#1").unlink(missing_ok=True)
 
     def _with_retries(self, action: Callable[[], T]) -> T:
+        """Call `action`, and retry it with backoff while a remote store has transient errors."""
         began, pause = time.monotonic(), 0.2
         while True:
             try:
@@ -132,7 +143,10 @@ class Objects:
 
 
 def _check_credentials(location: str) -> None:
-    """With no keys, a cloud's client asks the machine's metadata address for some. That must be chosen."""
+    """Refuse a cloud store that has no keys, unless the user has chosen the machine's own role.
+
+    With no keys, a cloud's client asks the machine's metadata address for some.
+    """
     keys: tuple[str, ...] = (
         ("AWS_ACCESS_KEY_ID", "AWS_WEB_IDENTITY_TOKEN_FILE") if location.startswith("s3") else ()
     )

@@ -18,17 +18,22 @@ class Stops:
         return self._objects.get(f"{self._folder}/{trial}.json", Result)
 
     def record(self, spec: Spec, trial: Trial, step: int, reason: str, seconds: float) -> None:
+        """Commit a trial's result as stopped at this step."""
         result = Result(
             status="stopped", spec=spec, seconds=seconds, reason=reason, **contents.header(trial, step)
         )
         self._commits.commit(f"{self._folder}/{spec.id}.json", result, contents.files(trial))
 
     def rung(self, rung: int) -> dict[str, float]:
-        """The cost of each trial that has got there. It is in the name, so that one listing reads them all."""
+        """The cost of each trial that has reached a rung.
+
+        It is in the file's name, so one listing reads them all.
+        """
         pairs = (
             name.removesuffix(".json").split("=") for name in self._objects.names(f"{self._rungs}/{rung}")
         )
         return {trial: float(cost) for trial, cost in pairs}
 
     def arrive(self, rung: int, trial: str, cost: float) -> None:
+        """Record a trial's cost at a rung."""
         self._objects.put(f"{self._rungs}/{rung}/{trial}={str(cost).replace('+', '')}.json", Record())

@@ -34,7 +34,10 @@ class Sweeps:
         return sweep
 
     def find(self, kind: type[R], name: str) -> R | None:
-        """One of its records. One that is damaged counts as absent, since the next run writes it again."""
+        """One of a sweep's records, or None.
+
+        A damaged one counts as absent, since the next run writes it again.
+        """
         with suppress(DamagedError):
             return self._objects.get(_path(kind, name), kind) if _is_name(name) else None
         return None
@@ -43,7 +46,10 @@ class Sweeps:
         self._objects.put(_path(type(record), name), record)
 
     def replace(self, sweep: Sweep) -> None:
-        """The points that it had, and now lacks, become its earlier ones."""
+        """Store a sweep in place of its last version.
+
+        The points that it no longer has become its earlier ones.
+        """
         if before := self.find(Sweep, sweep.name):
             dropped = {
                 point.trial: EarlierPoint(params=point.params, stop_key=before.stops_of(point.trial))
@@ -55,6 +61,7 @@ class Sweeps:
         self.put(sweep.name, sweep)
 
     def earlier(self, sweep: Sweep) -> dict[str, EarlierPoint]:
+        """The points that the sweep once had and now lacks, by trial."""
         record = self.find(Earlier, sweep.name)
         return (
             {trial: point for trial, point in record.points.items() if trial not in sweep.trials}

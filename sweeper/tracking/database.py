@@ -18,7 +18,7 @@ from sweeper.tracking.location import sqlite_uri
 
 
 def create(uri: str) -> None:
-    """Nothing happens to one that has tables, or that is not SQLite."""
+    """Create MLflow's tables in a SQLite database that has none. Any other database is left alone."""
     if not uri.startswith("sqlite:///") or not (name := make_url(uri).database):
         return
     Path(name).parent.mkdir(parents=True, exist_ok=True)
@@ -34,7 +34,7 @@ def create(uri: str) -> None:
 
 
 def _schema() -> str:
-    """As SQL. It is the same for every database of this MLflow, so it is cached."""
+    """MLflow's schema as SQL. It is the same for every database of one MLflow version, so it is cached."""
     cached = cache_folder() / f"mlflow-{mlflow.__version__}.sql"
     with suppress(OSError):
         if (text := cached.read_text()).endswith("COMMIT;"):

@@ -10,7 +10,10 @@ PORT = 5000  # as a plain `mlflow ui` has
 
 
 def quieten() -> None:
-    """Call it before MLflow is imported. Its own retries would let a server that is down cost minutes."""
+    """Turn off MLflow's telemetry, printing and retries. Call it before MLflow is imported.
+
+    With its own retries, a server that is down would cost minutes.
+    """
     os.environ.update(QUIET)
     os.environ.setdefault("MLFLOW_HTTP_REQUEST_MAX_RETRIES", "0")
     os.environ.setdefault("MLFLOW_HTTP_REQUEST_TIMEOUT", "20")
@@ -22,11 +25,15 @@ def tracking_uri() -> str:
 
 
 def sqlite_uri(path: Path) -> str:
-    """SQLAlchemy's versions disagree on escapes, so a path that would need one is given from the current folder."""
+    """The URI of a SQLite database.
+
+    SQLAlchemy's versions disagree on escapes, so a path that would need one is given from the current folder.
+    """
     return f"sqlite:///{os.path.relpath(path) if set('?%') & set(str(path)) else path}"
 
 
 def is_served() -> bool:
+    """Whether MLflow is reached through a server, and not as a database."""
     return urlsplit(tracking_uri()).scheme in ("http", "https")
 
 

@@ -20,7 +20,10 @@ HOST = "127.0.0.1"
 
 @contextmanager
 def serve(port: int) -> Iterator["subprocess.Popen[bytes]"]:
-    """Yields once it answers. With one worker and no job runner it needs 0.5 GB, and not 3."""
+    """Start an MLflow server, and yield its process once it is listening.
+
+    With one worker and no job runner it needs 0.5 GB, and not 3.
+    """
     if _is_listening(port):
         raise InputError(f"Port {port} is in use. If that is MLflow, open it; or give another with --port.")
     settings = {"MLFLOW_BACKEND_STORE_URI": tracking_uri(), "MLFLOW_SERVER_ENABLE_JOB_EXECUTION": "false"}

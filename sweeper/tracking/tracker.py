@@ -26,6 +26,8 @@ INTERRUPT_GRACE_SECONDS = 1.5
 
 
 class Tracker:
+    """Copies a sweep's trials from the store to MLflow as they change."""
+
     def __init__(self, store: Store, sweep: Sweep, lease: DriverLease, warn: Callable[[str], None]) -> None:
         self._store, self._sweep, self._lease, self._warn = store, sweep, lease, warn
         self._uri, self._claim_name = tracking_uri(), f"mlflow-{digest(sweep.name)}"
@@ -42,20 +44,21 @@ class Tracker:
             self._thread.start()
 
     def follow(self, sweep: Sweep) -> None:
-        """A search adds points as it goes."""
+        """Track a newer version of the sweep, since a search adds points as it goes."""
         with self._wake:
             self._stale |= {trial: None for trial in sweep.trials if trial not in self._sweep.trials}
             self._sweep = sweep
             self._wake.notify()
 
     def changed(self, trial: str, status: str) -> None:
+        """Note a trial's new status, and queue the trial to be synced."""
         with self._wake:
             (self._running.add if status == "running" else self._running.discard)(trial)
             self._stale[trial] = None
             self._wake.notify()
 
     def close(self) -> None:
-        """Wait for as long as MLflow keeps taking trials. After Ctrl-C, only for a moment."""
+        """Sync what is left, and warn if MLflow is still behind."""
         with self._wake:
             self._stale = dict.fromkeys(self._running) | self._stale
             self._running.clear()
@@ -87,6 +90,7 @@ class Tracker:
                 self._warn_of(error)
 
     def _work(self) -> None:
+        """The thread's loop: sync the stale trials in rounds, until the tracker is closed."""
         while not self._given_up:
             with self._wake:
                 self._wake.wait_for(lambda: self._stale or self._closing)
@@ -104,7 +108,10 @@ class Tracker:
                 self._wake.wait_for(lambda: self._closing, pause)
 
     def _sync_stale(self) -> None:
-        """Drivers of one sweep take turns, so that no two make a run for one trial."""
+        """Sync the trials that are stale now.
+
+        Drivers of one sweep take turns, so no two make a run for one trial.
+        """
         from sweeper.tracking.view import View
 
         if not self._lease.claim(self._claim_name):
@@ -125,6 +132,7 @@ class Tracker:
             self._lease.release(self._claim_name)
 
     def _sync_next(self, view: "View") -> None:
+        """Sync the trial that has been stale for longest. If that fails, it is queued again."""
         with self._wake:
             del self._stale[trial := next(iter(self._stale))]
             sweep, running = self._sweep, {trial} & self._running
@@ -140,7 +148,7 @@ class Tracker:
         self._synced_count += 1
 
     def _sync_earlier_points(self, view: "View") -> None:
-        """The trials of the sweep's earlier points: those that MLflow lacks, or was left showing as running."""
+        """Sync the trials of the sweep's earlier points that MLflow lacks, or was left showing as running."""
         behind = [id for id in self._store.sweeps.earlier(self._sweep) if view.is_behind(id)]
         earlier = Results(self._store, with_earlier(self._store, self._sweep, behind), ())
         for trial in behind:

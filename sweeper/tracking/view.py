@@ -42,6 +42,8 @@ Logged = dict[tuple[str, int], float | None]  # by metric and step
 
 @dataclass
 class _Run:
+    """What is known of a trial's MLflow run."""
+
     id: str
     params: dict[str, str] = field(default_factory=dict)
     state: str = ""  # a digest of what it showed when it was last whole
@@ -51,11 +53,13 @@ class _Run:
 
 
 def answers(uri: str) -> None:
-    """Raise unless MLflow does."""
+    """Raise an error unless MLflow answers at this URI."""
     MlflowClient(uri).search_experiments(max_results=1)
 
 
 class View:
+    """A sweep's MLflow experiment, with a run for each trial."""
+
     def __init__(self, uri: str, sweep: Sweep) -> None:
         logging.getLogger("mlflow").setLevel(logging.CRITICAL)
         database.create(uri)
@@ -87,6 +91,7 @@ class View:
                 return
 
     def sync(self, trial: str, results: Results) -> None:
+        """Create or update a trial's run so that it shows what the store has."""
         outcome, run = results.outcome(trial), self._runs.get(trial)
         if outcome.status == "pending" and not run:
             return
@@ -134,9 +139,11 @@ class View:
         )
 
     def is_behind(self, trial: str) -> bool:
+        """Whether MLflow lacks this trial's run, or shows it as running."""
         return trial not in self._runs or self._runs[trial].status == "RUNNING"
 
     def abandon(self, trial: str) -> None:
+        """Mark a trial's run as killed, if it has one."""
         if run := self._runs.get(trial):
             self._client.set_terminated(run.id, "KILLED")
             run.status = "KILLED"
@@ -144,14 +151,20 @@ class View:
     def _contradicts(
         self, run: _Run, params: dict[str, str], metrics: dict[tuple[str, int], Metric], ended: bool
     ) -> bool:
-        """MLflow can't change a param or remove a point. A trial that is training steps again may yet have them."""
+        """Whether a run holds a param or a point that the store does not.
+
+        MLflow can't change or remove one.
+        """
         return any(params.get(key, value) != value for key, value in run.params.items()) or any(
             _comparable(metrics[point]) != value if point in metrics else ended
             for point, value in self._logged(run).items()
         )
 
     def _log(self, run: str, params: list[Param], metrics: list[Metric], tags: dict[str, str]) -> None:
-        """In as few calls as the limits allow. The tags come last, as they say that the rest is there."""
+        """Log in as few calls as MLflow's limits allow.
+
+        The tags come last, as they say that the rest is there.
+        """
         sizes: list[tuple[int, list[Any]]] = [
             (MAX_PARAMS_OR_TAGS, params),
             (MAX_BATCH_SIZE - 2 * MAX_PARAMS_OR_TAGS, metrics),
@@ -170,7 +183,7 @@ class View:
         return Links(base=base, experiment=self._experiment, runs=runs, writer=writer)
 
     def attach(self, folder: Path, files: Iterable[Path], state: str) -> None:
-        """Only runs hold files, and each run is a trial. So the first point's takes the report."""
+        """Log the report's files to the first point's run, since only runs hold files and each run is a trial."""
         first = self._sweep.points[0].trial
         if first not in self._runs:
             return
@@ -186,6 +199,7 @@ class View:
             self._client.set_tag(run, "sweeper.report", state)
 
     def _logged(self, run: _Run) -> Logged:
+        """The points that MLflow has for a run."""
         if run.logged is None:
             histories = (self._client.get_metric_history(run.id, name) for name in run.metrics)
             run.logged = {
@@ -195,7 +209,7 @@ class View:
 
 
 def _comparable(metric: Metric) -> float | None:
-    """MLflow stores infinity as the largest float, so such values are not compared."""
+    """A point's value, or None if it is not finite: MLflow stores infinity as the largest float."""
     return metric.value if abs(metric.value) < 1e308 else None
 
 
@@ -212,6 +226,7 @@ def _metrics(outcome: Outcome) -> Iterator[Metric]:
 
 
 def _params(outcome: Outcome, axes: dict[str, Any]) -> dict[str, str]:
+    """A run's params: the trial's facts, axis values and config, under names that MLflow accepts."""
     params = {}
     for values in (outcome.spec.facts, axes, outcome.spec.config):
         for key, value in flatten(values):
