@@ -12,7 +12,8 @@ from sweeper.space import distributions
 from sweeper.space.distributions import Distribution
 from sweeper.space.document import MAX_DEPTH, Node
 
-MAX_POINTS, MAX_FIELDS = 250_000, 1000
+MAX_POINTS = 250_000
+MAX_FIELDS = 1000
 FORMS = ("value", "range", "geometric", "arms", *distributions.USAGE)
 ALSO_FIELD_NAMES = ("normal", "beta", "weighted")  # `{beta: 0.9}` is a field
 
@@ -49,7 +50,9 @@ class Axis:
 
     def count(self) -> int:
         """The number of choices on the axis. A sampled axis counts as one."""
-        return bool(self.sampled) + len(self.values) + sum(arm.count() for arm in self.arms.values())
+        if self.sampled:
+            return 1
+        return len(self.values) + sum(arm.count() for arm in self.arms.values())
 
     def fields(self) -> Settings:
         """Every field that the axis sets, each with one of the nodes that set it."""
@@ -63,7 +66,7 @@ class Axis:
 def overlap(one: str, other: str) -> bool:
     """Whether two dotted names are the same field, or one holds the other."""
     short, long = (one, other) if len(one) < len(other) else (other, one)
-    return long.startswith(short) and long[len(short) : len(short) + 1] in ("", ".")
+    return long.startswith(short) and (len(long) == len(short) or long[len(short)] == ".")
 
 
 def assign(name: str, value: Any, where: str) -> Settings:
@@ -75,15 +78,17 @@ def assign(name: str, value: Any, where: str) -> Settings:
 
 def form(node: Node) -> str | None:
     """The keyword of a one-key mapping such as `{range: 3}`. A distribution may have `q` beside it."""
-    keys = list(node.value) if isinstance(node.value, dict) else []
-    keywords = [key for key in keys if key != "q" or distributions.USAGE.keys().isdisjoint(keys)]
-    if len(keywords) != 1 or keywords[0] not in FORMS:
+    if not isinstance(node.value, dict):
         return None
-    return (
-        None
-        if keywords[0] in ALSO_FIELD_NAMES and not isinstance(node.value[keywords[0]].value, list)
-        else keywords[0]
-    )
+    keys = list(node.value)
+    if "q" in keys and any(key in distributions.USAGE for key in keys):
+        keys.remove("q")
+    if len(keys) != 1 or keys[0] not in FORMS:
+        return None
+    keyword: str = keys[0]
+    if keyword in ALSO_FIELD_NAMES and not isinstance(node.value[keyword].value, list):
+        return None
+    return keyword
 
 
 def is_axis(node: Node) -> bool:
@@ -103,10 +108,13 @@ def leaves(entries: dict[str, Node]) -> dict[str, Node]:
                 yield prefix + key, node
 
     by_name: dict[str, Node] = {}
-    leaf_under: dict[str, str] = {}
+    leaf_under: dict[str, str] = {}  # for each leaf and each of its parents, a leaf that is at or under it
     for name, node in walk(entries, ""):
-        parents = list(islice(accumulate(name.split(".")[:-1], "{}.{}".format), MAX_DEPTH + 1))
-        if clash := leaf_under.get(name) or next((part for part in parents if part in by_name), None):
+        # The parents of a.b.c are a and a.b.
+        all_parents = accumulate(name.split(".")[:-1], lambda parent, part: f"{parent}.{part}")
+        parents = list(islice(all_parents, MAX_DEPTH + 1))
+        clash = leaf_under.get(name) or next((parent for parent in parents if parent in by_name), None)
+        if clash:
             raise node.error(f"{name} is repeated. {clash} was given at {by_name[clash].where}.")
         if len(by_name) == MAX_FIELDS or len(parents) > MAX_DEPTH:
             raise node.error(f"a section may have {MAX_FIELDS:,} fields, nested {MAX_DEPTH} deep, at most.")
@@ -117,7 +125,9 @@ def leaves(entries: dict[str, Node]) -> dict[str, Node]:
 
 def value_of(node: Node) -> Any:
     """The node as plain data, unwrapped if it is written `{value: ...}`."""
-    return (node.value["value"] if form(node) == "value" else node).plain()
+    if form(node) == "value":
+        node = node.value["value"]
+    return node.plain()
 
 
 def parse_axis(name: str, node: Node) -> Axis:

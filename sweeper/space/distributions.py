@@ -52,7 +52,8 @@ class Distribution:
             return multiple if isinstance(self.q, int) else float(f"{multiple:.12g}")
         if self.kind not in BOUNDED:
             return float(f"{x:.9g}")
-        low, high = self.args  # six digits of the range are enough, and can be read and typed
+        # Six digits of the range are enough, and can be read and typed.
+        low, high = self.args
         digits = 6 + max(0, int(math.log10(max(abs(low), abs(high)) / (high - low))))
         return float(min(max(float(f"{x:.{digits}g}"), low), high))
 
@@ -66,16 +67,23 @@ class Distribution:
 
     def written(self) -> dict[str, Any]:
         """The distribution as a search space writes it."""
-        return {self.kind: list(self.args)} | ({"q": self.q} if self.q else {})
+        entry: dict[str, Any] = {self.kind: list(self.args)}
+        if self.q:
+            entry["q"] = self.q
+        return entry
 
 
 def parse(name: str, kind: str, node: Node) -> Distribution:
-    args, q = node.plain()[kind], node.plain().get("q")
+    entry = node.plain()
+    args = entry[kind]
+    q = entry.get("q")
     if not (isinstance(args, list) and _are_valid_args(kind, args)):
         raise node.error(f"{kind}, for {name}, takes {USAGE[kind]}.")
     if "q" in node.value and (kind in ("int", "weighted") or not (is_number(q) and q > 0)):
         raise node.error(f"q, for {name}, takes a number above 0, beside a distribution of real numbers.")
-    return Distribution(kind, tuple(map(int, args) if kind == "int" else args), q)
+    if kind == "int":
+        args = [int(bound) for bound in args]
+    return Distribution(kind, tuple(args), q)
 
 
 def is_number(value: Any) -> bool:
@@ -89,8 +97,14 @@ def _are_valid_args(kind: str, args: list[Any]) -> bool:
         return well_formed and any(weight for _, weight in args)
     if len(args) != 2 or not all(map(is_number, args)):
         return False
-    first, second = args
+    first: float = args[0]
+    second: float = args[1]
     if kind == "int":
-        return first <= second and not first % 1 and not second % 1
-    floor = 0 if kind in ("log_uniform", "beta") else -math.inf
-    return bool(first > floor and second > (first if kind in BOUNDED else 0))
+        return first <= second and first % 1 == 0 and second % 1 == 0
+    if kind == "uniform":
+        return first < second
+    if kind == "log_uniform":
+        return 0 < first < second
+    if kind == "beta":
+        return first > 0 and second > 0
+    return second > 0  # the deviation of a normal or a log-normal

@@ -15,7 +15,9 @@ from sweeper.contract.errors import InputError
 
 MAX_BYTES = 100_000
 MAX_DEPTH = 32
-MAX_VALUES, MAX_CHARACTERS = 100_000, 1_000_000  # once aliases are expanded
+# Both hold once aliases are expanded.
+MAX_VALUES = 100_000
+MAX_CHARACTERS = 1_000_000
 TAG = "tag:yaml.org,2002:"
 DOT = "\u2024"  # stands for a dot that nests nothing, which a file writes as `\.`
 INTEGER_WITH_EXPONENT = re.compile(r"[-+]?\d+[eE]\+?\d+")  # such as 1e4, which people write for an integer
@@ -131,8 +133,11 @@ class _Reader:
     def __init__(self, source: str, numbered: bool, as_wandb: bool) -> None:
         self.yaml = YAML(typ="safe", pure=True)
         self.yaml.Scanner = _Scanner
-        self._source, self._numbered, self._count = source, numbered, 0
-        self._as_wandb, self._characters = as_wandb, 0
+        self._source = source
+        self._numbered = numbered
+        self._as_wandb = as_wandb
+        self._count = 0
+        self._characters = 0
 
     def where(self, mark: Any) -> str:
         return f"{self._source}:{mark.line + 1}" if self._numbered else self._source
@@ -187,7 +192,8 @@ class _Reader:
             if not isinstance(key, nodes.ScalarNode):
                 raise child.error("a key should be a name.")
             if key.tag == f"{TAG}merge":
-                for source in child.value if isinstance(child.value, list) else [child]:
+                sources = child.value if isinstance(child.value, list) else [child]
+                for source in sources:
                     merged = source.entries("what << merges") | merged
             elif (name := escaped(key.value)) in explicit:
                 raise child.error(f"{key.value} is repeated. It was first given at {explicit[name].where}.")

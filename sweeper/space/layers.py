@@ -31,28 +31,37 @@ class Layers:
     declared: dict[str, set[str]] = field(default_factory=dict)
 
     def add(self, top: dict[str, Node]) -> None:
-        """Lay a file, or a scale, over what there is."""
-        earlier, before = list(self.space.axes.values()), dict(self.space.fixed)
-        groups: dict[str, dict[str, Node]] = {"config": {}, "sweep": {}, "": {}}
-        for name, node in axes.leaves({key: node for key, node in top.items() if key not in groups}).items():
+        """Lay a file, or a scale, over the earlier layers."""
+        earlier_axes = list(self.space.axes.values())
+        earlier_fixed = dict(self.space.fixed)
+
+        # Entries that are written at the top level, such as `config.train.lr`.
+        dotted: dict[str, dict[str, Node]] = {"config": {}, "sweep": {}}
+        section_settings: dict[str, Node] = {}
+        others = {key: node for key, node in top.items() if key not in ("config", "sweep", "")}
+        for name, node in axes.leaves(others).items():
             section, _, rest = name.partition(".")
             if section not in KEYS:
-                raise top.get(section, node).error(
-                    f"unknown key {section}. {suggest(section, [*KEYS, 'scales'])}"
-                )
-            groups.get(section, groups[""])[rest if section in groups else name] = node
-        for name, node in groups[""].items():
+                advice = suggest(section, [*KEYS, "scales"])
+                raise top.get(section, node).error(f"unknown key {section}. {advice}")
+            if section in dotted:
+                dotted[section][rest] = node
+            else:
+                section_settings[name] = node
+        for name, node in section_settings.items():
             self._set_section(name, node)
+
         for section, set_entry in (("config", self._set_fixed), ("sweep", self._set_axis)):
             entries = top[section].entries(section) if section in top else {}
-            if repeated := entries.keys() & groups[section].keys():
+            if repeated := entries.keys() & dotted[section].keys():
                 raise entries[min(repeated)].error(f"{min(repeated)} is repeated.")
-            for name, node in axes.leaves(entries | groups[section]).items():
+            for name, node in axes.leaves(entries | dotted[section]).items():
                 set_entry(name, node)
-        kept = [axis for axis in self.space.axes.values() if any(axis is old for old in earlier)]
+
+        kept_axes = [axis for axis in self.space.axes.values() if any(axis is old for old in earlier_axes)]
         for name, node in self.space.fixed.items():
-            if before.get(name) is not node:
-                _check_not_swept(name, node, kept)
+            if earlier_fixed.get(name) is not node:
+                _check_not_swept(name, node, kept_axes)
 
     def override(self, key: str, value: Node) -> None:
         """Apply one `--set`."""
@@ -61,15 +70,18 @@ class Layers:
             if section in Sections.model_fields:
                 self._set_section(name, node)
                 continue
-            name = rest if section in ("config", "sweep") and rest else name
-            name = next(
-                (existing for existing in self.space.fields() if existing.replace(DOT, ".") == name), name
-            )
+            if section in ("config", "sweep") and rest:
+                name = rest
+            # A field whose name has an escaped dot may be typed with a plain one.
+            name = next((known for known in self.space.fields() if known.replace(DOT, ".") == name), name)
             axis = self.space.axes.get(name)
             if axis and axis.arms and node.value is not None and axes.form(node) != "arms":
                 _keep_arms(axis, node)
                 continue
-            (self._set_axis if axes.is_axis(node) or section == "sweep" else self._set_fixed)(name, node)
+            if axes.is_axis(node) or section == "sweep":
+                self._set_axis(name, node)
+            else:
+                self._set_fixed(name, node)
             _check_not_swept(name, node, [other for other in self.space.axes.values() if other.name != name])
 
     def _set_section(self, name: str, node: Node) -> None:
@@ -77,13 +89,13 @@ class Layers:
 
         Null removes it.
         """
-        rival = {"plateau.above": "plateau.below", "plateau.below": "plateau.above"}.get(name, name)
-        if rival != name and rival in self.sections and self.sections[rival].where != node.where:
-            del self.sections[rival]
-        for earlier in [
-            key for key in self.sections if overlap(key, name) and (key != name or node.value is None)
-        ]:
-            del self.sections[earlier]
+        opposite = {"plateau.above": "plateau.below", "plateau.below": "plateau.above"}.get(name)
+        if opposite in self.sections and self.sections[opposite].where != node.where:
+            del self.sections[opposite]
+        for key in list(self.sections):
+            # A key that is set again keeps its position.
+            if overlap(key, name) and (key != name or node.value is None):
+                del self.sections[key]
         if node.value is not None or NULL_IS_A_VALUE.match(name):
             self.sections[name] = Node(node.plain(), node.where)
 
@@ -104,17 +116,16 @@ class Layers:
 
     def _set_axis(self, name: str, node: Node) -> None:
         """Add or replace an axis. Null removes it."""
-        last = name.rpartition(".")[2]
-        if "." in name and not axes.is_axis(node) and (meant := get_close_matches(last, axes.FORMS, 1, 0.8)):
-            raise node.error(f"{name} is no axis. Did you mean {{{meant[0]}: ...}}, with nothing beside it?")
-        if (
-            "." in name
-            and last in OTHER_TOOLS_KEYWORDS
-            and (last not in ("min", "max") or not axes.is_axis(node))
-        ):
-            raise node.error(
-                f"{name} is no axis. Write {name.rpartition('.')[0]} as {OTHER_TOOLS_KEYWORDS[last]}."
-            )
+        parent, dot, last = name.rpartition(".")
+        if dot and not axes.is_axis(node):
+            meant = get_close_matches(last, axes.FORMS, n=1, cutoff=0.8)
+            if meant:
+                raise node.error(
+                    f"{name} is no axis. Did you mean {{{meant[0]}: ...}}, with nothing beside it?"
+                )
+        is_swept_bound = last in ("min", "max") and axes.is_axis(node)  # a field may be called min or max
+        if dot and last in OTHER_TOOLS_KEYWORDS and not is_swept_bound:
+            raise node.error(f"{name} is no axis. Write {parent} as {OTHER_TOOLS_KEYWORDS[last]}.")
         if node.value is not None:
             self.space.axes[name] = axes.parse_axis(name, node)
             self._declare(self.space.axes[name])

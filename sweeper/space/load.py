@@ -1,6 +1,6 @@
 """A search space: its file, then its scale, then each `--set`."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from importlib.resources import files
 from pathlib import Path
@@ -64,15 +64,15 @@ def _load(path: Path, scale: str | None, changes: Changes, dependents: tuple[Pat
     sections = validate(Sections, nested(layers.sections), layers.sections, path)
     name = sections.name if scale is None else f"{sections.name}@{scale}"
     space = SearchSpace(
-        path,
-        name,
-        sections,
-        layers.space,
-        layers.sections,
-        layers.declared,
-        {},
-        translation.notes if translation else [],
-        bool(translation),
+        file=path,
+        name=name,
+        sections=sections,
+        space=layers.space,
+        written=layers.sections,
+        declared=layers.declared,
+        sources={},
+        notes=translation.notes if translation else [],
+        from_wandb=translation is not None,
     )
     for need in sections.needs:
         space.sources[need] = _load_source(space, need, scale, field_changes, (*dependents, path.resolve()))
@@ -81,12 +81,12 @@ def _load(path: Path, scale: str | None, changes: Changes, dependents: tuple[Pat
     for key, node in field_changes:
         if key in own_fields or key not in inherited:
             layers.override(key, node)
-    prefixed = {
-        f"{need}.{axis}": arms for need, s in space.sources.items() for axis, arms in s.declared.items()
-    }
-    layers.declared.update(
-        inherited | prefixed | {f"{need}.step": set() for need in space.sources} | layers.declared
-    )
+    # An inherited axis is known by its own name, and by that name under its need's.
+    prefixed: dict[str, set[str]] = {}
+    for need, source in space.sources.items():
+        prefixed |= {f"{need}.{axis}": arms for axis, arms in source.declared.items()}
+    step_axes: dict[str, set[str]] = {f"{need}.step": set() for need in space.sources}
+    layers.declared.update(inherited | prefixed | step_axes | layers.declared)
     _check_search(space)
     axes.check_disjoint(list(layers.space.axes.values()))
     return space
@@ -94,25 +94,33 @@ def _load(path: Path, scale: str | None, changes: Changes, dependents: tuple[Pat
 
 def _read(path: Path) -> tuple[dict[str, Node], dict[str, Node], wandb.Translation | None]:
     """A file's top-level entries, its scales, and its translation if it is a W&B file."""
-    top, translation = dict(document.read(path).entries("a search space")), None
+    top = dict(document.read(path).entries("a search space"))
+    translation = None
     if wandb.is_wandb(top):
         translation = wandb.translate(document.read(path, as_wandb=True))
         top = translation.top
-    return top, top.pop("scales", Node(None, "")).entries("scales"), translation
+    scales = top.pop("scales").entries("scales") if "scales" in top else {}
+    return top, scales, translation
 
 
 def _load_source(
     space: SearchSpace, need: str, scale: str | None, changes: Changes, dependents: tuple[Path, ...]
 ) -> SearchSpace:
     """Load the search space that a need is taken from. A `--set` of one of its axes narrows it too."""
-    source, field = space.sections.needs[need], f"needs.{need}.from"
+    source = space.sections.needs[need]
+    field = f"needs.{need}.from"
     beside = space.file.parent / Path(source.file).expanduser()
     if not beside.is_file() and source.file.removesuffix(".yaml") not in shipped():
         raise space.blame(field, f"is no shipped search space, and there is no file {beside.resolve()}.")
     path = beside if beside.is_file() else shipped()[source.file.removesuffix(".yaml")]
     if path.resolve() in dependents:
         raise space.blame(field, "needs this search space in turn.")
-    scale = source.scale or (scale if scale in _read(path)[1] else None)
+    if source.scale:
+        scale = source.scale
+    else:
+        _, source_scales, _ = _read(path)
+        if scale not in source_scales:
+            scale = None
     prefix = f"needs.{need}.set."
     need_changes = [
         (key.removeprefix(prefix), Node.of(setting.value, setting.where))
@@ -128,35 +136,48 @@ def _check_search(space: SearchSpace) -> None:
     """Refuse axes that the search's method can't take, and a sweep with too many points."""
     search = space.sections.search
     if search.method == "grid":
-        if sampled := next((axis for _, axis in searched(space.space, ()) if axis.sampled), None):
-            raise sampled.node.error(
-                f"{sampled.name} is sampled, but a grid takes a list, range or geometric."
-                " Add search: {method: random, trials: 20}."
-            )
-        count = (
-            min(space.space.count(), search.trials) if isinstance(search.trials, int) else space.space.count()
-        )
+        _check_grid(space)
+        count = space.space.count()
+        if isinstance(search.trials, int):
+            count = min(count, search.trials)
     else:
         repeated = {name: axis for name, axis in space.space.axes.items() if name in search.repeats}
-        count = Space(axes=repeated).count() * (1 if search.trials == "endless" else search.cap)
-        for name in search.repeats if "search.repeats" in space.written else ():
-            if name not in space.declared:
-                raise space.blame(
-                    "search.repeats",
-                    f"names {name}, and that is no axis. {suggest(name, space.declared)}",
-                    quiet=True,
-                )
-        for axis in repeated.values():
-            if inner := next(
-                (a for arm in axis.arms.values() for _, a in searched(arm, ()) if a.sampled), None
-            ):
-                raise inner.node.error(f"{inner.name} is sampled, so {axis.name} can't be among the repeats.")
+        _check_repeats(space, repeated.values())
+        count = Space(axes=repeated).count()
+        if search.trials != "endless":
+            count *= search.cap
     if count > axes.MAX_POINTS:
         many = f"{count:,}" if count < 1e18 else "countless"
         raise InputError(f"{space.file}: the axes make {many} points. A sweep may have {axes.MAX_POINTS:,}.")
 
 
+def _check_grid(space: SearchSpace) -> None:
+    if sampled := _first_sampled(space.space):
+        raise sampled.node.error(
+            f"{sampled.name} is sampled, but a grid takes a list, range or geometric."
+            " Add search: {method: random, trials: 20}."
+        )
+
+
+def _check_repeats(space: SearchSpace, repeated: Iterable[axes.Axis]) -> None:
+    """Refuse a name in `search.repeats` that is no axis, or whose axis has a sampled one in an arm."""
+    if "search.repeats" in space.written:
+        for name in space.sections.search.repeats:
+            if name not in space.declared:
+                rule = f"names {name}, and that is no axis. {suggest(name, space.declared)}"
+                raise space.blame("search.repeats", rule, quiet=True)
+    for axis in repeated:
+        for arm in axis.arms.values():
+            if inner := _first_sampled(arm):
+                raise inner.node.error(f"{inner.name} is sampled, so {axis.name} can't be among the repeats.")
+
+
+def _first_sampled(space: Space) -> axes.Axis | None:
+    return next((axis for _, axis in searched(space, ()) if axis.sampled), None)
+
+
 def shipped() -> dict[str, Path]:
+    """The search spaces that come with sweeper, by name."""
     return {item.stem: item for item in Path(str(files("search_spaces"))).rglob("*.yaml")}
 
 

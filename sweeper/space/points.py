@@ -7,7 +7,8 @@ from typing import Any, NamedTuple
 from sweeper.space.axes import Axis, Settings, Space, assign
 from sweeper.space.document import DOT
 
-Choose = Callable[[str, Axis], Any]  # a draw for a sampled axis, and else a place among its values or arms
+# Returns a draw for a sampled axis, and for any other an index into its values or arms.
+Choose = Callable[[str, Axis], Any]
 
 
 class Point(NamedTuple):
@@ -56,7 +57,7 @@ def _cross(space: Space, axes: Iterable[Iterable[Point]]) -> Iterator[Point]:
         for params, settings in choices:
             point.params.update(params)
             for name, node in settings.items():
-                point.settings.pop(name, None)
+                point.settings.pop(name, None)  # so that it moves to the end
                 point.settings[name] = node
         yield point
 

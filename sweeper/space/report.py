@@ -11,6 +11,10 @@ from sweeper.contract.dotted import flatten
 from sweeper.contract.plateau import Plateau
 from sweeper.store import settings
 
+# The fields of a value, a figure or a claim that select points by axis, and those that name axes.
+SELECTOR_FIELDS = ("where", "lower", "higher", "alike", "than", "to")
+AXIS_FIELDS = ("along", "grows", "falls", "x", "y", "colour", "rows", "columns")
+
 
 def as_list(value: Any) -> Any:
     return value if isinstance(value, list | tuple) else [value]
@@ -50,10 +54,13 @@ class _OneOf(Config):
         kinds = self.kinds()
         if sum(getattr(self, name) is not None for name in kinds) != 1:
             raise ValueError(f"needs exactly one of {', '.join(kinds)}.")
-        for name in {name for needed in kinds.values() for name in needed}:
-            if (getattr(self, name) is None) == (name in kinds[self.kind]):
-                verb = "needs" if name in kinds[self.kind] else "can't take"
-                raise ValueError(f"{verb} `{name}` beside `{self.kind}`.")
+        required = kinds[self.kind]
+        for name in {name for names in kinds.values() for name in names}:
+            is_set = getattr(self, name) is not None
+            if name in required and not is_set:
+                raise ValueError(f"needs `{name}` beside `{self.kind}`.")
+            if is_set and name not in required:
+                raise ValueError(f"can't take `{name}` beside `{self.kind}`.")
         return self
 
 
@@ -184,16 +191,7 @@ class Report(Config):
             for name, entry in entries.items():
                 for field, setting in entry:
                     path = f"report.{section}.{name}.{field}"
-                    if setting and field in ("where", "lower", "higher", "alike", "than", "to"):
+                    if setting and field in SELECTOR_FIELDS:
                         yield from ((path, axis, values) for axis, values in setting.items())
-                    elif setting and field in (
-                        "along",
-                        "grows",
-                        "falls",
-                        "x",
-                        "y",
-                        "colour",
-                        "rows",
-                        "columns",
-                    ):
+                    elif setting and field in AXIS_FIELDS:
                         yield from ((path, axis, []) for axis in as_list(setting))

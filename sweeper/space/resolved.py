@@ -19,11 +19,14 @@ def as_yaml(space: SearchSpace) -> str:
     head = {
         key: sections.pop(key) for key in ("name", "description", "trainable", "command") if key in sections
     }
-    config = {name: _value(node.value, fixed=True) for name, node in space.space.fixed.items()}
+    config = {name: node.value for name, node in space.space.fixed.items()}
     body = {"config": config, "sweep": {name: _axis(axis) for name, axis in space.space.axes.items()}}
-    yaml, stream = YAML(typ="safe", pure=True), io.StringIO()
-    yaml.sort_base_mapping_type_on_output, yaml.default_flow_style, yaml.width = False, False, 110  # type: ignore[assignment]
+    yaml = YAML(typ="safe", pure=True)
+    yaml.sort_base_mapping_type_on_output = False  # type: ignore[assignment]
+    yaml.default_flow_style = False
+    yaml.width = 110
     yaml.allow_unicode = True
+    stream = io.StringIO()
     yaml.dump(to_jsonable_python(head | body | sections), stream)
     return stream.getvalue().replace(DOT, "\\.")
 
@@ -31,26 +34,29 @@ def as_yaml(space: SearchSpace) -> str:
 def searched_axes(space: SearchSpace) -> dict[str, Any]:
     """The axes that a sampler chooses on, as a search space writes them."""
     search = space.sections.search
-    axes = space.space.axes.items() if search.method != "grid" else ()
-    return {name: _axis(axis) for name, axis in axes if axis.sampled or name not in search.repeats}
+    if search.method == "grid":
+        return {}
+    axes = space.space.axes
+    return {name: _axis(axis) for name, axis in axes.items() if axis.sampled or name not in search.repeats}
 
 
 def commit(space: SearchSpace) -> str | None:
     """The commit of the git repository that tracks the file, with `-dirty` if any tracked file has changed."""
+
+    def git(*arguments: str) -> bytes:
+        return subprocess.run(
+            ["git", *arguments], cwd=space.file.parent, capture_output=True, check=True, timeout=5
+        ).stdout
+
     with suppress(OSError, subprocess.SubprocessError):
-        for arguments in (
-            ["ls-files", "--error-unmatch", "--", space.file.name],
-            ["describe", "--always", "--dirty", "--abbrev=12", "--exclude=*"],
-        ):
-            done = subprocess.run(
-                ["git", *arguments], cwd=space.file.parent, capture_output=True, check=True, timeout=5
-            )
-        return done.stdout.decode().strip()
+        git("ls-files", "--error-unmatch", "--", space.file.name)  # fails unless the file is tracked
+        return git("describe", "--always", "--dirty", "--abbrev=12", "--exclude=*").decode().strip()
     return None
 
 
-def _value(value: Any, fixed: bool = False) -> Any:
-    return {"value": value} if isinstance(value, list) and not fixed else value
+def _value(value: Any) -> Any:
+    """A fixed value as an arm writes it, where a bare list would be an axis."""
+    return {"value": value} if isinstance(value, list) else value
 
 
 def _axis(axis: Axis) -> Any:

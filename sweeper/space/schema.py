@@ -26,15 +26,10 @@ def schema(config: type[BaseModel] | None = None) -> dict[str, Any]:
     """The JSON Schema of a search space. Given a trainable's `config`, it describes those fields too."""
     root = Sections.model_json_schema()
     fields: dict[str, Any] = config.model_json_schema() if config else {"type": "object"}
-    root["$defs"] |= {f"config.{name}": definition for name, definition in fields.pop("$defs", {}).items()}
-    root["$defs"] |= {
-        "config": _prefix_refs(fields),
-        "axis": {"properties": FORMS, "additionalProperties": {"$ref": "#/$defs/axis"}},
-    }
-    root["$defs"] = {
-        name: _prefix_refs(definition) if name.startswith("config.") else definition
-        for name, definition in root["$defs"].items()
-    }
+    for name, definition in fields.pop("$defs", {}).items():
+        root["$defs"][f"config.{name}"] = _prefix_refs(definition)
+    root["$defs"]["config"] = _prefix_refs(fields)
+    root["$defs"]["axis"] = {"properties": FORMS, "additionalProperties": {"$ref": "#/$defs/axis"}}
     root["properties"] |= {
         "config": {
             "$ref": "#/$defs/config",
@@ -82,17 +77,16 @@ def _loosen(part: Any) -> Any:
 
     Keys may be dotted, any may come from another layer, and one name may stand for a list of it.
     """
+    if isinstance(part, list):
+        return [_loosen(item) for item in part]
     if not isinstance(part, dict):
-        return list(map(_loosen, part)) if isinstance(part, list) else part
-    loose = {
-        key: _loosen(value) for key, value in part.items() if key != "required" or not isinstance(value, list)
-    }
+        return part
+    loose = {key: _loosen(value) for key, value in part.items()}
+    if isinstance(loose.get("required"), list):  # and not a field of that name
+        del loose["required"]
     if loose.get("additionalProperties") is False:
         loose["patternProperties"] = {r"\.": {}}
-    if (
-        loose.get("type") == "array"
-        and isinstance(item := loose.get("items"), dict)
-        and item.get("type") in ("string", None)
-    ):
+    item = loose.get("items")
+    if loose.get("type") == "array" and isinstance(item, dict) and item.get("type") in ("string", None):
         return {"anyOf": [loose, item], "description": loose.get("description", "")}
     return loose

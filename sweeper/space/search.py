@@ -25,7 +25,8 @@ def goal_of(metric: str) -> Goal | None:
     The word "score" does not tell: Brier's is best low, and F1 high.
     """
     words = set(re.findall("[a-z]+", metric.lower()))
-    low, high = bool(words & {"loss", "error", "steps"}), bool(words & {"acc", "accuracy"})
+    low = bool(words & {"loss", "error", "steps"})
+    high = bool(words & {"acc", "accuracy"})
     if low == high or words & {"neg", "negative", "per"}:
         return None
     return "min" if low else "max"
@@ -86,7 +87,7 @@ class Search(Config):
             raise FieldError("metric", "names a metric twice.")
         if len(self.goal) not in (0, 1, len(self.metric)):
             raise FieldError("goal", "is not one goal for each metric.")
-        self.goals  # noqa: B018
+        goals_of(SearchSettings.convert(self))  # raises if a metric's goal is unknown
         return self
 
     @property

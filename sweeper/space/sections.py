@@ -29,7 +29,9 @@ NAME_RULE = "can't name a folder. Use letters, digits, spaces and _ - . and star
 
 def as_name(text: str) -> str:
     """The sweep name that is nearest to this text. It may be empty."""
-    return re.sub(r"^[\W_]+", "", re.sub(r"[^\w .+=,()-]", "_", text))[:100].rstrip(" .")
+    name = re.sub(r"[^\w .+=,()-]", "_", text)
+    name = re.sub(r"^[\W_]+", "", name)
+    return name[:100].rstrip(" .")
 
 
 class Source(Config):
@@ -109,7 +111,8 @@ class Sections(Config):
             raise FieldError("keep", "needs checkpoints, and a command has none. Have it write its own.")
         if self.report.over and "repeats" not in self.search.model_fields_set:
             vars(self)["search"] = self.search.model_copy(update={"repeats": self.report.over})
-        self.stop_rules  # noqa: B018
+        if self.stop:
+            self.stop.rules(self.search)  # raises if they lack a rule, a metric or a goal
         return self
 
     @property
@@ -118,7 +121,11 @@ class Sections(Config):
 
         `stop.seconds` implies a timeout, since a trial that never reports can't be stopped at a report.
         """
-        return self.resources.timeout or (self.stop.seconds + 10 if self.stop and self.stop.seconds else None)
+        if self.resources.timeout:
+            return self.resources.timeout
+        if self.stop and self.stop.seconds:
+            return self.stop.seconds + 10
+        return None
 
     @property
     def stop_rules(self) -> StopRules | None:

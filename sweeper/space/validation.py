@@ -37,6 +37,7 @@ def validate(model: type[M], values: Any, settings: Settings, file: Path) -> M:
     try:
         valid = model.model_validate(values, context={"folder": file.parent, "typed": typed})
     except ValidationError as error:
+        # An unknown field comes first, as a typing mistake may be the cause of the other errors.
         first = min(error.errors(), key=lambda problem: problem["type"] != "extra_forbidden")
         raise _explain(first, model, settings, file) from None
     for name, node in settings.items():
@@ -54,7 +55,8 @@ def blame(
     """
     name = _nearest(field, settings)
     if name and f".{name}".endswith(f".{field}"):
-        field, value = name, settings[name].value
+        field = name
+        value = settings[name].value
     where = settings[name].where if name else file
     if quiet or value is ... or isinstance(value, dict | BaseModel):
         return InputError(f"{where}: {field or 'the config'} {rule}")
@@ -80,7 +82,8 @@ def _explain(problem: ErrorDetails, model: type[BaseModel], settings: Settings, 
     """Reword one of pydantic's errors in the search space's terms."""
     field = ".".join(str(part) for part in problem["loc"] if part != "[key]")
     known = list(field_names(model, field))
-    cause, value = problem.get("ctx", {}).get("error"), problem["input"]
+    cause = problem.get("ctx", {}).get("error")
+    value = problem["input"]
     if problem["type"] == "extra_forbidden":
         name = _nearest(field, settings)
         where = settings[name].where if name else file
@@ -93,17 +96,26 @@ def _explain(problem: ErrorDetails, model: type[BaseModel], settings: Settings, 
         field = field.rpartition(".")[0]
     rule = problem["msg"].removeprefix("Value error, ").removeprefix("Input ").rstrip(".")
     if problem["type"] == "model_type":
-        rule = f"should hold fields, such as {next(name for name in known if name.startswith(f'{field}.'))}"
+        example = next(name for name in known if name.startswith(f"{field}."))
+        rule = f"should hold fields, such as {example}"
     elif not rule.startswith(("is ", "should ", "leaves ", "needs ", "can't ")):
         rule = f"is refused: {rule}"
-    hint = " To try each of these, put it under `sweep:`." if isinstance(value, list) else ""
-    if problem["type"].endswith("_parsing") and "," in str(value):
-        hint = " Several values go in brackets, as [1, 2], and a number has no comma."
-    if problem["type"] == "string_type" and isinstance(value, int | float):
-        hint = " Put it in quotes."
-    if problem["type"] in ("tuple_type", "list_type"):
-        hint = " A list that is one value, and not an axis, is written {value: [...]}."
-    return blame(field, f"{rule}{'' if rule.endswith('?') else '.'}{hint}", settings, file, value)
+    if not rule.endswith("?"):
+        rule += "."
+    return blame(field, rule + _hint(problem["type"], value), settings, file, value)
+
+
+def _hint(error_type: str, value: Any) -> str:
+    """A sentence, after a space, on the likely fix for a value of the wrong type. It may be empty."""
+    if error_type in ("tuple_type", "list_type"):
+        return " A list that is one value, and not an axis, is written {value: [...]}."
+    if error_type == "string_type" and isinstance(value, int | float):
+        return " Put it in quotes."
+    if error_type.endswith("_parsing") and "," in str(value):
+        return " Several values go in brackets, as [1, 2], and a number has no comma."
+    if isinstance(value, list):
+        return " To try each of these, put it under `sweep:`."
+    return ""
 
 
 def _suggest_field(field: str, known: list[str]) -> str:

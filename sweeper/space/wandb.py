@@ -16,7 +16,8 @@ from sweeper.space.sections import Sections, as_name
 METHODS = {"grid": "grid", "random": "random", "bayes": "tpe"}
 GOALS = {"minimize": "min", "maximize": "max"}
 DEFAULT_COMMAND = ["${env}", "${interpreter}", "${program}", "${args}"]
-BOUNDS, NORMAL = {"min": None, "max": None}, {"mu": 0, "sigma": 1}
+BOUNDS = {"min": None, "max": None}
+NORMAL = {"mu": 0, "sigma": 1}
 FIELDS: dict[str, dict[str, Any]] = {  # of each distribution, with their defaults
     "constant": {"value": None},
     "categorical": {"values": None},
@@ -55,7 +56,8 @@ class Translation:
 
 
 def translate(root: Node) -> Translation:
-    top, translation = dict(root.entries("a sweep")), Translation()
+    top = dict(root.entries("a sweep"))
+    translation = Translation()
     for key in ("method", "parameters"):
         if key not in top:
             raise root.error(f"a W&B sweep file needs `{key}`.")
@@ -72,9 +74,9 @@ def translate(root: Node) -> Translation:
     value_count = 0
     for section, name, node in _parameters(parameters, "", method.value == "grid"):
         groups[section][name] = node
-        if (
-            value_count := value_count + (len(node.value) if isinstance(node.value, list) else 0)
-        ) > MAX_POINTS:
+        if isinstance(node.value, list):
+            value_count += len(node.value)
+        if value_count > MAX_POINTS:
             raise node.error(f"the parameters may list {MAX_POINTS:,} values in all.")
     translation.top |= {section: Node(entries, parameters.where) for section, entries in groups.items()}
     _translate_command(translation, top.pop("command", Node(None, root.where)), top.pop("program", None))
@@ -82,8 +84,10 @@ def translate(root: Node) -> Translation:
         _translate_metric(translation, top.pop("metric"))
     if "early_terminate" in top:
         _translate_hyperband(translation, top.pop("early_terminate"))
-    if (title := top.pop("name", None)) and (sweep_name := as_name(str(title.value or ""))):
-        translation.put("name", sweep_name, title)
+    if "name" in top:
+        title = top.pop("name")
+        if sweep_name := as_name(str(title.value or "")):
+            translation.put("name", sweep_name, title)
     for key, node in top.items():  # sweeper's own sections may be added to the file
         if key in Sections.model_fields or key == "scales":
             translation.top[key] = node
@@ -102,8 +106,10 @@ def _translate_command(translation: Translation, command: Node, program: Node | 
         raise command.error("a W&B sweep file needs `program`, or a `command` without ${program}.")
     macros = {"${interpreter}": "python", "${program}": program and program.value}
     words = [macros.get(str(word), word) for word in words if word != "${env}"]
-    silent = ["${no_args}"] * (not any(str(word).startswith("${args") for word in words))
-    translation.put("command", words + silent, command if command.value else program or command)
+    if not any(str(word).startswith("${args") for word in words):
+        words.append("${no_args}")  # W&B passes the config only where a macro asks for it
+    source = program if program and not command.value else command
+    translation.put("command", words, source)
 
 
 def _translate_metric(translation: Translation, node: Node) -> None:
@@ -133,7 +139,8 @@ def _translate_hyperband(translation: Translation, node: Node) -> None:
         rungs = [int(min(numbers["min_iter"] * eta**k, 2**40)) for k in range(100)]
     else:
         raise node.error("early_terminate needs min_iter, or max_iter with s.")
-    if not (rungs := sorted({rung for rung in rungs if 1 <= rung < 2**40})):
+    rungs = sorted({rung for rung in rungs if 1 <= rung < 2**40})
+    if not rungs:
         raise node.error("early_terminate has no iteration of 1 or more to stop at. Lower s or eta.")
     if "search.metric" not in translation.top:
         raise node.error("early_terminate needs `metric`.")
@@ -150,7 +157,8 @@ def _translate_hyperband(translation: Translation, node: Node) -> None:
 def _parameters(group: Node, prefix: str, grid: bool) -> Iterator[tuple[str, str, Node]]:
     """Yield each parameter's section, dotted name and node. They are sorted by name, as a W&B grid's are."""
     for key, node in sorted(group.entries("parameters").items()):
-        name, spec = prefix + key.replace(".", DOT), node.plain()
+        name = prefix + key.replace(".", DOT)
+        spec = node.plain()
         if not isinstance(spec, dict):
             raise node.error(f"{key} should hold `value`, `values`, `min` and `max`, or a `distribution`.")
         if list(spec) == ["parameters"]:
@@ -159,15 +167,12 @@ def _parameters(group: Node, prefix: str, grid: bool) -> Iterator[tuple[str, str
         kind, fields = _distribution(key, spec, node)
         if kind == "constant":
             yield "config", name, Node.of({"value": _escaped(fields["value"])}, node.where)
-        else:
-            axis = (
-                _grid_axis(kind, fields, node)
-                if grid or kind == "categorical"
-                else _sampled_axis(kind, fields, node)
-            )
-            if axis is None:
-                raise node.error(f"{key} is {kind}, which a grid can't list. Give it values, or use random.")
-            yield "sweep", name, Node.of(axis, node.where)
+            continue
+        is_listed = grid or kind == "categorical"
+        axis = _grid_axis(kind, fields, node) if is_listed else _sampled_axis(kind, fields, node)
+        if axis is None:
+            raise node.error(f"{key} is {kind}, which a grid can't list. Give it values, or use random.")
+        yield "sweep", name, Node.of(axis, node.where)
 
 
 def _distribution(key: str, spec: dict[str, Any], node: Node) -> tuple[str, dict[str, Any]]:
@@ -177,9 +182,10 @@ def _distribution(key: str, spec: dict[str, Any], node: Node) -> tuple[str, dict
     kind = str(spec.pop("distribution", None) or _infer_distribution(spec) or "")
     if kind == "categorical" and "probabilities" in spec:
         kind = "categorical_w_probabilities"
+    if not kind:
+        raise node.error(f"{key} has no distribution. Give it `value`, `values`, `min` and `max`, or a name.")
     if kind not in FIELDS:
-        advice = suggest(kind, FIELDS) if kind else "Give it `value`, `values`, `min` and `max`, or a name."
-        raise node.error(f"{key} has no distribution{kind and f' {kind}'}. {advice}")
+        raise node.error(f"{key} has no distribution {kind}. {suggest(kind, FIELDS)}")
     fields = {name: default for name, default in FIELDS[kind].items() if default is not None} | spec
     if fields.keys() != FIELDS[kind].keys():
         raise node.error(
@@ -188,7 +194,8 @@ def _distribution(key: str, spec: dict[str, Any], node: Node) -> tuple[str, dict
     for name, value in fields.items():
         if name in ("values", "probabilities"):
             if not (isinstance(value, list) and value and len(value) == len(fields["values"])):
-                raise node.error(f"{key}.{name} should be a list{' as long as values' * (name != 'values')}.")
+                expected = "a list" if name == "values" else "a list as long as values"
+                raise node.error(f"{key}.{name} should be {expected}.")
         elif name != "value" and not distributions.is_number(value):
             raise node.error(f"{key}.{name} is {value}, which should be a number.")
     if "min" in fields and not fields["min"] < fields["max"]:
@@ -199,7 +206,11 @@ def _distribution(key: str, spec: dict[str, Any], node: Node) -> tuple[str, dict
 def _infer_distribution(spec: dict[str, Any]) -> str | None:
     if spec.keys() == BOUNDS.keys():
         return "int_uniform" if all(type(bound) is int for bound in spec.values()) else "uniform"
-    return "constant" if "value" in spec else "categorical" if "values" in spec else None
+    if "value" in spec:
+        return "constant"
+    if "values" in spec:
+        return "categorical"
+    return None
 
 
 def _grid_axis(kind: str, fields: dict[str, Any], node: Node) -> Any:
@@ -208,7 +219,8 @@ def _grid_axis(kind: str, fields: dict[str, Any], node: Node) -> Any:
         return {"range": [fields["min"], fields["max"] + 1]}
     if kind == "q_uniform" and fields["q"] > 0:
         low, q = fields["min"], fields["q"]
-        if (count := (fields["max"] - low) / q) > MAX_POINTS:
+        count = (fields["max"] - low) / q
+        if count > MAX_POINTS:
             raise node.error(
                 f"this has more than {MAX_POINTS:,} values, the most points that a sweep may have."
             )
@@ -217,18 +229,19 @@ def _grid_axis(kind: str, fields: dict[str, Any], node: Node) -> Any:
         return [float(f"{low + i * q:.12g}") for i in range(math.ceil(count))]  # as numpy.arange
     if kind != "categorical":
         return None
-    distinct = {repr(int(v) if isinstance(v, float) and v.is_integer() else v): v for v in fields["values"]}
+    distinct = {}
+    for value in fields["values"]:
+        is_integer = isinstance(value, float) and value.is_integer()  # 1.0 repeats 1
+        distinct[repr(int(value) if is_integer else value)] = value
     return [{"value": _escaped(value)} for value in distinct.values()]
 
 
 def _sampled_axis(kind: str, fields: dict[str, Any], node: Node) -> dict[str, Any]:
     """A distribution as a sampled axis."""
     if kind == "categorical_w_probabilities":
-        return {
-            "weighted": list(
-                zip(map(_escaped, fields["values"]), map(_number, fields["probabilities"]), strict=True)
-            )
-        }
+        values = map(_escaped, fields["values"])
+        weights = map(_number, fields["probabilities"])
+        return {"weighted": list(zip(values, weights, strict=True))}
     unquantized = kind.removeprefix("q_")
     args = [fields[name] for name in FIELDS[kind] if name != "q"]
     if unquantized in ("log_uniform", "inv_log_uniform"):  # their bounds are exponents
@@ -238,7 +251,10 @@ def _sampled_axis(kind: str, fields: dict[str, Any], node: Node) -> dict[str, An
     keyword = (
         "int" if unquantized == "int_uniform" else unquantized.removeprefix("inv_").removesuffix("_values")
     )
-    return {keyword: args} | ({"q": fields["q"]} if "q" in fields else {})
+    axis = {keyword: args}
+    if "q" in fields:
+        axis["q"] = fields["q"]
+    return axis
 
 
 def _number(value: Any) -> Any:
