@@ -13,7 +13,7 @@ from sweeper.analysis.results import Results
 from sweeper.analysis.samples import Sample, group_by_repeats, grouped, label, text, worst_end
 from sweeper.analysis.statistics import DIVERGED, ENDLESS, Effect, Intervals
 from sweeper.contract.errors import suggest
-from sweeper.store.settings import Claim, Value
+from sweeper.store.settings import Claim, Selector, Value
 
 MAX_TRIALS = 5000  # in one comparison, whose pairs are all held in memory
 UNITS = {"times": "×", "slope": " from one value to the next"}
@@ -32,20 +32,21 @@ class Verdict:
 
     @property
     def figures(self) -> str:
-        """The effect, then its interval."""
+        """The effect and its interval as text, such as `12 [10, 14]`."""
         if not self.effect:
             return ""
-        least, most, low, high = (
-            _format_number(x, signed=self.unit in ("shift", "slope")) for x in self.effect
-        )
+        signed = self.unit in ("shift", "slope")
+        least, most, low, high = (_format_number(x, signed) for x in self.effect)
         if self.effect.least == self.effect.most:
             estimate = least
         elif math.isfinite(self.effect.least) and math.isfinite(self.effect.most):
             estimate = f"{least} to {most}"
+        elif math.isfinite(self.effect.least):
+            estimate = f"≥ {least}"
+        elif math.isfinite(self.effect.most):
+            estimate = f"≤ {most}"
         else:
-            bounds = ((f"≥ {least}", self.effect.least), (f"≤ {most}", self.effect.most))
-            if not (estimate := next((words for words, bound in bounds if math.isfinite(bound)), "")):
-                return f"no estimate [{low}, {high}]"
+            return f"no estimate [{low}, {high}]"
         return f"{estimate}{UNITS.get(self.unit, '')} [{low}, {high}]"
 
 
@@ -66,38 +67,52 @@ def judge(results: Results) -> list[Verdict]:
 
 
 def _cases(claim: Claim, results: Results) -> Iterator[tuple[str, list[Group]]]:
-    """Each comparison, as its groups of seeds in order: for a difference, the baseline first."""
+    """Yield each comparison's label and its groups of seeds, in order. For a difference the baseline is first."""
     value = results.sweep.report.values.get(claim.of)
     reduced_axes = [value.along] if value and value.along else []
-    baselines = group_by_repeats(
-        (s for s in results.samples if s.matches(claim.where, lenient=True)), reduced_axes
-    )
+    # A baseline may lack the axes that `where` names.
+    candidates = (sample for sample in results.samples if sample.matches(claim.where, lenient=True))
+    baselines = group_by_repeats(candidates, reduced_axes)
     groups = [group for group in baselines if group[0].matches(claim.where)]
+    always_hidden = [*reduced_axes, *_pinned_axes(claim.where)]
 
     def case_params(group: Group, *hidden: str) -> dict[str, Any]:
-        named = [*hidden, *reduced_axes, *(axis for axis, values in claim.where.items() if len(values) == 1)]
-        return {axis: setting for axis, setting in group[0].non_repeat_params.items() if axis not in named}
+        """The group's params, less those that the claim itself fixes or compares along."""
+        params = group[0].non_repeat_params
+        return {axis: params[axis] for axis in params if axis not in hidden and axis not in always_hidden}
 
     if axis := claim.grows or claim.falls:
-        along = [group for group in groups if axis in group[0].params]
-        for line in grouped(along, lambda group: text(case_params(group, axis))):
+        on_axis = [group for group in groups if axis in group[0].params]
+        for line in grouped(on_axis, lambda group: text(case_params(group, axis))):
             if all(type(group[0].params[axis]) in (int, float) for group in line):
                 line.sort(key=lambda group: group[0].params[axis])
             if len(line) > 1:
                 yield label(case_params(line[0], axis), results.axes), line
     elif claim.kind in ("above", "below"):
-        yield from ((label(case_params(group), results.axes), [group]) for group in groups)
+        for group in groups:
+            yield label(case_params(group), results.axes), [group]
     else:
-        first, second = getattr(claim, claim.kind), claim.than or claim.to or {}
-        baselines = [group for group in baselines if group[0].matches(second)]
-        for group in (group for group in groups if group[0].matches(first)):
-            ours = case_params(group, *(axis for axis in first if len(first[axis]) == 1))
+        selector = getattr(claim, claim.kind)
+        baseline_selector = claim.than or claim.to or {}
+        selected_axes = selector.keys() | baseline_selector.keys()
+        groups = [group for group in groups if group[0].matches(selector)]
+        baselines = [group for group in baselines if group[0].matches(baseline_selector)]
+        for group in groups:
+            ours = case_params(group, *_pinned_axes(selector))
             for baseline in baselines:
-                theirs = case_params(baseline, *(axis for axis in second if len(second[axis]) == 1))
-                shared = (ours.keys() & theirs.keys()) - first.keys() - second.keys()
-                if baseline is not group and all(ours[axis] == theirs[axis] for axis in shared):
-                    other = label({axis: setting for axis, setting in theirs.items() if axis not in shared})
-                    yield f"{label(ours)}{other and f' against {other}'}".strip(), [baseline, group]
+                theirs = case_params(baseline, *_pinned_axes(baseline_selector))
+                shared = (ours.keys() & theirs.keys()) - selected_axes
+                if baseline is group or any(ours[axis] != theirs[axis] for axis in shared):
+                    continue
+                case = label(ours)
+                if other := label({axis: theirs[axis] for axis in theirs if axis not in shared}):
+                    case += f" against {other}"
+                yield case.strip(), [baseline, group]
+
+
+def _pinned_axes(selector: Selector) -> list[str]:
+    """The axes on which a selector allows just one value."""
+    return [axis for axis, values in selector.items() if len(values) == 1]
 
 
 def decide(claim: Claim, groups: Sequence[Intervals]) -> tuple[str, Effect | None]:
@@ -115,12 +130,19 @@ def decide(claim: Claim, groups: Sequence[Intervals]) -> tuple[str, Effect | Non
         fails = low >= claim.within or high <= -claim.within
     elif claim.kind in ("grows", "higher", "above"):
         threshold = margin if claim.above is None else claim.above
-        holds, fails = low > threshold, high <= threshold
+        holds = low > threshold
+        fails = high <= threshold
     else:
         threshold = -margin if claim.below is None else claim.below
-        holds, fails = high < threshold, low >= threshold
-    verdict = "holds" if holds else "fails" if fails else "inconclusive"
-    return verdict, Effect(*map(math.exp, effect)) if claim.times else effect
+        holds = high < threshold
+        fails = low >= threshold
+    if claim.times:
+        effect = Effect(*map(math.exp, effect))
+    if holds:
+        return "holds", effect
+    if fails:
+        return "fails", effect
+    return "inconclusive", effect
 
 
 def _judge_case(
@@ -133,14 +155,23 @@ def _judge_case(
     verdict, effect = decide(claim, [_intervals(group, claim, worst) for group in groups])
     if effect is None:
         needed = {1: 5, 2: 3}.get(len(groups), 2)
-        advice = f"Run it again with --set 'seed={{range: {needed}}}'." * ("seed" in results.sweep.over)
-        note = f"Too few seeds: {min(map(len, groups))}, and this needs {needed}. {advice}"
-        return verdict, None, "", note.strip()
-    unit = (
-        "times" if claim.times else "level" if len(groups) == 1 else "slope" if len(groups) > 2 else "shift"
-    )
-    notes = ["The interval allows both."] * (verdict == "inconclusive") + _caveats(groups, claim.of)
-    return verdict, effect, unit, " ".join(notes)
+        note = f"Too few seeds: {min(map(len, groups))}, and this needs {needed}."
+        if "seed" in results.sweep.over:
+            note += f" Run it again with --set 'seed={{range: {needed}}}'."
+        return verdict, None, "", note
+    notes = _caveats(groups, claim.of)
+    if verdict == "inconclusive":
+        notes.insert(0, "The interval allows both.")
+    return verdict, effect, _unit(claim, len(groups)), " ".join(notes)
+
+
+def _unit(claim: Claim, group_count: int) -> str:
+    """What kind of number a comparison's effect is."""
+    if claim.times:
+        return "times"
+    if group_count == 1:
+        return "level"
+    return "shift" if group_count == 2 else "slope"
 
 
 def _why_undecidable(claim: Claim, groups: Sequence[Group], values: Mapping[str, Value]) -> str | None:
@@ -148,18 +179,24 @@ def _why_undecidable(claim: Claim, groups: Sequence[Group], values: Mapping[str,
     samples = [sample for group in groups for sample in group]
     unfinished = Counter(s.outcome.status for s in samples if not s.outcome.ended)
     if unfinished:
-        return f"Not every trial has ended: {', '.join(f'{n} {status}' for status, n in unfinished.items())}."
-    if doubt := next((doubt for sample in samples for doubt in sample.doubts), None):
-        return doubt
+        counts = ", ".join(f"{number} {status}" for status, number in unfinished.items())
+        return f"Not every trial has ended: {counts}."
+    for sample in samples:
+        if sample.doubts:
+            return sample.doubts[0]
     if len({sample.outcome.spec.id for sample in samples}) < len(samples):
         return "Some of the points compared are the same trial."
     if len(samples) > MAX_TRIALS:
         return f"A comparison may have {MAX_TRIALS:,} trials."
-    for sample in (sample for sample in samples if sample.outcome.measured):
+    for sample in samples:
+        if not sample.outcome.measured:
+            continue
         measure = sample.measure(claim.of)
         if measure is None and claim.of in values:
-            why = "its second term is censored, or " * bool(values[claim.of].difference)
-            return f"{sample.outcome.spec.id} has no {claim.of}: {why}its curves lack the metric or the step."
+            reason = "its curves lack the metric or the step"
+            if values[claim.of].difference:
+                reason = f"its second term is censored, or {reason}"
+            return f"{sample.outcome.spec.id} has no {claim.of}: {reason}."
         if measure is None:
             advice = suggest(claim.of, [*sample.outcome.metrics, *sample.values])
             return f"{sample.outcome.spec.id} has no {claim.of}. {advice}"
@@ -177,20 +214,28 @@ def _intervals(group: Group, claim: Claim, worst: str | None) -> Intervals:
         if measure is None or math.isnan(measure.value):
             rows.append(diverged[worst])
             continue
-        ends = (measure.least, measure.value)
-        least, most = ((math.log(x) if x > 0 else -math.inf) if claim.times else x for x in ends)
+        least, most = measure.least, measure.value
+        if claim.times:
+            least, most = _log(least), _log(most)
         rows.append((least, ENDLESS if measure.censored else most))
     return np.array(rows)
+
+
+def _log(x: float) -> float:
+    return math.log(x) if x > 0 else -math.inf
 
 
 def _caveats(groups: Sequence[Group], name: str) -> list[str]:
     """Sentences that count the trials that are censored, diverged, stopped early or not a number."""
     samples = [sample for group in groups for sample in group]
-    diverged = sum(sample.outcome.status == "diverged" for sample in samples)
-    measures = [found for s in samples if s.outcome.measured and (found := s.measure(name))]
-    counts = {"censored": sum(measure.censored for measure in measures), "diverged": diverged}
-    counts["stopped early"] = sum(sample.outcome.status == "stopped" for sample in samples)
-    counts["not a number"] = sum(math.isnan(measure.value) for measure in measures)
+    maybe_measures = (sample.measure(name) for sample in samples if sample.outcome.measured)
+    measures = [measure for measure in maybe_measures if measure]
+    counts = {
+        "censored": sum(measure.censored for measure in measures),
+        "diverged": sum(sample.outcome.status == "diverged" for sample in samples),
+        "stopped early": sum(sample.outcome.status == "stopped" for sample in samples),
+        "not a number": sum(math.isnan(measure.value) for measure in measures),
+    }
     return [f"{number} of {len(samples)} {what}." for what, number in counts.items() if number]
 
 
@@ -209,7 +254,11 @@ def _describe(claim: Claim) -> str:
         return f"{claim.of} is {claim.kind} {subject:g}"
     if claim.within:
         return f"{claim.of} at {points(subject)} is within {claim.within:g} of that at {points(claim.to)}"
-    margin = f"over {claim.times:g} times " if claim.times else f"over {claim.by:g} " if claim.by else ""
+    margin = ""
+    if claim.times:
+        margin = f"over {claim.times:g} times "
+    elif claim.by:
+        margin = f"over {claim.by:g} "
     return f"{claim.of} is {margin}{claim.kind} at {points(subject)} than at {points(claim.than)}"
 
 

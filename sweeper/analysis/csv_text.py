@@ -9,10 +9,10 @@ from sweeper.analysis.samples import text
 
 def write(rows: Sequence[Mapping[str, Any]], file: TextIO) -> None:
     header = list({name: None for row in rows for name in row})
-    lines: list[Sequence[Any]] = [header, *([row.get(name) for name in header] for row in rows)]
-    csv.writer(file, lineterminator="\n").writerows(
-        [_escape_formula(value) for value in line] for line in lines
-    )
+    writer = csv.writer(file, lineterminator="\n")
+    writer.writerow([_escape_formula(name) for name in header])
+    for row in rows:
+        writer.writerow([_escape_formula(row.get(name)) for name in header])
 
 
 def _escape_formula(value: Any) -> Any:

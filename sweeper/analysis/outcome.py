@@ -39,19 +39,21 @@ class Outcome:
         if result := store.ending(spec.id, stop_key):
             return cls(spec, result.status, result, store.curves(result))
         failure = store.failure(spec.id)
-        outcome = cls(spec, "failed" if failure else "running" if running else "pending", failure=failure)
+        status = "running" if running else "pending"
+        if failure:
+            status = "failed"
+        outcome = cls(spec, status, failure=failure)
         checkpoints = store.checkpoints.along(spec)
         with suppress(DamagedError):  # a worker may have just replaced it
-            if commit := store.checkpoints.at(checkpoints[-1]) if checkpoints else store.progress(spec.id):
-                outcome.curves, outcome.commit = store.curves(commit), commit
+            commit = store.checkpoints.at(checkpoints[-1]) if checkpoints else store.progress(spec.id)
+            if commit:
+                outcome.curves = store.curves(commit)
+                outcome.commit = commit
         # A checkpoint may lie between the step that stops it and the check that finds that out.
-        if (
-            stop
-            and stop_key
-            and outcome.commit
-            and (decision := EarlyStopper(stop, spec).halt(outcome.curves, outcome.commit.step))
-        ):
-            outcome.curves = cut(outcome.curves, decision.step)
+        if stop and stop_key and outcome.commit:
+            decision = EarlyStopper(stop, spec).halt(outcome.curves, outcome.commit.step)
+            if decision:
+                outcome.curves = cut(outcome.curves, decision.step)
         return outcome
 
     @property

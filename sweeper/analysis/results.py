@@ -26,7 +26,8 @@ class Results:
 
         `running` holds the running trials, by default as the store says.
         """
-        self.sweep, self.store = sweep, store
+        self.sweep = sweep
+        self.store = store
         self._running = store.running() if running is None else running
         self._outcomes: dict[str, Outcome] = {}
 
@@ -48,13 +49,14 @@ class Results:
 
     def doubts(self, trial: str) -> list[str]:
         """A warning for each of a trial's needs that never left its plateau, and so had nothing to pass on."""
-        needs = self.sweep.trials[trial].needs.items()
-        plateaus = ((name, id, self.outcome(id).plateau) for name, id in needs if id in self.sweep.trials)
-        return [
-            f"Its {name} {id} never left its own plateau in {plateau.value:,} steps."
-            for name, id, plateau in plateaus
-            if plateau and plateau.censored
-        ]
+        doubts = []
+        for name, need in self.sweep.trials[trial].needs.items():
+            if need not in self.sweep.trials:
+                continue
+            plateau = self.outcome(need).plateau
+            if plateau and plateau.censored:
+                doubts.append(f"Its {name} {need} never left its own plateau in {plateau.value:,} steps.")
+        return doubts
 
     def warnings(self, trial: str) -> list[str]:
         """All that a reader of this trial's numbers must know."""
@@ -68,14 +70,12 @@ class Results:
             if rule and rule.metric and outcome.status == "done" and rule.metric not in outcome.curves:
                 advice = suggest(rule.metric, outcome.curves)
                 warnings.append(f"{section}.metric is {rule.metric}, which was not reported. {advice}")
-        for name in (
-            self.sweep.search.metric if outcome.status == "done" and trial not in self.sweep.needed else ()
-        ):
-            sample = Sample({}, outcome, {}, [], [], ())
-            if name not in self.sweep.report.values and not sample.measure(name):
-                warnings.append(
-                    f"search.metric is {name}, which was not reported. {suggest(name, outcome.metrics)}"
-                )
+        if outcome.status == "done" and trial not in self.sweep.needed:
+            for name in self.sweep.search.metric:
+                sample = Sample(params={}, outcome=outcome, axes={}, warnings=[], doubts=[], over=())
+                if name not in self.sweep.report.values and not sample.measure(name):
+                    advice = suggest(name, outcome.metrics)
+                    warnings.append(f"search.metric is {name}, which was not reported. {advice}")
         return warnings + self.doubts(trial)
 
     @cached_property
@@ -114,11 +114,13 @@ class Results:
 
     def rows(self, curves: bool = False) -> list[dict[str, Any]]:
         """A nested row for each point, as `results` gives them in JSON."""
-        rows, values = [], self.sweep.report.values
+        rows = []
         censorable = {name for s in self.samples for name, measure in s.values.items() if measure.censored}
-        censorable |= {name for name, value in values.items() if value.crossing}
+        censorable |= {name for name, value in self.sweep.report.values.items() if value.crossing}
         for sample in self.samples:
-            outcome, metrics = sample.outcome, sample.outcome.metrics
+            outcome = sample.outcome
+            metrics = outcome.metrics
+            stop_reason = outcome.commit.reason if isinstance(outcome.commit, Result) else None
             for name, measure in sample.values.items():
                 metrics[name] = measure.value
                 if name in censorable:
@@ -131,7 +133,7 @@ class Results:
                 "metrics": metrics,
                 "warnings": sample.warnings,
                 "error": outcome.failure.error if outcome.failure else None,
-                "stopped": outcome.commit.reason or None if isinstance(outcome.commit, Result) else None,
+                "stopped": stop_reason or None,
             }
             if curves:
                 row["curves"] = {
@@ -144,16 +146,14 @@ class Results:
     def flat(self, curves: bool = False) -> list[dict[str, Any]]:
         """Rows with a column for each axis and metric. With `curves`, a row for each point of each curve."""
         rows = self.rows(curves)
-        taken = {
-            "trial",
-            "status",
-            "stopped",
-            "warnings",
-            "error",
-            *(("metric", "step", "value") if curves else ()),
-        }
+        taken = {"trial", "status", "stopped", "warnings", "error"}
+        groups = ["params"]
+        if curves:
+            taken |= {"metric", "step", "value"}
+        else:
+            groups += ["facts", "metrics"]
         columns: dict[tuple[str, str], str] = {}
-        for group in ("params",) if curves else ("params", "facts", "metrics"):
+        for group in groups:
             for name in {name: None for row in rows for name in row[group]}:
                 columns[group, name] = f"{group}.{name}" if name in taken else name
                 taken.add(name)
@@ -162,9 +162,11 @@ class Results:
             cells = {column: row[group].get(name) for (group, name), column in columns.items()}
             cells = {"trial": row["trial"], "status": row["status"], **cells}
             notes = {"warnings": " ".join(row["warnings"]) or None, "error": row["error"]}
-            notes |= {"stopped": row["stopped"]} if self.sweep.stop else {}
-            if not curves:
+            if self.sweep.stop:
+                notes["stopped"] = row["stopped"]
+            if curves:
+                for metric, points in row["curves"].items():
+                    flat += [cells | {"metric": metric, "step": s, "value": v} | notes for s, v in points]
+            else:
                 flat.append(cells | notes)
-            for metric, points in row.get("curves", {}).items():
-                flat += [cells | {"metric": metric, "step": s, "value": v} | notes for s, v in points]
         return flat

@@ -44,11 +44,14 @@ class Sample:
         If `lenient`, an axis that the sample lacks is no mismatch, as a baseline arm lacks the other arms'
         axes.
         """
-        settings = ((self.setting(name), wanted) for name, wanted in selector.items())
-        return all(
-            lenient if setting is MISSING else setting in (*wanted, *map(text, wanted))
-            for setting, wanted in settings
-        )
+        for name, wanted in selector.items():
+            setting = self.setting(name)
+            if setting is MISSING:
+                if not lenient:
+                    return False
+            elif setting not in wanted and setting not in map(text, wanted):
+                return False
+        return True
 
     def measure(self, name: str) -> Measure | None:
         """A named value, a plateau's length, a metric's last value, or a numeric setting."""
@@ -74,11 +77,8 @@ def text(value: Any) -> str:
 def short_name(name: str, axes: Iterable[str]) -> str:
     """The last part of an axis's name, or the whole name if that part is ambiguous."""
     end = name.rpartition(".")[2]
-    return (
-        name
-        if end == "step" or any(other != name and other.rpartition(".")[2] == end for other in axes)
-        else end
-    )
+    is_ambiguous = end == "step" or any(other != name and other.rpartition(".")[2] == end for other in axes)
+    return name if is_ambiguous else end
 
 
 def label(params: dict[str, Any], axes: Iterable[str] = ()) -> str:
@@ -98,7 +98,10 @@ def worst_end(name: str, values: Mapping[str, Value]) -> str | None:
         return None
     if value and value.uses:
         return worst_end(value.uses[0], values)
-    name = "steps" if value and value.crossing else (value and metric_of(value)) or name
+    if value and value.crossing:
+        name = "steps"
+    elif value:
+        name = metric_of(value) or name
     return {"min": "high", "max": "low", None: None}[goal_of(name)]
 
 
@@ -115,27 +118,31 @@ def group_by_repeats(samples: Iterable[Sample], without: Sequence[str] = ()) -> 
 
     A group has each trial once, or, if axes are left out, each seed once.
     """
-    groups = grouped(
-        samples, lambda s: text({k: v for k, v in s.non_repeat_params.items() if k not in without})
-    )
-    once = (
-        (lambda s: text([s.params.get(axis) for axis in s.over]))
-        if without
-        else (lambda s: s.outcome.spec.id)
-    )
-    return [[repeats[0] for repeats in grouped(group, once)] for group in groups]
+
+    def repeat_key(sample: Sample) -> str:
+        if without:
+            return text([sample.params.get(axis) for axis in sample.over])
+        return sample.outcome.spec.id
+
+    def point_key(sample: Sample) -> str:
+        return text({axis: value for axis, value in sample.non_repeat_params.items() if axis not in without})
+
+    groups = grouped(samples, point_key)
+    return [[duplicates[0] for duplicates in grouped(group, repeat_key)] for group in groups]
 
 
 def add_value(samples: Sequence[Sample], name: str, value: Value, computed: dict[str, float]) -> None:
     """Work out a named value wherever it can be. `computed` holds a function's results, by trial."""
     if value.along:
         for line in grouped(samples, lambda s: text({k: v for k, v in s.params.items() if k != value.along})):
-            if best := (_best_at if value.best_at else _best)(line, value):
+            best = _best_at(line, value) if value.best_at else _best(line, value)
+            if best:
                 for sample in line:
                     sample.values[name] = best
         return
     for sample in samples:
-        outcome, measure = sample.outcome, None
+        outcome = sample.outcome
+        measure = None
         if not outcome.measured:
             continue
         if value.difference:
@@ -159,10 +166,16 @@ def _best(line: Sequence[Sample], value: Value) -> Measure | None:
     valid = [measure for measure in measures if measure and not math.isnan(measure.value)]
     if not valid or any(not sample.outcome.ended for sample in line):
         return None
-    pick = max if value.goal == "max" else min
-    best, least = pick(valid), pick(measure.least for measure in valid)
-    censored = any(measure.censored for measure in valid) if pick is max else best.censored
-    return Measure(best.value, censored, best.value - least if least < best.value else 0)
+    if value.goal == "max":
+        best = max(valid)
+        least = max(measure.least for measure in valid)
+        censored = any(measure.censored for measure in valid)
+    else:
+        best = min(valid)
+        least = min(measure.least for measure in valid)
+        censored = best.censored
+    slack = best.value - least if least < best.value else 0
+    return Measure(best.value, censored, slack)
 
 
 def _best_at(line: Sequence[Sample], value: Value) -> Measure | None:
@@ -171,9 +184,9 @@ def _best_at(line: Sequence[Sample], value: Value) -> Measure | None:
     None if the best is censored, as it could then be elsewhere.
     """
     best = _best(line, value)
-    at_best = (
-        s
-        for s in line
-        if best and not best.censored and s.outcome.measured and s.measure(value.uses[0]) == best
-    )
-    return next((sample.measure(str(value.along)) for sample in at_best), None)
+    if not best or best.censored:
+        return None
+    for sample in line:
+        if sample.outcome.measured and sample.measure(value.uses[0]) == best:
+            return sample.measure(str(value.along))
+    return None

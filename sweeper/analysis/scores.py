@@ -1,6 +1,8 @@
 """A search's points, each with its mean score over its repeats."""
 
 import math
+import operator
+from collections import Counter
 from collections.abc import Sequence
 from statistics import fmean
 from typing import Any, NamedTuple
@@ -34,7 +36,10 @@ def objectives(results: Results) -> Objectives:
     search = results.sweep.search
     if search.metric or search.method == "grid":
         return goals_of(search)
-    return next(({name: goal} for name in results.metrics if (goal := goal_of(name))), {})
+    for name in results.metrics:
+        if goal := goal_of(name):
+            return {name: goal}
+    return {}
 
 
 def costs(samples: Sequence[Sample], goals: Objectives) -> tuple[float, ...]:
@@ -66,11 +71,10 @@ def candidates(results: Results, goals: Objectives) -> list[Candidate]:
     def searched_params(sample: Sample) -> dict[str, Any]:
         return {name: value for name, value in sample.params.items() if name not in repeats}
 
+    groups = grouped(results.samples, lambda sample: text(searched_params(sample)))
     return [
         Candidate(number, searched_params(group[0]), group, costs(group, goals))
-        for number, group in enumerate(
-            grouped(results.samples, lambda sample: text(searched_params(sample))), 1
-        )
+        for number, group in enumerate(groups, 1)
         if all(sample.outcome.status not in ("pending", "running") for sample in group)
     ]
 
@@ -82,30 +86,30 @@ def best(points: Sequence[Candidate]) -> list[Candidate]:
         return ranked
     front: list[Candidate] = []
     for candidate in ranked:
-        if not any(
-            f.costs != candidate.costs and all(map(float.__le__, f.costs, candidate.costs)) for f in front
-        ):
+        if not any(_dominates(other, candidate) for other in front):
             front.append(candidate)
     return front
+
+
+def _dominates(one: Candidate, other: Candidate) -> bool:
+    """Whether one point is no worse than another in every objective, and better in some."""
+    return one.costs != other.costs and all(map(operator.le, one.costs, other.costs))
 
 
 def table(results: Results, max_rows: int) -> tuple[list[str], list[list[Any]]] | None:
     """The best points as a header and rows, if the sweep is a search."""
     goals = objectives(results)
-    if not goals or not (chosen := best(candidates(results, goals))[:max_rows]):
+    if not goals:
+        return None
+    chosen = best(candidates(results, goals))[:max_rows]
+    if not chosen:
         return None
     axes = [axis for axis in results.axes if any(axis in candidate.params for candidate in chosen)]
-    rows = [
-        [
-            candidate.number,
-            *(text(candidate.params.get(axis, "")) for axis in axes),
-            *(candidate.score(index, goal) for index, goal in enumerate(goals.values())),
-            ", ".join(
-                f"{len(same)} {same[0].outcome.status}"
-                for same in grouped(candidate.samples, lambda s: s.outcome.status)
-            ),
-            candidate.samples[0].outcome.spec.id,
-        ]
-        for candidate in chosen
-    ]
+    rows = []
+    for candidate in chosen:
+        params = [text(candidate.params.get(axis, "")) for axis in axes]
+        scores = [candidate.score(index, goal) for index, goal in enumerate(goals.values())]
+        statuses = Counter(sample.outcome.status for sample in candidate.samples)
+        counts = ", ".join(f"{number} {status}" for status, number in statuses.items())
+        rows.append([candidate.number, *params, *scores, counts, candidate.samples[0].outcome.spec.id])
     return ["point", *axes, *goals, "trials", "first trial"], rows

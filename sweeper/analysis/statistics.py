@@ -18,7 +18,9 @@ from sweeper.analysis.samples import Sample
 from sweeper.analysis.values import Measure
 
 ALPHA = 0.05  # for each end of an interval
-ENDLESS, DIVERGED = 1e200, 1e300
+# Finite stand-ins, so that differences of them keep their order.
+ENDLESS = 1e200  # the upper bound of a censored value
+DIVERGED = 1e300
 EXACT_PAIRS = 2500
 
 Intervals = NDArray[np.float64]  # (n, 2)
@@ -45,22 +47,31 @@ def median(measures: Sequence[Measure], diverged: int = 0) -> Measure:
         [*values, *[longest] * diverged], [*censored, *[True] * diverged]
     )
     survival = stats.ecdf(data).sf
-    half, under = (survival.quantiles[survival.probabilities < 0.5 + margin] for margin in (1e-9, -1e-9))
-    if len(under):
-        return Measure(float(half[0] + under[0]) / 2)
-    return Measure(float(half[0] + longest) / 2 if len(half) else float(longest), censored=True)
+    at_most_half = survival.quantiles[survival.probabilities < 0.5 + 1e-9]
+    under_half = survival.quantiles[survival.probabilities < 0.5 - 1e-9]
+    if len(under_half):
+        return Measure(float(at_most_half[0] + under_half[0]) / 2)
+    if len(at_most_half):
+        return Measure(float(at_most_half[0] + longest) / 2, censored=True)
+    return Measure(float(longest), censored=True)
 
 
 def median_over_seeds(samples: Sequence[Sample], name: str, worst: str | None) -> Measure | None:
     """A value's median over seeds. Diverged ones rank `worst`, so it is infinite if half of them are."""
     reported = [sample.measure(name) for sample in samples if sample.outcome.measured]
-    measures = [measure for measure in reported if measure and not math.isnan(measure.value)]
-    diverged = sum(s.outcome.status == "diverged" for s in samples) + sum(map(bool, reported)) - len(measures)
+    present = [measure for measure in reported if measure]
+    measures = [measure for measure in present if not math.isnan(measure.value)]
+    diverged = sum(sample.outcome.status == "diverged" for sample in samples)
+    diverged += len(present) - len(measures)  # NaN counts as diverged
     if diverged and diverged >= len(measures):
         return Measure({"high": math.inf, "low": -math.inf}.get(str(worst), math.nan))
+    if not measures:
+        return None
+    if worst == "high":
+        return median(measures, diverged)
     if worst == "low":
         measures += [Measure(-math.inf)] * diverged
-    return median(measures, diverged if worst == "high" else 0) if measures else None
+    return median(measures)
 
 
 def shift(groups: Sequence[Intervals]) -> Effect | None:
@@ -78,8 +89,10 @@ def shift(groups: Sequence[Intervals]) -> Effect | None:
 
 def level(group: Intervals) -> Effect | None:
     """The median, with the interval that inverts the sign test."""
-    tails = accumulate(math.comb(len(group), k) for k in range(len(group)))
-    return _effect(group[:, 0], group[:, 1], sum(tail / 2 ** len(group) <= ALPHA for tail in tails))
+    n = len(group)
+    tails = accumulate(math.comb(n, k) for k in range(n))
+    critical_rank = sum(tail / 2**n <= ALPHA for tail in tails)
+    return _effect(group[:, 0], group[:, 1], critical_rank)
 
 
 @cache
@@ -91,7 +104,8 @@ def rank(sizes: tuple[int, ...]) -> int:
         variance = (total**2 * (2 * total + 3) - sum(n**2 * (2 * n + 3) for n in sizes)) / 72
         return int(pairs / 2 + 0.5 + NormalDist().inv_cdf(ALPHA) * math.sqrt(variance))
     # Orders by their number of inversions: the coefficients of a q-multinomial, built one element at a time.
-    ways, placed = [1] + [0] * pairs, sizes[0]
+    ways = [1] + [0] * pairs
+    placed = sizes[0]
     for size in sizes[1:]:
         for in_group in range(1, size + 1):
             placed += 1
@@ -109,7 +123,10 @@ def _effect(lows: NDArray[np.float64], highs: NDArray[np.float64], k: int) -> Ef
         return None
     lows = np.sort(np.where(np.isnan(lows), -np.inf, lows))
     highs = np.sort(np.where(np.isnan(highs), np.inf, highs))
-    first, second = (len(lows) - 1) // 2, len(lows) // 2
-    least, most = (float(ends[first]) / 2 + float(ends[second]) / 2 for ends in (lows, highs))
+    # With an odd count, the two middle indices are the same.
+    lower_middle = (len(lows) - 1) // 2
+    upper_middle = len(lows) // 2
+    least = float(lows[lower_middle]) / 2 + float(lows[upper_middle]) / 2
+    most = float(highs[lower_middle]) / 2 + float(highs[upper_middle]) / 2
     bounds = (least, most, float(lows[k - 1]), float(highs[-k]))
     return Effect(*(math.copysign(math.inf, x) if abs(x) > math.sqrt(ENDLESS) else x for x in bounds))

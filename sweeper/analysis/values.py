@@ -30,8 +30,10 @@ def crossing(rule: PlateauRule, curve: Curve) -> Measure:
     starts = np.flatnonzero(past_counts[rule.lasting :] - past_counts[: -rule.lasting] == rule.lasting)
     if len(starts):
         return Measure(curve.steps[starts[0]])
+    # The curve may end in a run of points past the threshold that is too short to count.
     final_run_start = len(past) - int(past[::-1].cumprod().sum())
-    return Measure(curve.steps[-1], True, curve.steps[-1] - curve.steps[min(final_run_start, len(past) - 1)])
+    earliest = curve.steps[min(final_run_start, len(past) - 1)]
+    return Measure(curve.steps[-1], censored=True, slack=curve.steps[-1] - earliest)
 
 
 def metric_of(value: Value) -> str | None:
@@ -47,5 +49,7 @@ def read(value: Value, curve: Curve) -> Measure | None:
     if value.last:
         return Measure(float(values[steps > steps[-1] - value.last].mean()))
     if value.at:
-        return next((Measure(float(number)) for number in values[steps == value.step]), None)
-    return Measure(float((np.fmax if value.max else np.fmin).reduce(values)))  # these pass over NaN
+        at_step = values[steps == value.step]
+        return Measure(float(at_step[0])) if len(at_step) else None
+    extreme = np.fmax if value.max else np.fmin  # these pass over NaN
+    return Measure(float(extreme.reduce(values)))

@@ -1,5 +1,6 @@
 """A figure as plain data, ready for either renderer."""
 
+import re
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
@@ -55,8 +56,21 @@ class Chart:
     numbers: list[dict[str, Any]] = field(default_factory=list)  # what is drawn, for the CSV
 
     @property
+    def all_panels(self) -> list[Panel]:
+        return [panel for row in self.panels for panel in row]
+
+    @property
+    def all_series(self) -> list[Series]:
+        return [series for panel in self.all_panels for series in panel.series]
+
+    @property
     def heat_range(self) -> tuple[float, float]:
         """The lowest and the highest finite value in all of the chart's heat maps."""
-        values = np.concatenate([p.heat.values.ravel() for row in self.panels for p in row if p.heat])
+        values = np.concatenate([panel.heat.values.ravel() for panel in self.all_panels if panel.heat])
         finite = values[np.isfinite(values)]
         return (float(finite.min()), float(finite.max())) if len(finite) else (0, 1)
+
+
+def file_stem(name: str) -> str:
+    """A chart's name, made safe and short enough to be part of a file's."""
+    return re.sub(r"[^A-Za-z0-9_-]", "_", name)[:50]

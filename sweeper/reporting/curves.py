@@ -14,7 +14,9 @@ from sweeper.reporting.chart import Chart, Marker, Numbers, Panel, Series
 from sweeper.reporting.layout import Layout, Line
 from sweeper.store.settings import Figure
 
-POINTS_PER_FIGURE, MAX_POINTS, MIN_POINTS = 40_000, 500, 20
+POINTS_PER_FIGURE = 40_000
+MAX_POINTS = 500  # in one line
+MIN_POINTS = 20
 MAX_BANDS = 24
 GREY = "#555555"
 
@@ -34,32 +36,39 @@ def chart(name: str, figure: Figure, samples: Sequence[Sample]) -> Chart:
     summaries: dict[int, Numbers] = {}
     thinned = uneven = False
     for line in layout.lines:
-        usable = (s for s in line.samples if s.outcome.status != "diverged")
-        if curves := [s.outcome.curves[line.metric] for s in usable if line.metric in s.outcome.curves]:
-            whole = _median_and_range(curves, figure.until)
-            summary = summaries[id(line)] = _downsample(whole, points, "x" in figure.log)
-            thinned |= summary is not whole
-            uneven |= len({(curve.steps[0], curve.steps[-1]) for curve in curves}) > 1
-            head = {**line.samples[0].non_repeat_params, "metric": line.metric, "seeds": len(curves)}
-            columns = (x_axis_of(line.metric), "median", "lowest", "highest")
-            result.numbers += [head | dict(zip(columns, row, strict=True)) for row in summary.T.tolist()]
+        outcomes = [sample.outcome for sample in line.samples if sample.outcome.status != "diverged"]
+        curves = [outcome.curves[line.metric] for outcome in outcomes if line.metric in outcome.curves]
+        if not curves:
+            continue
+        full = _median_and_range(curves, figure.until)
+        summary = _downsample(full, points, "x" in figure.log)
+        summaries[id(line)] = summary
+        thinned |= summary is not full
+        uneven |= len({(curve.steps[0], curve.steps[-1]) for curve in curves}) > 1
+        head = {**line.samples[0].non_repeat_params, "metric": line.metric, "seeds": len(curves)}
+        columns = (x_axis_of(line.metric), "median", "lowest", "highest")
+        result.numbers += [head | dict(zip(columns, row, strict=True)) for row in summary.T.tolist()]
     for row in layout.panels:
         result.panels.append([_panel(title, lines, summaries, figure) for title, lines in row])
-    styles = {series.style for row in result.panels for panel in row for series in panel.series}
+
+    notes = result.notes
     if any(len(line.samples) > 1 for line in layout.lines):
-        result.notes.append(
-            "Lines are medians over seeds" + (", and bands their range." if "band" in styles else ".")
-        )
-    markers = {s.marker for row in result.panels for panel in row for s in panel.series if s.style == "end"}
+        if any(series.style == "band" for series in result.all_series):
+            notes.append("Lines are medians over seeds, and bands their range.")
+        else:
+            notes.append("Lines are medians over seeds.")
+    markers = {series.marker for series in result.all_series if series.style == "end"}
     for marker, plateau in _marked_plateaus(samples).items():
         if marker in markers:
-            result.notes.append(f"A {marker} marks the median end of the {plateau_words(plateau)}.")
-    result.notes += ["Seeds span different steps, and each counts only within its own."] * uneven
-    result.notes += [f"A dotted line marks each curve's {figure.switch}."] * bool(figure.switch)
-    result.notes += [f"Each line is averaged down to {points} points."] * thinned
-    result.notes += [f"Lines of one colour differ in {', '.join(layout.unlabelled_axes)}."] * bool(
-        layout.unlabelled_axes
-    )
+            notes.append(f"A {marker} marks the median end of the {plateau_words(plateau)}.")
+    if uneven:
+        notes.append("Seeds span different steps, and each counts only within its own.")
+    if figure.switch:
+        notes.append(f"A dotted line marks each curve's {figure.switch}.")
+    if thinned:
+        notes.append(f"Each line is averaged down to {points} points.")
+    if layout.unlabelled_axes:
+        notes.append(f"Lines of one colour differ in {', '.join(layout.unlabelled_axes)}.")
     return result
 
 
@@ -69,30 +78,41 @@ def _panel(title: str, lines: list[Line], summaries: dict[int, Numbers], figure:
     `summaries` holds each line's rows of steps, median, lowest and highest, by `id`.
     """
     metrics = list(dict.fromkeys(line.metric for line in lines)) or [""]
-    panel = Panel(title, x_axis_of(metrics[0]), metrics[0].partition("_by_")[0] if len(metrics) == 1 else "")
+    y_label = metrics[0].partition("_by_")[0] if len(metrics) == 1 else ""
+    panel = Panel(title, x_axis_of(metrics[0]), y_label)
     lines = [line for line in lines if id(line) in summaries]
     gap = np.full((4, 1), np.nan)
     for alike in grouped(lines, lambda line: line.label):
-        style = {"label": alike[0].label, "colour": alike[0].colour}
-        for line in alike if len(lines) <= MAX_BANDS else ():
-            x, middle, low, high = summaries[id(line)]
-            if (low < high).any():
-                panel.series.append(Series("band", **style, x=x, y=low, top=high))  # type: ignore[arg-type]
-            panel.series += _plateau_ends(line, x, middle)
-        x, middle, *_ = np.concatenate([part for line in alike for part in (gap, summaries[id(line)])], 1)[
-            :, 1:
-        ]
-        panel.series.append(Series("line", **style, x=x, y=middle))  # type: ignore[arg-type]
-    ys = np.concatenate([[], *(series.y for series in panel.series)])
-    for line in lines if figure.switch and np.isfinite(ys).any() else ():
-        if step := line.samples[0].measure(str(figure.switch)):
-            height = np.array([np.nanmin(ys), np.nanmax(ys)])
-            panel.series.append(
-                Series("reference", line.label, line.colour, np.full(2, step.value), height, dash=1)
-            )
-    panel.series += _levels(lines, summaries, figure.level) if figure.level else []
+        label, colour = alike[0].label, alike[0].colour
+        if len(lines) <= MAX_BANDS:
+            for line in alike:
+                x, median, low, high = summaries[id(line)]
+                if (low < high).any():
+                    panel.series.append(Series("band", label, colour, x, low, top=high))
+                panel.series += _plateau_ends(line, x, median)
+        # Lines with one label are one series, with a gap between each and the next.
+        parts = [part for line in alike for part in (summaries[id(line)], gap)]
+        x, median, _, _ = np.concatenate(parts[:-1], axis=1)
+        panel.series.append(Series("line", label, colour, x, median))
+    if figure.switch:
+        panel.series += _switches(lines, panel, figure.switch)
+    if figure.level:
+        panel.series += _levels(lines, summaries, figure.level)
     panel.series += references(figure, lines, panel)
     return panel
+
+
+def _switches(lines: Sequence[Line], panel: Panel, name: str) -> list[Series]:
+    """For each curve, a vertical dotted line of its colour at the step that this value gives."""
+    ys = np.concatenate([[], *(series.y for series in panel.series)])
+    if not np.isfinite(ys).any():
+        return []
+    height = np.array([np.nanmin(ys), np.nanmax(ys)])
+    return [
+        Series("reference", line.label, line.colour, np.full(2, step.value), height, dash=1)
+        for line in lines
+        if (step := line.samples[0].measure(name))
+    ]
 
 
 def references(figure: Figure, lines: Sequence[Line], panel: Panel) -> list[Series]:
@@ -102,12 +122,15 @@ def references(figure: Figure, lines: Sequence[Line], panel: Panel) -> list[Seri
     """
     done = list({id(s): s for line in lines for s in line.done}.values())
     xs = np.concatenate([[], *(series.x for series in panel.series)])
+    if not np.isfinite(xs).any():
+        return []
     drawn = []
-    for dash, (label, source) in enumerate(figure.lines.items() if np.isfinite(xs).any() else ()):
-        x, y = np.array([np.nanmin(xs), np.nanmax(xs)]), None
+    for dash, (label, source) in enumerate(figure.lines.items()):
+        x = np.array([np.nanmin(xs), np.nanmax(xs)])
+        y = None
         if isinstance(source, float):
             y = np.full(2, source)
-        elif panel.x_label == x_axis_of(source) != "step":
+        elif panel.x_label != "step" and panel.x_label == x_axis_of(source):
             if curves := [s.outcome.curves[source] for s in done if source in s.outcome.curves]:
                 x, y, *_ = _median_and_range(curves, figure.until)
         elif measures := [measure for sample in done if (measure := sample.measure(source))]:
@@ -146,8 +169,10 @@ def _levels(lines: Sequence[Line], summaries: dict[int, Numbers], name: str) -> 
             levels.append(
                 Series("reference", line.label, line.colour, x, np.full(len(x), level.value), dash=1)
             )
-    nowhere = np.full(1, np.nan)
-    return [*levels, Series("reference", name, GREY, nowhere, nowhere, dash=1)] if levels else []
+    if levels:
+        nowhere = np.full(1, np.nan)
+        levels.append(Series("reference", name, GREY, nowhere, nowhere, dash=1))  # only for the legend
+    return levels
 
 
 def _median_and_range(curves: Sequence[Curve], until: int | None) -> Numbers:

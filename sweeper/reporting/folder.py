@@ -21,7 +21,8 @@ def write(results: Results, verdicts: Sequence[Verdict], force: bool) -> tuple[P
 
     A report that is up to date is left as it is, unless `force` is set.
     """
-    folder, links = Path("reports", results.sweep.name), results.store.sweeps.find(Links, results.sweep.name)
+    folder = Path("reports", results.sweep.name)
+    links = results.store.sweeps.find(Links, results.sweep.name)
     outcomes = map(results.outcome, results.sweep.trials)
     shown = [(o.status, o.commit and o.commit.prefix, o.failure) for o in outcomes]
     state = digest([version("sweeper"), results.sweep.model_dump_json(), links, shown])

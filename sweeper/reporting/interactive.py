@@ -9,7 +9,8 @@ from sweeper.reporting.chart import Chart, Numbers, Panel, Series
 
 DASHES = ("dash", "dot", "dashdot")
 SYMBOLS = {"circle": "circle", "diamond": "diamond", "y": "triangle-up-open", "x": "triangle-right-open"}
-PANEL_PIXELS, GAP_PIXELS = 300, 95
+PANEL_PIXELS = 300
+GAP_PIXELS = 95
 
 
 def plot(chart: Chart) -> dict[str, Any]:
@@ -24,8 +25,9 @@ def plot(chart: Chart) -> dict[str, Any]:
         "hovermode": "closest",
         "annotations": [],
     }
-    traces, in_legend = [], set[str]()
-    for index, panel in enumerate(panel for row in chart.panels for panel in row):
+    traces = []
+    in_legend: set[str] = set()
+    for index, panel in enumerate(chart.all_panels):
         suffix = str(index + 1) if index else ""
         axis_refs = {"xaxis": f"x{suffix}", "yaxis": f"y{suffix}"}
         layout[f"xaxis{suffix}"] = _axis(panel.x_label, panel.x_ticks, "x" in chart.log)
@@ -37,9 +39,8 @@ def plot(chart: Chart) -> dict[str, Any]:
             "y": 1,
             "yanchor": "bottom",
         }
-        layout["annotations"] += [{"text": _text(panel.title), "showarrow": False, **title_position}] * bool(
-            panel.title
-        )
+        if panel.title:
+            layout["annotations"].append({"text": _text(panel.title), "showarrow": False, **title_position})
         if panel.heat:
             layout[f"yaxis{suffix}"]["autorange"] = "reversed"
             traces.append(_heat(panel, chart) | axis_refs | {"showscale": not index})
@@ -49,7 +50,8 @@ def plot(chart: Chart) -> dict[str, Any]:
                 and series.label not in in_legend
                 and series.style in ("line", "marks", "reference")
             )
-            in_legend |= {series.label} if first else set()
+            if first:
+                in_legend.add(series.label)
             name = _text(series.label)
             rank = {"legendrank": 2000 if series.style == "reference" else 1000}
             traces.append(
@@ -93,7 +95,9 @@ def _trace(series: Series) -> dict[str, Any]:
     }
     if series.style in ("line", "reference"):
         dash = DASHES[series.dash % len(DASHES)] if series.style == "reference" else "solid"
-        width = 0.6 if len(x) > 2000 else 1.2 if series.style == "reference" else 2
+        width = 1.2 if series.style == "reference" else 2
+        if len(x) > 2000:
+            width = 0.6
         return trace | {"mode": "lines", "line": {"color": colour, "width": width, "dash": dash}}
     faint = series.style == "dots" and not series.censored
     marker = {

@@ -12,7 +12,9 @@ from sweeper.analysis.samples import MISSING, Sample, group_by_repeats, grouped,
 from sweeper.store.settings import Figure
 
 METRIC = "metric"
-MAX_PANELS, MAX_COLOURS, COLOUR_BINS = 6, 12, 8
+MAX_PANELS = 6
+MAX_COLOURS = 12
+COLOUR_BINS = 8  # the colours that more than MAX_COLOURS labels share
 BASELINE = "#222222"
 # Okabe and Ito's colours, which people with any colour vision tell apart
 COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#7f7f7f")
@@ -46,14 +48,16 @@ class Line:
         Arms and metrics go by their own names, and so does a lone value or one that follows an arm. Any other
         value is written `axis=value`.
         """
-        parts, among = self.settings(axes), self.samples[0].axes
-        values = list(parts.values())
-        alone = len(axes) == 1 or (
-            len(values) == 2 and isinstance(values[0], str) and not isinstance(values[1], bool)
-        )
-        return " ".join(
-            text(v) if alone or isinstance(v, str) else label({k: v}, among) for k, v in parts.items()
-        )
+        settings = self.settings(axes)
+        values = list(settings.values())
+        follows_arm = len(values) == 2 and isinstance(values[0], str) and not isinstance(values[1], bool)
+        words = []
+        for axis, value in settings.items():
+            if len(axes) == 1 or follows_arm or isinstance(value, str):
+                words.append(text(value))
+            else:
+                words.append(label({axis: value}, self.samples[0].axes))
+        return " ".join(words)
 
 
 class Layout:
@@ -74,42 +78,46 @@ class Layout:
         groups = group_by_repeats(
             (sample for sample in samples if sample.matches(figure.where)), reduced_axes
         )
-        if samples and set(samples[0].over) & {
-            *inner_axes,
-            *figure.rows,
-            *figure.columns,
-            *(figure.colour or ()),
-        }:
+        colour_axes = figure.colour or ()
+        assigned_axes = {*inner_axes, *figure.rows, *figure.columns, *colour_axes}
+        if samples and assigned_axes.intersection(samples[0].over):  # the figure shows seeds apart
             groups = [[sample] for group in groups for sample in group]
         self.lines = [Line(metric, group) for metric in metrics for group in groups]
         self.notes: list[str] = []
-        placed = METRIC in (*figure.rows, *figure.columns, *(figure.colour or ()))
-        rows = figure.rows if placed or len(metrics) == 1 else (METRIC, *figure.rows)
+
+        row_axes = figure.rows
+        if len(metrics) != 1 and METRIC not in (*figure.rows, *figure.columns, *colour_axes):
+            row_axes = (METRIC, *row_axes)
+        panel_axes = [*row_axes, *figure.columns]
+        position_axes = [*panel_axes, *inner_axes]
+
         axes = {
             axis: None for group in groups for axis in group[0].non_repeat_params if axis not in reduced_axes
         }
-        varying = [a for a in axes if len({text(group[0].setting(a)) for group in groups}) > 1]
-        free = [axis for axis in varying if axis not in (*rows, *figure.columns, *inner_axes)]
-        colour = free if figure.colour is None else list(figure.colour)
-        # These split lines, and show no difference.
-        self.unlabelled_axes = [axis for axis in free if axis not in colour]
-        self.free_axes, self.legend_title = free, ", ".join(axis for axis in colour if axis != METRIC)
-        self._merge_equivalent([*rows, *figure.columns, *inner_axes], colour)
-        self._assign_colours(colour, [*rows, *figure.columns])
-        twins = grouped(
-            self.lines,
-            lambda line: text(
-                [line.label, line.metric, line.settings([*rows, *figure.columns, *inner_axes])]
-            ),
+        varying = [axis for axis in axes if len({text(group[0].setting(axis)) for group in groups}) > 1]
+        # These vary, and decide neither a line's panel nor its position in it.
+        self.free_axes = [axis for axis in varying if axis not in position_axes]
+        if figure.colour is None:
+            colour_axes = tuple(self.free_axes)
+        self.legend_title = ", ".join(axis for axis in colour_axes if axis != METRIC)
+        self._merge_equivalent(position_axes, colour_axes)
+        self._assign_colours(colour_axes, panel_axes)
+
+        # These are all that tells apart lines of one label and position.
+        self.unlabelled_axes: list[str] = []
+        lookalikes = grouped(
+            self.lines, lambda line: text([line.label, line.metric, line.settings(position_axes)])
         )
-        self.unlabelled_axes = self.unlabelled_axes if any(len(lines) > 1 for lines in twins) else []
-        self.panels = [
-            [
-                (", ".join(filter(None, (row, column))), lines)
-                for column, lines in self._split(row_lines, figure.columns, self.lines)
-            ]
-            for row, row_lines in self._split(self.lines, rows, self.lines)
-        ]
+        if any(len(lines) > 1 for lines in lookalikes):
+            self.unlabelled_axes = [axis for axis in self.free_axes if axis not in colour_axes]
+
+        self.panels: list[list[tuple[str, list[Line]]]] = []  # rows of each panel's title and lines
+        for row_title, row_lines in self._split(self.lines, row_axes):
+            row = []
+            for column_title, lines in self._split(row_lines, figure.columns):
+                title = ", ".join(part for part in (row_title, column_title) if part)
+                row.append((title, lines))
+            self.panels.append(row)
 
     def _merge_equivalent(self, position_axes: Sequence[str], colour_axes: Sequence[str]) -> None:
         """Merge the lines that have the same trials and position.
@@ -128,23 +136,24 @@ class Layout:
             )
         self.lines = [lines[0] for lines in same]
 
-    def _split(
-        self, lines: list[Line], axes: Sequence[str], every: list[Line]
-    ) -> list[tuple[str, list[Line]]]:
-        """A line that lacks the axes, as a baseline does, is in each part."""
-        settings = list({text(found): found for line in every if (found := line.settings(axes))}.values())
+    def _split(self, lines: list[Line], axes: Sequence[str]) -> list[tuple[str, list[Line]]]:
+        """Split lines into titled parts, one for each setting of these axes in the whole figure.
+
+        A line that lacks the axes, as a baseline does, is in every part.
+        """
+        all_settings = (line.settings(axes) for line in self.lines)
+        settings = list({text(setting): setting for setting in all_settings if setting}.values())
         if len(settings) > MAX_PANELS:
             note = (
                 f"Only the first {MAX_PANELS} of the {len(settings)} values of {', '.join(axes)} are shown."
             )
-            self.notes += [note] * (note not in self.notes)
+            if note not in self.notes:
+                self.notes.append(note)
         widest = [s for s in settings if not any(s != t and _is_subset(s, t) for t in settings[:100])]
+        sweep_axes = self.lines[0].samples[0].axes if self.lines else {}
         parts = []
         for setting in widest[:MAX_PANELS] or [{}]:
-            title = label(
-                {axis: value for axis, value in setting.items() if axis != METRIC},
-                every[0].samples[0].axes if every else (),
-            )
+            title = label({axis: value for axis, value in setting.items() if axis != METRIC}, sweep_axes)
             parts.append((title, [line for line in lines if _is_subset(line.settings(axes), setting)]))
         return parts
 

@@ -9,7 +9,7 @@ from jinja2 import Environment, StrictUndefined
 
 from sweeper.analysis import scores
 from sweeper.analysis.claims import Verdict
-from sweeper.analysis.outcome import censored_flag
+from sweeper.analysis.outcome import Outcome, censored_flag
 from sweeper.analysis.results import Results
 from sweeper.analysis.samples import grouped, text
 from sweeper.analysis.wording import cell, count, duration, precise
@@ -17,7 +17,10 @@ from sweeper.reporting import interactive
 from sweeper.reporting.chart import Chart
 from sweeper.store.records import Links, Result
 
-MAX_ROWS, MAX_NOTES, MAX_VERDICTS, MAX_BEST = 5000, 20, 500, 20
+MAX_ROWS = 5000
+MAX_NOTES = 20
+MAX_VERDICTS = 500
+MAX_BEST = 20
 
 
 def render(
@@ -25,31 +28,49 @@ def render(
 ) -> str:
     outcomes = [results.outcome(trial) for trial in results.sweep.trials]
     statuses = Counter(outcome.status for outcome in outcomes)
-    failed = grouped((o for o in outcomes if o.failure), lambda o: o.failure and o.failure.error)
+    counts = ", ".join(f"{number:,} {status}" for status, number in statuses.items())
     header, rows = _table(results)
-    template = Environment(autoescape=True, undefined=StrictUndefined, trim_blocks=True, lstrip_blocks=True)
-    template.policies["json.dumps_kwargs"] = {"separators": (",", ":")}
-    return template.from_string((files(__package__) / "page.html").read_text("utf-8")).render(
+    environment = Environment(
+        autoescape=True, undefined=StrictUndefined, trim_blocks=True, lstrip_blocks=True
+    )
+    environment.policies["json.dumps_kwargs"] = {"separators": (",", ":")}
+    template = environment.from_string((files(__package__) / "page.html").read_text("utf-8"))
+    return template.render(
         sweep=results.sweep,
-        statuses=f"{count(len(outcomes), 'trial')}: {', '.join(f'{n:,} {s}' for s, n in statuses.items())}",
+        statuses=f"{count(len(outcomes), 'trial')}: {counts}",
         unfinished=statuses["pending"] + statuses["running"],
         warnings=list({warning: None for s in results.samples for warning in s.warnings})[:MAX_NOTES],
         verdicts=verdicts[:MAX_VERDICTS],
         charts=charts,
-        best=(best := scores.table(results, MAX_BEST))
-        and (best[0], [list(map(precise, row)) for row in best[1]]),
+        best=_best_table(results),
         plots={chart.name: interactive.plot(chart) for chart in charts if chart.numbers},
-        failures=[
-            (first.failure.error, " ".join(o.spec.id for o in (first, *rest[:50])), first.failure.traceback)
-            for first, *rest in failed[: 10 * MAX_NOTES]
-            if first.failure
-        ],
+        failures=_failures(outcomes),
         header=header,
         rows=[(links and links.run(row[0]), row) for row in rows],
         comparison=links and links.comparison([point.trial for point in results.sweep.points]),
         provenance=_provenance(results),
         plotly=(files("plotly") / "package_data" / "plotly.min.js").read_text("utf-8"),
     )
+
+
+def _best_table(results: Results) -> tuple[list[str], list[list[str]]] | None:
+    """The header and rows of the table of a search's best points."""
+    table = scores.table(results, MAX_BEST)
+    if not table:
+        return None
+    header, rows = table
+    return header, [list(map(precise, row)) for row in rows]
+
+
+def _failures(outcomes: Sequence[Outcome]) -> list[tuple[str, str, str]]:
+    """Each distinct error, with the ids of some trials that had it and the first one's traceback."""
+    failed = [(outcome.spec.id, outcome.failure) for outcome in outcomes if outcome.failure]
+    failures = []
+    for group in grouped(failed, lambda pair: pair[1].error)[: 10 * MAX_NOTES]:
+        _, first = group[0]
+        ids = " ".join(trial for trial, _ in group[:51])
+        failures.append((first.error, ids, first.traceback))
+    return failures
 
 
 def _table(results: Results) -> tuple[list[str], list[list[str]]]:
@@ -64,7 +85,8 @@ def _table(results: Results) -> tuple[list[str], list[list[str]]]:
     def shown(row: dict[str, Any], name: str) -> str:
         if name in results.axes and row[name] is not None:
             return text(row[name])
-        return ">" * bool(row.get(flags[name])) + cell(row[name])
+        prefix = ">" if row.get(flags[name]) else ""
+        return prefix + cell(row[name])
 
     return header, [[shown(row, name) for name in header] for row in rows]
 

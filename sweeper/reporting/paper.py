@@ -25,13 +25,15 @@ STYLE: Any = {
 }
 DASHES = ("--", ":", "-.")
 MARKERS = {"circle": "o", "diamond": "D", "y": "^", "x": ">"}  # the last two for a censored axis
-MAX_TICKS, MAX_CELL_TEXTS = 16, 150
+MAX_TICKS = 16
+MAX_CELL_TEXTS = 150
 
 
 def save(chart: Chart, folder: Path) -> list[Path]:
     """Write the chart as a PDF and a PNG, and return their paths."""
     rows, columns = len(chart.panels), len(chart.panels[0])
-    width, height = (4.0, 2.8) if rows * columns == 1 else (2.9 if columns > 1 else 4.0, 2.2)
+    width = 2.9 if columns > 1 else 4.0  # of a panel, in inches
+    height = 2.2 if rows * columns > 1 else 2.8
     with matplotlib.rc_context(STYLE), warnings.catch_warnings():
         warnings.simplefilter("ignore", UserWarning)  # a missing glyph, or nothing positive on a log axis
         figure = Figure((width * columns + 1.3, height * rows), layout="constrained")
@@ -74,8 +76,14 @@ def _draw(axes: Axes, series: Series, thin: bool) -> Any:
         return axes.plot(x, y, color=colour, linewidth=0.4 if thin else 1.3)[0]
     if series.style == "reference":
         return axes.plot(x, y, DASHES[series.dash % len(DASHES)], color=colour, linewidth=0.9, zorder=1.5)[0]
-    size, alpha = (3.2, 0.45) if series.style == "dots" else (3 if len(x) > 50 else 5.5, 1)
-    size, alpha = (max(size, 4.5), 1) if series.censored else (size, alpha)
+    if series.style == "dots":
+        size, alpha = 3.2, 0.45
+    else:
+        size = 3 if len(x) > 50 else 5.5
+        alpha = 1
+    if series.censored:
+        size = max(size, 4.5)
+        alpha = 1
     face = "white" if series.censored else colour
     edge = "white" if series.style == "end" else colour
     options: Any = {"markersize": size, "alpha": alpha, "markerfacecolor": face, "markeredgecolor": edge}
@@ -90,7 +98,9 @@ def _heat(axes: Axes, panel: Panel, chart: Chart) -> Any:
     image = axes.imshow(
         panel.heat.values, "viridis", vmin=low, vmax=high, aspect="auto", interpolation="nearest"
     )
-    for row, texts in enumerate(panel.heat.texts if panel.heat.values.size <= MAX_CELL_TEXTS else ()):
+    if panel.heat.values.size > MAX_CELL_TEXTS:
+        return image
+    for row, texts in enumerate(panel.heat.texts):
         for column, text in enumerate(texts):
             colour = "white" if panel.heat.values[row, column] <= (low + high) / 2 else "black"
             axes.text(
@@ -106,10 +116,8 @@ def _label(axes: Axes, panel: Panel, chart: Chart, y_label: bool) -> None:
         if ticks:
             every = math.ceil(len(ticks) / MAX_TICKS)
             ticks = [tick.replace("/", "/\n") for tick in ticks]
-            slanted = (
-                name == "x"
-                and max(map(len, "\n".join(ticks).splitlines() or [""])) * len(ticks[::every]) > 40
-            )
+            longest = max(map(len, "\n".join(ticks).splitlines()), default=0)
+            slanted = name == "x" and longest * len(ticks[::every]) > 40
             slant: Any = {"rotation": 35, "ha": "right", "rotation_mode": "anchor"} if slanted else {}
             axis.set_ticks(range(0, len(ticks), every), ticks[::every], **slant)
         elif name in chart.log:
@@ -119,7 +127,12 @@ def _label(axes: Axes, panel: Panel, chart: Chart, y_label: bool) -> None:
                 axis.set_major_locator(LogLocator(subs=(1, 2, 5)))
             axis.set_major_formatter("{x:g}")  # the usual labels are TeX, which is switched off
             axis.set_minor_formatter("")
-        elif all(float(x).is_integer() for s in panel.series for x in s.x[:20] if x == x) and name == "x":
+        elif name == "x" and _has_integer_x(panel):
             axes.locator_params("x", integer=True, nbins=5)
     if panel.x_ticks and not panel.heat:
         axes.set_xlim(-0.5, len(panel.x_ticks) - 0.5)
+
+
+def _has_integer_x(panel: Panel) -> bool:
+    """Whether the first x values of each series are all whole numbers."""
+    return all(float(x).is_integer() for series in panel.series for x in series.x[:20] if not math.isnan(x))

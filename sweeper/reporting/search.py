@@ -1,24 +1,26 @@
 """The figures of a search: its progress, each axis's importance, and the best points' curves."""
 
 import math
-import re
 from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from sweeper.analysis import scores
 from sweeper.analysis.results import Results
 from sweeper.analysis.samples import text
 from sweeper.analysis.scores import Candidate
 from sweeper.reporting import curves
-from sweeper.reporting.chart import Chart, Panel, Series
+from sweeper.reporting.chart import Chart, Panel, Series, file_stem
 from sweeper.reporting.layout import BASELINE, COLOURS
 from sweeper.search.importance import MIN_POINTS, importances
 from sweeper.space.distributions import is_number
 from sweeper.store.settings import Figure, Goal
 
-MAX_AXES, MAX_CURVES, LOG_SCALE_RATIO = 4, 5, 30
+MAX_AXES = 4
+MAX_CURVES = 5
+LOG_SCALE_RATIO = 30  # of the greatest value to the least, from which an axis is logarithmic
 
 
 def charts(results: Results) -> list[Chart]:
@@ -32,31 +34,34 @@ def charts(results: Results) -> list[Chart]:
     for objective, (metric, goal) in enumerate(goals.items()):
         shares = importances([c.params for c in candidates], [c.costs[objective] for c in candidates])
         axes = [*shares, *(axis for axis in results.axes if axis not in shares)]
-        metric_charts = [
-            _progress(scored, objective, metric, goal),
-            *([_importance(shares, metric)] if shares else []),
-        ]
+        progress = _progress(scored, objective, metric, goal)
+        if len(candidates) > len(scored):
+            progress.notes.append(f"{len(candidates) - len(scored):,} points have no score.")
+        result.append(progress)
+        if shares:
+            result.append(_importance(shares, metric))
+        else:
+            progress.notes.append(f"Importance takes {MIN_POINTS} points, and two axes.")
         if results.sweep.search.method != "grid":
-            varying = [
-                axis for axis in axes if len({text(c.params[axis]) for c in scored if axis in c.params}) > 1
-            ]
-            metric_charts += [
+            varying = [axis for axis in axes if _varies(scored, axis)]
+            result += [
                 _score_against_axis(scored, axis, objective, metric, goal) for axis in varying[:MAX_AXES]
             ]
-        metric_charts[0].notes += [f"{len(candidates) - len(scored):,} points have no score."] * (
-            len(candidates) > len(scored)
-        )
-        metric_charts[0].notes += [f"Importance takes {MIN_POINTS} points, and two axes."] * (not shares)
-        result += metric_charts
-    if shown := [
-        metric
-        for metric in goals
-        if any(len(c.steps) > 1 for s in results.samples if (c := s.outcome.curves.get(metric)))
-    ]:
-        result.append(_best_curves(scores.best(scored)[:MAX_CURVES], shown))
+    if curve_metrics := [metric for metric in goals if _has_curve(results, metric)]:
+        result.append(_best_curves(scores.best(scored)[:MAX_CURVES], curve_metrics))
     for number, chart in enumerate(result, 1):
-        chart.name = f"search-{number}-{re.sub(r'[^A-Za-z0-9_-]', '_', chart.name)[:50]}"
+        chart.name = f"search-{number}-{file_stem(chart.name)}"
     return result
+
+
+def _varies(candidates: Sequence[Candidate], axis: str) -> bool:
+    return len({text(c.params[axis]) for c in candidates if axis in c.params}) > 1
+
+
+def _has_curve(results: Results, metric: str) -> bool:
+    """Whether any trial has reported the metric more than once."""
+    reported = (sample.outcome.curves.get(metric) for sample in results.samples)
+    return any(curve and len(curve.steps) > 1 for curve in reported)
 
 
 def _log_axes(**values: Sequence[float]) -> tuple[str, ...]:
@@ -66,7 +71,7 @@ def _log_axes(**values: Sequence[float]) -> tuple[str, ...]:
     )
 
 
-def _dots(label: str, colour: str, x: Sequence[float], y: Sequence[float]) -> Series:
+def _dots(label: str, colour: str, x: ArrayLike, y: ArrayLike) -> Series:
     return Series("marks", label, colour, np.array(x, dtype=float), np.array(y, dtype=float))
 
 
@@ -76,18 +81,21 @@ def _scattered(scored: Sequence[Candidate], x: Sequence[float], y: Sequence[floa
     Those stopped early have their own colour, as their scores are from an earlier step.
     """
     early = np.array([any(s.outcome.status == "stopped" for s in c.samples) for c in scored])
-    parts = (("stopped early", COLOURS[4], early), ("finished" * bool(early.any()), COLOURS[0], ~early))
-    return [
-        _dots(label, colour, np.array(x)[mask], np.array(y)[mask])
-        for label, colour, mask in parts
-        if mask.any()
-    ]
+    xs, ys = np.array(x), np.array(y)
+    series = []
+    if early.any():
+        series.append(_dots("stopped early", COLOURS[4], xs[early], ys[early]))
+    if not early.all():
+        label = "finished" if early.any() else ""
+        series.append(_dots(label, COLOURS[0], xs[~early], ys[~early]))
+    return series
 
 
 def _progress(scored: Sequence[Candidate], objective: int, metric: str, goal: Goal) -> Chart:
     """The chart of each point's score in the order proposed, with the best so far."""
-    x, y = [c.number for c in scored], [c.score(objective, goal) for c in scored]
-    best = (np.maximum if goal == "max" else np.minimum).accumulate(y)
+    x = [candidate.number for candidate in scored]
+    y = [candidate.score(objective, goal) for candidate in scored]
+    best = np.maximum.accumulate(y) if goal == "max" else np.minimum.accumulate(y)
     stairs = Series(
         "line", "best so far", BASELINE, np.repeat(x, 2)[1:].astype(float), np.repeat(best, 2)[:-1]
     )
@@ -96,7 +104,9 @@ def _progress(scored: Sequence[Candidate], objective: int, metric: str, goal: Go
         {"point": c.number, **c.params, metric: score, "best so far": so_far}
         for c, score, so_far in zip(scored, y, best.tolist(), strict=True)
     ]
-    notes = ["A dot is a point's mean over its repeats."] * any(len(c.samples) > 1 for c in scored)
+    notes = []
+    if any(len(candidate.samples) > 1 for candidate in scored):
+        notes.append("A dot is a point's mean over its repeats.")
     return Chart(
         f"progress-{metric}",
         f"Progress in {metric}",
@@ -109,7 +119,8 @@ def _progress(scored: Sequence[Candidate], objective: int, metric: str, goal: Go
 
 def _importance(shares: dict[str, float], metric: str) -> Chart:
     """The stem plot of each axis's importance."""
-    positions, values = list(range(len(shares))), list(shares.values())
+    positions = list(range(len(shares)))
+    values = list(shares.values())
     stems = np.array(
         [point for x, share in enumerate(values) for point in ((x, 0), (x, share), (np.nan, np.nan))]
     )
@@ -127,7 +138,8 @@ def _score_against_axis(
     scored: Sequence[Candidate], axis: str, objective: int, metric: str, goal: Goal
 ) -> Chart:
     scored = [candidate for candidate in scored if axis in candidate.params]
-    values, y = [c.params[axis] for c in scored], [c.score(objective, goal) for c in scored]
+    values = [candidate.params[axis] for candidate in scored]
+    y = [candidate.score(objective, goal) for candidate in scored]
     ticks = None if all(map(is_number, values)) else sorted(set(map(text, values)))
     x = [ticks.index(text(value)) for value in values] if ticks else values
     panel = Panel("", axis, metric, _scattered(scored, x, y), x_ticks=ticks)
@@ -139,21 +151,21 @@ def _score_against_axis(
 
 def _front(scored: Sequence[Candidate], goals: scores.Objectives) -> Chart:
     """The chart of the first two objectives against each other, with the Pareto front marked."""
-    (first, _), (second, _), *_ = pairs = list(goals.items())
+    first, second, *_ = goals
     front = {candidate.number for candidate in scores.best(scored)}
     numbers = [
         {
             **c.params,
-            **{name: c.score(index, goal) for index, (name, goal) in enumerate(pairs)},
+            **{name: c.score(index, goal) for index, (name, goal) in enumerate(goals.items())},
             "on the front": c.number in front,
         }
         for c in scored
     ]
-    series = [
-        _dots(label, colour, [row[first] for row in rows], [row[second] for row in rows])
-        for label, colour, on in (("beaten", COLOURS[6], False), ("Pareto front", COLOURS[1], True))
-        if (rows := [row for row in numbers if row["on the front"] == on])
-    ]
+    series = []
+    for label, colour, on_front in (("beaten", COLOURS[6], False), ("Pareto front", COLOURS[1], True)):
+        rows = [row for row in numbers if row["on the front"] == on_front]
+        if rows:
+            series.append(_dots(label, colour, [row[first] for row in rows], [row[second] for row in rows]))
     log = _log_axes(x=[row[first] for row in numbers], y=[row[second] for row in numbers])
     return Chart(
         "front",
@@ -170,12 +182,10 @@ def _best_curves(best: Sequence[Candidate], metrics: Sequence[str]) -> Chart:
         for candidate in best
         for sample in candidate.samples
     ]
-    values = [
-        value
-        for s in samples
-        for name in metrics
-        if name in s.outcome.curves
-        for value in s.outcome.curves[name].values
-    ]
+    values: list[float] = []
+    for sample in samples:
+        for name in metrics:
+            if name in sample.outcome.curves:
+                values += sample.outcome.curves[name].values
     figure = Figure.model_validate({"curves": metrics, "colour": "point", "log": _log_axes(y=values or [0])})
     return replace(curves.chart("best", figure, samples), title="The best points' curves")

@@ -23,11 +23,12 @@ def chart(name: str, figure: Figure, results: Results) -> Chart:
     """The chart of a `show` or a `heat` figure."""
     names = figure.show or (str(figure.heat),)
     against = figure.against or (*(figure.x or ()), *(figure.y or ()))
-    reduced_axes = [
-        value.along for n in names if (value := results.sweep.report.values.get(n)) and value.along
-    ]
+    values = results.sweep.report.values
+    reduced_axes = [value.along for shown in names if (value := values.get(shown)) and value.along]
     by_setting = all(any(s.setting(axis) is not MISSING for s in results.samples) for axis in against)
-    inner_axes = [*against, *(_axis_behind(against[0], results) if by_setting and figure.show else ())]
+    inner_axes = list(against)
+    if by_setting and figure.show:
+        inner_axes += _axis_behind(against[0], results)
     layout = Layout(figure, names, results.samples, inner_axes, reduced_axes)
     for line in layout.lines:
         line.worst = worst_end(line.metric, results.sweep.report.values)
@@ -40,21 +41,13 @@ def chart(name: str, figure: Figure, results: Results) -> Chart:
             if figure.heat:
                 _heat(panel, lines, layout, figure)
             else:
-                (_by_setting if by_setting else _scatter)(panel, lines, layout, against)
+                if by_setting:
+                    _by_setting(panel, lines, layout, against)
+                else:
+                    _scatter(panel, lines, layout, against)
                 panel.series += references(figure, lines, panel)
             result.panels[-1].append(panel)
-    for line in layout.lines:
-        for sample in line.samples:
-            cells: dict[str, Any] = {
-                **sample.params,
-                "trial": sample.outcome.spec.id,
-                "status": sample.outcome.status,
-            }
-            for column in (*(axis for axis in against if axis not in cells), line.metric):
-                if measure := _measure(sample, column):
-                    cells |= {column: measure.value, f"{column}_censored": measure.censored}
-            result.numbers += [cells] * (line.metric in cells)
-    series = [series for row in result.panels for panel in row for series in panel.series]
+    result.numbers = _csv_rows(layout.lines, against)
     if figure.heat:
         result.notes.append(
             f"Each cell is the median over {', '.join(['seeds', *layout.free_axes])}. > is censored."
@@ -63,21 +56,38 @@ def chart(name: str, figure: Figure, results: Results) -> Chart:
         result.notes.append(
             "Small dots are seeds, and large ones their median." if by_setting else "A dot is a trial."
         )
-    result.notes += [CENSORED] * any(s.censored for s in series)
+    if any(series.censored for series in result.all_series):
+        result.notes.append(CENSORED)
     return result
+
+
+def _csv_rows(lines: Sequence[Line], against: Sequence[str]) -> list[dict[str, Any]]:
+    """A row for each trial that has its line's value."""
+    rows = []
+    for line in lines:
+        for sample in line.samples:
+            row = {**sample.params, "trial": sample.outcome.spec.id, "status": sample.outcome.status}
+            columns = [name for name in against if name not in row]
+            for column in (*columns, line.metric):
+                if measure := _measure(sample, column):
+                    row[column] = measure.value
+                    row[f"{column}_censored"] = measure.censored
+            if line.metric in row:
+                rows.append(row)
+    return rows
 
 
 def _axis_behind(fact: str, results: Results) -> list[str]:
     """The first axis that maps one to one onto a fact, as a pool's size does onto entropy, or none."""
     if fact in results.axes:
         return []
-    count = len({text(sample.setting(fact)) for sample in results.samples})
-    pairs = {
-        a: {(text(s.params.get(a)), text(s.setting(fact))) for s in results.samples} for a in results.axes
-    }
-    return [axis for axis, seen in pairs.items() if len(seen) == count == len({value for value, _ in seen})][
-        :1
-    ]
+    fact_values = [text(sample.setting(fact)) for sample in results.samples]
+    for axis in results.axes:
+        axis_values = [text(sample.params.get(axis)) for sample in results.samples]
+        pairs = set(zip(axis_values, fact_values, strict=True))
+        if len(pairs) == len(set(fact_values)) == len(set(axis_values)):
+            return [axis]
+    return []
 
 
 def _measure(sample: Sample, name: str) -> Measure | None:
@@ -103,27 +113,41 @@ def _by_setting(panel: Panel, lines: list[Line], layout: Layout, axes: Sequence[
     labels = list(dict.fromkeys(line.label for line in placed))
     for alike in grouped(placed, lambda line: line.label):
         offset = 0.5 * (labels.index(alike[0].label) + 0.5) / len(labels) - 0.25
-        dots, marks, path = list[Pair](), list[Pair](), list[tuple[float, float]]()
+        dots: list[Pair] = []
+        marks: list[Pair] = []
+        path: list[tuple[float, float]] = []
         for joined in grouped(alike, lambda line: text([line.metric, line.settings(layout.unlabelled_axes)])):
             medians = []
             for line in joined:
                 x = Measure(
                     line.settings(axes)[axes[0]] if numeric else ticks.index(line.name(axes)) + offset
                 )
-                seeds = line.samples if len(line.samples) > 1 else ()
-                dots += [(x, y) for sample in seeds if (y := _measure(sample, line.metric))]
-                medians += [(x, y)] if (y := _median([line])) and math.isfinite(y.value) else []
+                if len(line.samples) > 1:
+                    dots += [(x, y) for sample in line.samples if (y := _measure(sample, line.metric))]
+                median = _median([line])
+                if median and math.isfinite(median.value):
+                    medians.append((x, median))
             marks += medians
-            path += [*sorted((x.value, y.value) for x, y in medians), (np.nan, np.nan)]
+            path += sorted((x.value, y.value) for x, y in medians)
+            path.append((np.nan, np.nan))
         if ordered:
             panel.series.append(Series("line", alike[0].label, alike[0].colour, *np.array(path).T))
         panel.series += [*_points("dots", alike[0], dots), *_points("marks", alike[0], marks)]
+    _baselines(panel, [line for line in lines if not line.settings(axes)])
+
+
+def _baselines(panel: Panel, lines: list[Line]) -> None:
+    """Draw each line's median as a level across the panel."""
     xs = np.concatenate([[], *(series.x for series in panel.series)])
-    for line in lines if np.isfinite(xs).any() else ():
-        # A line that is on none of the axes is a baseline.
-        if not line.settings(axes) and (level := _median([line])) and math.isfinite(level.value):
-            name = f"{line.name(list(line.samples[0].non_repeat_params))}{' (censored)' * level.censored}"
-            ends = np.array([np.nanmin(xs), np.nanmax(xs)])
+    if not np.isfinite(xs).any():
+        return
+    ends = np.array([np.nanmin(xs), np.nanmax(xs)])
+    for line in lines:
+        level = _median([line])
+        if level and math.isfinite(level.value):
+            name = line.name(list(line.samples[0].non_repeat_params))
+            if level.censored:
+                name += " (censored)"
             panel.series.append(Series("reference", name, line.colour, ends, np.full(2, level.value)))
 
 
@@ -138,7 +162,10 @@ def _points(style: Style, line: Line, pairs: list[Pair]) -> list[Series]:
     """The points as up to three series: those not censored, those censored in x, and those censored in y."""
 
     def censored_axis(pair: Pair) -> Literal["", "x", "y"]:
-        return "y" if pair[1].censored else "x" if pair[0].censored else ""
+        x, y = pair
+        if y.censored:
+            return "y"
+        return "x" if x.censored else ""
 
     series = []
     for group in sorted(grouped(pairs, censored_axis), key=lambda group: censored_axis(group[0])):
@@ -151,16 +178,23 @@ def _heat(panel: Panel, lines: list[Line], layout: Layout, figure: Figure) -> No
     """Draw a heat map of the median in each cell."""
     x, y = figure.x or (), figure.y or ()
     on_both_axes = [line for line in layout.lines if line.settings(x) and line.settings(y)]
-    panel.x_ticks, panel.y_ticks = across, down = [
-        list(dict.fromkeys(n.name(a) for n in on_both_axes)) for a in (x, y)
-    ]
-    panel.y_label = ", ".join(y)
-    heat = panel.heat = Heat(np.full((len(down), len(across)), np.nan), [[""] * len(across) for _ in down])
+    across = list(dict.fromkeys(line.name(x) for line in on_both_axes))
+    down = list(dict.fromkeys(line.name(y) for line in on_both_axes))
+    heat = Heat(np.full((len(down), len(across)), np.nan), [[""] * len(across) for _ in down])
     inside = [line for line in lines if line.settings(x) and line.settings(y)]
     for cell in grouped(inside, lambda line: (line.name(x), line.name(y))):
-        if median := _median(cell):
-            row, column = down.index(cell[0].name(y)), across.index(cell[0].name(x))
+        median = _median(cell)
+        if not median:
+            continue
+        row = down.index(cell[0].name(y))
+        column = across.index(cell[0].name(x))
+        if math.isfinite(median.value):
             number = f"{median.value:.0f}" if 100 <= abs(median.value) < 1e6 else f"{median.value:.3g}"
-            heat.values[row, column], heat.texts[row][column] = median.value, ">" * median.censored + number
-            if not math.isfinite(median.value):
-                heat.values[row, column], heat.texts[row][column] = np.nan, "diverged"
+            heat.values[row, column] = median.value
+            heat.texts[row][column] = f">{number}" if median.censored else number
+        else:
+            heat.texts[row][column] = "diverged"
+    panel.heat = heat
+    panel.x_ticks = across
+    panel.y_ticks = down
+    panel.y_label = ", ".join(y)

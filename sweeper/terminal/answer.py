@@ -4,7 +4,7 @@ import math
 import sys
 from collections import Counter, defaultdict
 from collections.abc import Sequence
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from pydantic_core import to_json
 
@@ -17,7 +17,11 @@ from sweeper.analysis.wording import cell, count, plateau_words, precise, printa
 if TYPE_CHECKING:
     from sweeper.analysis.claims import Verdict
 
-MAX_ROWS, MAX_METRICS, MAX_SEEDS, MAX_NOTES, MAX_BEST = 60, 5, 8, 10, 10
+MAX_ROWS = 60
+MAX_METRICS = 5
+MAX_SEEDS = 8
+MAX_NOTES = 10
+MAX_BEST = 10
 
 
 def summary(results: Results) -> str:
@@ -41,21 +45,28 @@ def summary(results: Results) -> str:
     if len(groups) > MAX_ROWS:
         lines.append(f"... and {len(groups) - MAX_ROWS:,} more rows.")
     lines += _legend(results)
-    lines += ["Each figure is the median over the seeds."] * any(len(group) > 1 for group in groups)
+    if any(len(group) > 1 for group in groups):
+        lines.append("Each figure is the median over the seeds.")
     lines += [f"[{number}] {note}" for note, number in list(notes.items())[:MAX_NOTES]]
-    return "\n".join(map(printable, [*lines, *[""] * bool(best), *best, *_failures(results)]))
+    if best:
+        lines += ["", *best]
+    lines += _failures(results)
+    return "\n".join(map(printable, lines))
 
 
 def _best(results: Results) -> list[str]:
     """The title and the table of a search's best points. There are none if the sweep is no search."""
-    if not (ranking := scores.table(results, MAX_BEST)):
+    ranking = scores.table(results, MAX_BEST)
+    if not ranking:
         return []
-    goals, statuses = scores.objectives(results), Counter(sample.outcome.status for sample in results.samples)
+    header, rows = ranking
+    goals = scores.objectives(results)
+    statuses = Counter(sample.outcome.status for sample in results.samples)
     title = "The Pareto front" if len(goals) > 1 else "The best points"
     aims = " and ".join(f"{'highest' if goal == 'max' else 'lowest'} {name}" for name, goal in goals.items())
     counts = ", ".join(f"{number:,} {status}" for status, number in statuses.items())
-    rows = [list(map(precise, row)) for row in ranking[1]]
-    return [f"{title}, by {aims} ({counts}). {results.sweep.ended}".strip(), table(ranking[0], rows)]
+    cells = [list(map(precise, row)) for row in rows]
+    return [f"{title}, by {aims} ({counts}). {results.sweep.ended}".strip(), table(header, cells)]
 
 
 def claims(verdicts: Sequence["Verdict"]) -> str:
@@ -66,8 +77,9 @@ def claims(verdicts: Sequence["Verdict"]) -> str:
             rows.append(printable(verdict.says))
         parts = (verdict.case and f"{verdict.case}:", verdict.figures, verdict.note)
         rows.append(printable(f"  {verdict.verdict:<12}  {'  '.join(filter(None, parts))}"))
-    more = [f"... and {len(verdicts) - MAX_ROWS:,} more."] * (len(verdicts) > MAX_ROWS)
-    return "\n".join(["Claims, each with its effect [90% interval over seeds]:", *rows, *more])
+    if len(verdicts) > MAX_ROWS:
+        rows.append(f"... and {len(verdicts) - MAX_ROWS:,} more.")
+    return "\n".join(["Claims, each with its effect [90% interval over seeds]:", *rows])
 
 
 def _row(group: list[Sample], shown: list[str], notes: dict[str, int], results: Results) -> dict[str, str]:
@@ -82,7 +94,8 @@ def _row(group: list[Sample], shown: list[str], notes: dict[str, int], results: 
         return _format_measure(median) if median else ""
 
     row = {name: text(value) for name, value in group[0].non_repeat_params.items()}
-    facts, statuses = group[0].outcome.spec.facts, Counter(sample.outcome.status for sample in group)
+    facts = group[0].outcome.spec.facts
+    statuses = Counter(sample.outcome.status for sample in group)
     row |= {f" {name}": cell(facts[name]) for name in shown if name in facts}
     for name in results.plateaus:
         lengths = [
@@ -95,12 +108,17 @@ def _row(group: list[Sample], shown: list[str], notes: dict[str, int], results: 
     row |= {f" {name}": median_cell(name) for name in shown if name not in facts}
     row[" trials"] = ", ".join(f"{number} {status}" for status, number in statuses.items())
     warnings = {note: None for sample in group for note in sample.warnings}
-    row[" notes"] = "".join(f"[{notes.setdefault(note, len(notes) + 1)}]" for note in warnings)
+    for note in warnings:
+        if note not in notes:
+            notes[note] = len(notes) + 1
+    row[" notes"] = "".join(f"[{notes[note]}]" for note in warnings)
     return row
 
 
 def _format_measure(measure: Measure) -> str:
-    return ">" * measure.censored + cell(measure.value) if math.isfinite(measure.value) else "diverged"
+    if not math.isfinite(measure.value):
+        return "diverged"
+    return f">{cell(measure.value)}" if measure.censored else cell(measure.value)
 
 
 def _by_seed(lengths: Sequence[Measure]) -> str:
@@ -133,7 +151,9 @@ def _failures(results: Results) -> list[str]:
     lines = [
         f"{count(len(ids), 'trial')} failed, such as {ids[0]}: {error}" for error, ids in by_error.items()
     ]
-    return lines[:MAX_NOTES] + ["... and more."] * (len(lines) > MAX_NOTES)
+    if len(lines) > MAX_NOTES:
+        return [*lines[:MAX_NOTES], "... and more."]
+    return lines
 
 
 def write(results: Results, format: str, curves: bool) -> None:
@@ -146,5 +166,10 @@ def write(results: Results, format: str, curves: bool) -> None:
         csv_text.write(rows, sys.stdout)
     elif rows:
         header = [name for name in rows[0] if any(row[name] is not None for row in rows)]
-        shown = {name: text if name in results.axes else cell for name in header}
-        print(table(header, [["" if row[n] is None else shown[n](row[n]) for n in header] for row in rows]))
+
+        def shown(row: dict[str, Any], name: str) -> str:
+            if name in results.axes and row[name] is not None:
+                return text(row[name])
+            return cell(row[name])
+
+        print(table(header, [[shown(row, name) for name in header] for row in rows]))

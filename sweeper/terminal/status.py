@@ -12,12 +12,15 @@ MAX_LINES = 20
 
 def listing(store: Store) -> str:
     """A table of the store's sweeps, each with its state and its count of finished trials."""
-    finished, active = store.finished(), {beat.sweep for beat in store.drivers()}
-    rows, failed = [], store.failed()
+    finished = store.finished()
+    active = {beat.sweep for beat in store.drivers()}
+    failed = store.failed()
+    rows = []
     for sweep in map(store.sweeps.get, store.sweeps.names()):
         ended = len(_ended(store, sweep, finished))
-        failed_count = len(failed & sweep.trials.keys() - finished)
-        counts = f"{ended:,} of {len(sweep.trials):,}" + f", and {failed_count:,} failed" * bool(failed_count)
+        counts = f"{ended:,} of {len(sweep.trials):,}"
+        if failed_count := len((failed & sweep.trials.keys()) - finished):
+            counts += f", and {failed_count:,} failed"
         rows.append((sweep.name, _state(sweep, sweep.name in active, ended), counts))
     return table(("sweep", "state", "trials finished"), rows) if rows else f"{store.location} holds no sweep."
 
@@ -28,28 +31,42 @@ def describe(store: Store, sweep: Sweep) -> str:
     finished = _ended(store, sweep, store.finished())
     failed = store.failed()
     running = store.running(sweep.name)
-    statuses, lines, resumable = Counter[str](), [], 0
+    statuses: Counter[str] = Counter()
+    lines = []
+    resumable = 0
     saved = store.checkpoints.steps() if len(finished) < len(sweep.trials) else {}
     for trial in sweep.trials:
         result = store.ending(trial, sweep.stops_of(trial)) if trial in finished else None
         failure = store.failure(trial) if trial in failed and not result else None
-        status = (
-            result.status if result else "failed" if failure else "running" if trial in running else "pending"
-        )
+        if result:
+            status: str = result.status
+        elif failure:
+            status = "failed"
+        elif trial in running:
+            status = "running"
+        else:
+            status = "pending"
         statuses[status] += 1
         checkpoints = [] if result else along(sweep.trials[trial].route, lambda key: saved.get(key, ()))
-        resumable += bool(checkpoints) and status == "pending"
+        if checkpoints and status == "pending":
+            resumable += 1
         if status not in ("done", "stopped", "pending"):
-            reached = f"  saved at step {checkpoints[-1].step:,}" if checkpoints else ""
-            error = f"  {failure.error}" if failure else reached
-            lines.append(f"{status:<9}{trial}  {names.get(trial, 'a need')}{error}")
+            line = f"{status:<9}{trial}  {names.get(trial, 'a need')}"
+            if failure:
+                line += f"  {failure.error}"
+            elif checkpoints:
+                line += f"  saved at step {checkpoints[-1].step:,}"
+            lines.append(line)
     active = bool(store.drivers(sweep.name))
     state = _state(sweep, active, len(finished))
     counts = ", ".join(f"{number:,} {status}" for status, number in statuses.items())
-    more = [f"... and {len(lines) - MAX_LINES:,} more."] * (len(lines) > MAX_LINES)
     head = f"{sweep.name} is {state}. {count(len(sweep.trials), 'trial')}: {counts}."
-    head += f" Of the pending, {resumable:,} will go on from a checkpoint." * bool(resumable)
-    return printable("\n".join([head, *sorted(lines)[:MAX_LINES], *more]))
+    if resumable:
+        head += f" Of the pending, {resumable:,} will go on from a checkpoint."
+    shown = sorted(lines)[:MAX_LINES]
+    if len(lines) > MAX_LINES:
+        shown.append(f"... and {len(lines) - MAX_LINES:,} more.")
+    return printable("\n".join([head, *shown]))
 
 
 def _ended(store: Store, sweep: Sweep, finished: set[str]) -> set[str]:
