@@ -10,15 +10,15 @@ from sweeper.store.records import Spec, Sweep
 def outdated(before: Sweep, now: Sweep, finished: Container[str]) -> Counter[str]:
     """Count the points whose finished trial has been replaced by an unfinished one, by the reason for it."""
     earlier = {repr(point.params): point.trial for point in before.points if point.trial in finished}
-    pairs = (
-        (earlier.get(repr(point.params)), point.trial) for point in now.points if point.trial not in finished
-    )
-    return Counter(
-        "; ".join(dict.fromkeys(_reasons(before.trials[old], now.trials[new], before, now)))
-        or "its data changed"
-        for old, new in pairs
-        if old and old != new
-    )
+    counts: Counter[str] = Counter()
+    for point in now.points:
+        if point.trial in finished:
+            continue
+        old = earlier.get(repr(point.params))
+        if old and old != point.trial:
+            reasons = dict.fromkeys(_reasons(before.trials[old], now.trials[point.trial], before, now))
+            counts["; ".join(reasons) or "its data changed"] += 1
+    return counts
 
 
 def _reasons(old: Spec, new: Spec, before: Sweep, now: Sweep) -> Iterator[str]:

@@ -46,7 +46,8 @@ class Build(NamedTuple):
 
 def visible() -> list[Gpu]:
     """The GPUs that CUDA_VISIBLE_DEVICES allows. One in MIG mode stands for its instances."""
-    cards, allowed = _cards(), os.environ.get("CUDA_VISIBLE_DEVICES")
+    cards = _cards()
+    allowed = os.environ.get("CUDA_VISIBLE_DEVICES")
     if allowed is None:
         return [gpu for _, gpus in cards for gpu in gpus]
     chosen: dict[str, Gpu] = {}
@@ -125,8 +126,8 @@ def _resolve_token(token: str, cards: Sequence[Card]) -> list[Gpu] | None:
     if token.isdecimal() and int(token) < len(cards):
         # An index stays one, since CUDA may number the GPUs in another order than NVML does.
         return [gpu if gpu.profile else gpu._replace(id=token) for gpu in cards[int(token)][1]]
-    everything = [*cards, *((gpu.id, [gpu]) for _, gpus in cards for gpu in gpus if gpu.profile)]
-    matches = [gpus for uuid, gpus in everything if uuid.startswith(token)]
+    instances = [(gpu.id, [gpu]) for _, gpus in cards for gpu in gpus if gpu.profile]
+    matches = [gpus for uuid, gpus in (*cards, *instances) if uuid.startswith(token)]
     return matches[0] if len(token) > len("GPU-") and len(matches) == 1 else None
 
 
@@ -149,8 +150,10 @@ def _card(index: int) -> Card:
     try:
         handle = pynvml.nvmlDeviceGetHandleByIndex(index)
         capability = pynvml.nvmlDeviceGetCudaComputeCapability(handle)
-        whole = _describe(handle, capability)
-        return whole.id, list(_instances(handle, capability)) if _has_instances(handle) else [whole]
+        gpu = _describe(handle, capability)
+        if _has_instances(handle):
+            return gpu.id, list(_instances(handle, capability))
+        return gpu.id, [gpu]
     except pynvml.NVMLError_NoPermission:  # another job's
         return "", []
     except UNREADABLE as error:
@@ -172,7 +175,7 @@ def _has_instances(handle: Any) -> bool:
 
 def _instances(handle: Any, capability: tuple[int, int]) -> Iterator[Gpu]:
     for index in range(pynvml.nvmlDeviceGetMaxMigDeviceCount(handle)):
-        with suppress(*UNREADABLE):  # the places have gaps, and an instance may be another job's
+        with suppress(*UNREADABLE):  # the indices have gaps, and an instance may be another job's
             yield _describe(pynvml.nvmlDeviceGetMigDeviceHandleByIndex(handle, index), capability)
 
 

@@ -27,8 +27,10 @@ def check_axes(space: SearchSpace, specs: Iterable[Spec]) -> None:
             rule = f"names {axis}, and that is no axis or field. {suggest(axis, space.declared)}"
             raise space.blame(field, rule, quiet=True)
         arms = space.declared.get(axis)
-        for value in values if arms else ():
-            if arms and str(value) not in arms:
+        if not arms:
+            continue
+        for value in values:
+            if str(value) not in arms:
                 rule = f"names {value}, and that is no arm of {axis}. {suggest(str(value), arms)}"
                 raise space.blame(field, rule, quiet=True)
 
@@ -38,7 +40,8 @@ def functions(space: SearchSpace) -> tuple[dict[str, Callable[..., Any]], list[S
 
     It returns them by their value's name, and the snapshots of their sources.
     """
-    loaded, snapshots = {}, []
+    loaded = {}
+    snapshots = []
     for name, value in space.sections.report.values.items():
         if value.function:
             file, _, attribute = value.function.rpartition(":")

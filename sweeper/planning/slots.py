@@ -57,12 +57,18 @@ class Slots:
 
     def on(self, nodes: Sequence[Node]) -> int:
         """How many such slots these nodes hold. A share never spans two GPUs."""
-        suitable = (node for node in nodes if not self.accelerator or self.accelerator in node.accelerators)
-        by_gpu = (lambda node: int(node.gpus) * int(1 / self.gpu)) if self.gpu else (lambda node: node.cpus)
-        return sum(int(min(node.cpus // self.cpu, by_gpu(node))) for node in suitable)
+        total = 0
+        for node in nodes:
+            if self.accelerator and self.accelerator not in node.accelerators:
+                continue
+            count = int(node.cpus // self.cpu)
+            if self.gpu:
+                count = min(count, int(node.gpus) * int(1 / self.gpu))
+            total += count
+        return total
 
     def __str__(self) -> str:
-        cores = f"{self.cpu} core{'s' * (self.cpu > 1)}"
+        cores = f"{self.cpu} cores" if self.cpu > 1 else f"{self.cpu} core"
         return f"{self.gpu:.3g} × {self.hardware} and {cores}" if self.gpu else cores
 
 
@@ -72,15 +78,25 @@ def local(space: SearchSpace) -> Slots:
     present, unusable = gpus.usable() if resources.gpu else ([], [])
     chosen = [gpu for gpu in present if gpu.is_a(resources.accelerator or gpu.name)]
     node = Node(joblib.cpu_count(), len(chosen))
-    if candidate := next((slots for slots in _candidate_slots(space) if slots.on([node])), None):
-        hardware = chosen[0].name if candidate.gpu else f"{platform.machine()} CPU of {platform.node()}"
-        count = min(candidate.on([node]), resources.slots or candidate.on([node]))
-        devices = tuple(gpu.id for gpu in chosen if candidate.gpu)
+    for candidate in _candidate_slots(space):
+        capacity = candidate.on([node])
+        if not capacity:
+            continue
+        if candidate.gpu:
+            hardware = chosen[0].name
+            devices = tuple(gpu.id for gpu in chosen)
+        else:
+            hardware = f"{platform.machine()} CPU of {platform.node()}"
+            devices = ()
+        count = min(capacity, resources.slots or capacity)
         slots = replace(candidate, count=count, hardware=hardware, devices=devices, unusable=tuple(unusable))
         return _with_gpu_sharing(slots, space, [node])
-    has = [f"{node.cpus:g} cores", *(f"{n} × {name}" for name, n in Counter(g.name for g in present).items())]
-    lacks = "" if present or unusable else " and no GPU"
-    raise _unsatisfiable(space, " ".join([f"This machine has {', '.join(has)}{lacks}.", *unusable]))
+    inventory = f"{node.cpus:g} cores"
+    for name, number in Counter(gpu.name for gpu in present).items():
+        inventory += f", {number} × {name}"
+    if not present and not unusable:
+        inventory += " and no GPU"
+    raise _unsatisfiable(space, " ".join([f"This machine has {inventory}.", *unusable]))
 
 
 def on_cluster(space: SearchSpace, nodes: Sequence[Node], grows: Callable[[Slots], bool] | None) -> Slots:
@@ -101,10 +117,8 @@ def on_cluster(space: SearchSpace, nodes: Sequence[Node], grows: Callable[[Slots
             return _with_gpu_sharing(
                 replace(slots, count=count if grows else min(count, capacity)), space, nodes
             )
-    has = census(nodes)
-    raise _unsatisfiable(
-        space, f"The cluster has {has}{', and its autoscaler adds no such node' * bool(grows)}."
-    )
+    autoscaler = ", and its autoscaler adds no such node" if grows else ""
+    raise _unsatisfiable(space, f"The cluster has {census(nodes)}{autoscaler}.")
 
 
 def _with_gpu_sharing(slots: Slots, space: SearchSpace, nodes: Sequence[Node]) -> Slots:
@@ -122,7 +136,7 @@ def _with_gpu_sharing(slots: Slots, space: SearchSpace, nodes: Sequence[Node]) -
 def census(nodes: Iterable[Node]) -> str:
     """The nodes as text, with equal ones counted together."""
     kinds = sorted(Counter(map(str, nodes)).items())
-    return "; ".join(f"{number} node{'s' * (number > 1)} of {node}" for node, number in kinds)
+    return "; ".join(f"{number} {'nodes' if number > 1 else 'node'} of {node}" for node, number in kinds)
 
 
 def rounded_down(share: float) -> float:
@@ -137,10 +151,10 @@ def _candidate_slots(space: SearchSpace) -> list[Slots]:
     """The slots that would do, the best first."""
     resources = space.sections.resources
     shares = [1.0, 0.0] if resources.gpu == "auto" else [rounded_down(resources.gpu)]
+    if resources.accelerator:
+        shares = [share for share in shares if share]
     return [
-        Slots(0, resources.cpu, share, "", resources.stack)
-        for share in shares
-        if share or not resources.accelerator
+        Slots(count=0, cpu=resources.cpu, gpu=share, hardware="", stack=resources.stack) for share in shares
     ]
 
 

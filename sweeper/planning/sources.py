@@ -50,33 +50,26 @@ def inherit(
     fields: Container[str],
 ) -> Starts:
     """Join the points of all of a space's sources. `fields` are those of this sweep's own trainable."""
-    starts, search = Starts([Start({}, {})]), space.sections.search
+    search = space.sections.search
+    starts = Starts([Start({}, {})])
+    shared_axes = {*space.space.axes, *(set(search.repeats) - space.space.fixed.keys())}
     for need, (points, specs) in sources.items():
-        earlier, unfixed_repeats = starts, set(search.repeats) - space.space.fixed.keys()
         # A column named train.lr would be read as this trial's own rate. A seed becomes its own too.
         prefixed = {
-            name
-            for name in space.sources[need].declared
-            if name in fields and name not in {*space.space.axes, *unfixed_repeats}
+            name for name in space.sources[need].declared if name in fields and name not in shared_axes
         }
-        points = [
-            SweepPoint(
-                params={f"{need}.{k}" if k in prefixed else k: v for k, v in p.params.items()}, trial=p.trial
-            )
-            for p in points
-        ]
+        renamed = [_with_prefix(point, need, prefixed) for point in points]
+        earlier = starts
         starts = Starts(
-            both for start in _starts(space, need, points, specs) for both in earlier.joined(start)
+            joined for start in _starts(space, need, renamed, specs) for joined in earlier.joined(start)
         )
     inherited = {name for start in starts.all for name in start.params}
     own_space = Space(axes={name: axis for name, axis in space.space.axes.items() if name not in inherited})
-    if (
-        sources
-        and len(starts.all) * (own_space.count() if search.method == "grid" else search.cap) > MAX_POINTS
-    ):
-        raise space.blame(
-            "needs", f"makes over {MAX_POINTS:,} points, the most that a sweep may have.", quiet=True
-        )
+    if sources:
+        points_per_start = own_space.count() if search.method == "grid" else search.cap
+        if len(starts.all) * points_per_start > MAX_POINTS:
+            rule = f"makes over {MAX_POINTS:,} points, the most that a sweep may have."
+            raise space.blame("needs", rule, quiet=True)
     if search.learns and (unrepeated := inherited - set(search.repeats)):
         raise space.blame(
             "search.method", f"can't choose among the inherited {min(unrepeated)}. Add it to search.repeats."
@@ -84,14 +77,21 @@ def inherit(
     return starts
 
 
+def _with_prefix(point: SweepPoint, need: str, axes: Container[str]) -> SweepPoint:
+    """The point with these of its axes renamed to `need.axis`."""
+    params = {f"{need}.{name}" if name in axes else name: value for name, value in point.params.items()}
+    return SweepPoint(params=params, trial=point.trial)
+
+
 def _starts(
     space: SearchSpace, need: str, points: Sequence[SweepPoint], specs: Mapping[str, Spec]
 ) -> Iterator[Start]:
     """Yield a start for each of a source's points, and for each step at which the need is taken."""
-    step, kept = space.sections.needs[need].step, space.sources[need].sections.keep
+    step = space.sections.needs[need].step
+    kept = space.sources[need].sections.keep
     for point in points:
         spec = specs[point.trial]
-        if isinstance(step, int) and step > (spec.steps or step):
+        if isinstance(step, int) and spec.steps and step > spec.steps:
             raise space.blame(f"needs.{need}.step", f"is past the end of its trials, at step {spec.steps:,}.")
         if not isinstance(step, Steps):
             yield Start(point.params, {need: Taken(spec, kept if step is None else step)})

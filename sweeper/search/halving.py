@@ -16,7 +16,9 @@ def cutoff(rule: HalvingRule, arrivals: Sequence[float], earlier: Sequence[float
     def pruned(index: int) -> bool:
         pruner = optuna.pruners.SuccessiveHalvingPruner(min_resource=1, reduction_factor=rule.factor)
         study = optuna.create_study(pruner=pruner)
-        rivals = [*earlier, *costs[:index], *costs[index + 1 :], *[math.inf] * (rule.spare * rule.factor)]
+        # Rivals of infinite cost make room for `spare` more trials to go on.
+        padding = [math.inf] * (rule.spare * rule.factor)
+        rivals = [*earlier, *costs[:index], *costs[index + 1 :], *padding]
         study.add_trials(optuna.trial.create_trial(value=cost, system_attrs={RUNG: cost}) for cost in rivals)
         trial = study.ask()
         trial.report(costs[index], step=1)

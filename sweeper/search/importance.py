@@ -5,7 +5,8 @@ from typing import Any
 
 from sweeper.space.distributions import is_number
 
-MIN_POINTS, MAX_POINTS = 10, 2000
+MIN_POINTS = 10
+MAX_POINTS = 2000
 
 
 def importances(points: Sequence[Mapping[str, Any]], costs: Sequence[float]) -> dict[str, float]:
@@ -23,17 +24,17 @@ def importances(points: Sequence[Mapping[str, Any]], costs: Sequence[float]) -> 
     distributions: dict[str, Any] = {}
     for name in {name: None for point in points for name in point}:
         values = {index: point[name] for index, point in enumerate(points) if name in point}
-        if not (numeric := all(map(is_number, values.values()))):
+        numeric = all(map(is_number, values.values()))
+        if not numeric:
             values = {index: repr(value) for index, value in values.items()}
         rank_of = {value: rank for rank, value in enumerate(sorted(set(values.values())))}
         if len(rank_of) > 1:
             for index, value in values.items():
                 ranks[index][name] = rank_of[value]
-            distributions[name] = (
-                optuna.distributions.IntDistribution(0, len(rank_of) - 1)
-                if numeric
-                else optuna.distributions.CategoricalDistribution(range(len(rank_of)))
-            )
+            if numeric:
+                distributions[name] = optuna.distributions.IntDistribution(0, len(rank_of) - 1)
+            else:
+                distributions[name] = optuna.distributions.CategoricalDistribution(range(len(rank_of)))
     if len(distributions) < 2:
         return {}
     study = optuna.create_study()

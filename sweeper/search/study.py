@@ -25,12 +25,10 @@ def distribution(axis: Axis) -> BaseDistribution:
     Listed numbers that are in order keep it, so that a sampler can learn from their neighbours.
     """
     if axis.sampled:
-        kind, (low, high) = axis.sampled.kind, axis.sampled.bounds
-        return (
-            IntDistribution(low, high)
-            if kind == "int"
-            else FloatDistribution(low, high, log=kind == "log_uniform")
-        )
+        low, high = axis.sampled.bounds
+        if axis.sampled.kind == "int":
+            return IntDistribution(low, high)
+        return FloatDistribution(low, high, log=axis.sampled.kind == "log_uniform")
     values = axis.values
     if len(values) > 2 and all(map(is_number, values)) and len({a < b for a, b in pairwise(values)}) == 1:
         return IntDistribution(0, len(values) - 1)
@@ -44,11 +42,12 @@ class Study:
     """
 
     def __init__(self, space: Space, search: Search, population: int) -> None:
-        self._space, self._search, self._population = space, search, population
-        self._distributions = {name: distribution(axis) for name, axis in searched(space, search.repeats)}
-        self._conditional = any(
-            arm.axes for _, a in searched(space, search.repeats) for arm in a.arms.values()
-        )
+        self._space = space
+        self._search = search
+        self._population = population
+        axes = list(searched(space, search.repeats))
+        self._distributions = {name: distribution(axis) for name, axis in axes}
+        self._conditional = any(arm.axes for _, axis in axes for arm in axis.arms.values())
         goals = search.goals if search.learns else ["min"]
         self._study = optuna.create_study(
             directions=["maximize" if goal == "max" else "minimize" for goal in goals]
@@ -71,7 +70,8 @@ class Study:
                 continue
             self._study.sampler = self._sampler(seed)
             trial = self._study.ask()
-            if wanted(draws := self._draw(trial)):
+            draws = self._draw(trial)
+            if wanted(draws):
                 self._await_score(number, trial)
                 return draws
             self._study.tell(trial, state=TrialState.FAIL)
@@ -80,9 +80,12 @@ class Study:
     def adopt(self, number: int, draws: Draws, again: bool = True) -> None:
         """Take over a stored proposal. Sobol and CMA-ES keep a state, which only asking `again` rebuilds."""
         stateful = again and self._search.method in ("sobol", "cmaes")
-        if not (stateful and self.ask(number, draws.__eq__, SAMPLER_TRIES)) and self._search.learns:
+        if stateful and self.ask(number, lambda proposal: proposal == draws, SAMPLER_TRIES):
+            return
+        if self._search.learns:
             self._study.enqueue_trial(draws)
-            self._draw(trial := self._study.ask())
+            trial = self._study.ask()
+            self._draw(trial)
             self._await_score(number, trial)
 
     def tell(self, number: int, scores: Sequence[float]) -> None:
