@@ -57,7 +57,8 @@ class FieldError(ValueError):
 
     def __init__(self, field: str, rule: str) -> None:
         super().__init__(field, rule)
-        self.field, self.rule = field, rule
+        self.field = field
+        self.rule = rule
 
     def __str__(self) -> str:
         return f"{self.field} {self.rule}"

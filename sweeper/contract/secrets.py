@@ -17,11 +17,10 @@ def scrub(text: str) -> str:
     for password in URL_PASSWORD.findall(" ".join([*os.environ.values(), text])):
         secrets |= {password, unquote(password)}
     for secret in sorted(secrets, key=len, reverse=True):
-        text = (
-            text.replace(secret, "***")
-            if len(secret) >= MIN_SECRET_LENGTH
-            else text.replace(f":{secret}@", ":***@")
-        )
+        if len(secret) >= MIN_SECRET_LENGTH:  # noqa: SIM108
+            text = text.replace(secret, "***")
+        else:
+            text = text.replace(f":{secret}@", ":***@")
     return text
 
 

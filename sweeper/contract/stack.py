@@ -33,7 +33,8 @@ class Stack(ABC, Generic[C]):
     """Of a library's base class, whose code is in no digest. It enters the ids of the trainables built on it."""
 
     def __init__(self, configs: Sequence[C], trials: Sequence[Trial]) -> None:
-        self.configs, self.trials = configs, trials
+        self.configs = configs
+        self.trials = trials
 
     @abstractmethod
     def advance(self, start: int, stop: int) -> None:

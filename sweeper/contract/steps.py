@@ -35,6 +35,9 @@ class Steps(Config):
 
         Only `log` makes the earlier ones depend on `last`.
         """
-        multiples = range(0, last + 1, self.every) if self.every else ()
-        log_spaced = (round(last ** (i / (self.log - 1))) for i in range(self.log)) if self.log else ()
-        return sorted(step for step in {*multiples, *log_spaced, *self.at} if step <= last)
+        steps = set(self.at)
+        if self.every:
+            steps.update(range(0, last + 1, self.every))
+        if self.log:
+            steps.update(round(last ** (i / (self.log - 1))) for i in range(self.log))
+        return sorted(step for step in steps if step <= last)

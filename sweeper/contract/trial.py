@@ -96,7 +96,8 @@ class Trial:
             curve.steps.append(step)
             curve.values.append(value)
             curve.times.append(now)
-            self.diverged |= name in LOSSES and not math.isfinite(value)
+            if name in LOSSES and not math.isfinite(value):
+                self.diverged = True
         self.step = max(self.step, step)
 
     def checkpoint(self, state: Any, step: int) -> None:
@@ -109,9 +110,9 @@ class Trial:
 
     def load(self, need: str, step: int | None = None) -> Any:
         """A need's model, as its trainable loads it: at one of the steps in its `history`, if one is given."""
-        return self.loaders[need](
-            self.configs[need], self.needs[need] if step is None else self.history[need][step]
-        )
+        loader = self.loaders[need]
+        folder = self.needs[need] if step is None else self.history[need][step]
+        return loader(self.configs[need], folder)
 
     def _start_curve(self, name: str) -> Curve:
         if not (isinstance(name, str) and len(name) <= 250 and METRIC_NAME.fullmatch(name)):

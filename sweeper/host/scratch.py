@@ -13,7 +13,7 @@ from typing import Any
 
 PREFIX = "sweeper.tmp"
 
-_locks: dict[Path, int] = {}  # each with its lock
+_locks: dict[Path, int] = {}  # this process's folders, each with the descriptor that locks it
 
 
 @contextmanager
@@ -57,17 +57,20 @@ def short() -> str:
 
 def remove_abandoned(*parents: str) -> None:
     """Remove the temporary folders in these parents that no process has locked."""
-    for path in (path for parent in parents for path in Path(parent).glob(f"{PREFIX}*")):
-        with suppress(OSError), _opened(path) as handle:
-            fcntl.flock(handle, fcntl.LOCK_EX | fcntl.LOCK_NB)
-            _kill_writers(path)
-            _remove(path)
+    for parent in parents:
+        for path in Path(parent).glob(f"{PREFIX}*"):
+            with suppress(OSError), _opened(path) as handle:
+                fcntl.flock(handle, fcntl.LOCK_EX | fcntl.LOCK_NB)
+                _kill_writers(path)
+                _remove(path)
 
 
 @contextmanager
 def janitor() -> Iterator[None]:
     """Run a process that sleeps until this one dies, and then removes the folders that it has left."""
-    program = f"import sys; sys.stdin.read(); import {__name__} as own; own.remove_abandoned(*sys.argv[1:])"
+    program = (
+        f"import sys; sys.stdin.read(); import {__name__} as scratch; scratch.remove_abandoned(*sys.argv[1:])"
+    )
     options: Any = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL, "process_group": 0}
     with subprocess.Popen(
         [sys.executable, "-Pc", program, short(), usual()], stdin=subprocess.PIPE, **options

@@ -19,7 +19,7 @@ DEBOUNCE_SECONDS = 0.05  # a wrapper such as `timeout` sends one signal twice
 
 @dataclass
 class _State:
-    asked_at: float | None = None  # when
+    asked_at: float | None = None
     deferring: bool = False
     owned: bool = False  # whether the process is the command's, and not a user's program
 
@@ -57,14 +57,18 @@ def deferred() -> Iterator[None]:
     Within this context it only makes `asked` true, and KeyboardInterrupt comes at the end.
     """
     with ExitStack() as undo:
-        for number in _handled_signals() if threading.current_thread() is threading.main_thread() else ():
-            undo.callback(signal.signal, number, signal.signal(number, _handle))
+        if threading.current_thread() is threading.main_thread():
+            for number in _handled_signals():
+                previous = signal.signal(number, _handle)
+                undo.callback(signal.signal, number, previous)
         _state.deferring = True
         try:
             yield
         finally:
-            interrupted, _state.deferring = asked(), False
-            _state.asked_at = _state.asked_at if _state.owned else None
+            interrupted = asked()
+            _state.deferring = False
+            if not _state.owned:
+                _state.asked_at = None
             if interrupted:  # also in place of an error that leaving has caused
                 raise KeyboardInterrupt
 
@@ -92,11 +96,10 @@ def _handled_signals() -> list[signal.Signals]:
 
     A shell's background job starts out ignoring SIGINT, and should not. Under nohup, SIGHUP stays ignored.
     """
-    return [
-        signal.SIGINT,
-        signal.SIGTERM,
-        *[signal.SIGHUP] * (signal.getsignal(signal.SIGHUP) != signal.SIG_IGN),
-    ]
+    numbers = [signal.SIGINT, signal.SIGTERM]
+    if signal.getsignal(signal.SIGHUP) != signal.SIG_IGN:
+        numbers.append(signal.SIGHUP)
+    return numbers
 
 
 def _listen(pipe: int, numbers: list[signal.Signals]) -> None:

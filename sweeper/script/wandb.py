@@ -52,9 +52,9 @@ class Config(dict[str, Any]):
     def __setattr__(self, name: str, value: Any) -> None:
         self[name] = value
 
-    def update(self, given: Any = (), allow_val_change: Any = None, **more: Any) -> None:  # type: ignore[override]
-        """`given` may be a mapping, argparse's namespace, or a dataclass."""
-        fields = given if isinstance(given, Mapping) else getattr(given, "__dict__", given)
+    def update(self, data: Any = (), /, allow_val_change: Any = None, **more: Any) -> None:
+        """Set several values, from a mapping, argparse's namespace or a dataclass."""
+        fields = data if isinstance(data, Mapping) else getattr(data, "__dict__", data)
         for name, value in dict(fields, **more).items():
             self[name] = value
 
@@ -75,8 +75,8 @@ class Summary(dict[str, Any]):
     def __setattr__(self, name: str, value: Any) -> None:
         self[name] = value
 
-    def update(self, given: Any = (), **more: Any) -> None:  # type: ignore[override]
-        for name, value in dict(given, **more).items():
+    def update(self, data: Any = (), /, **more: Any) -> None:
+        for name, value in dict(data, **more).items():
             self[name] = value
 
 
@@ -84,9 +84,13 @@ class Run(Inert):
     def __init__(self) -> None:
         self.config = Config(json.loads(Path(os.environ["SWEEPER_CONFIG"]).read_bytes()))
         self.summary = Summary()
-        self._summary_patterns, self._extremes = list[tuple[str, str]](), dict[str, float]()
+        self._summary_patterns: list[tuple[str, str]] = []  # a pattern of metrics' names, and min or max
+        self._extremes: dict[str, float] = {}
         self.id = self.name = self.sweep_id = os.environ["SWEEPER_TRIAL"]
-        self.dir, self.step, self.resumed, self.tags = os.environ["SWEEPER_OUTPUTS"], 0, False, ()
+        self.dir = os.environ["SWEEPER_OUTPUTS"]
+        self.step = 0
+        self.resumed = False
+        self.tags = ()
 
     def log(
         self, data: Mapping[str, Any], step: int | None = None, commit: bool | None = None, **_: Any
@@ -97,21 +101,22 @@ class Run(Inert):
         """
         if step is not None and step < self.step:
             return
-        self.step = self.step if step is None else int(step)
+        if step is not None:
+            self.step = int(step)
         dict.update(self.summary, data)
         metrics = dict(_flat_metrics(data))
-        for name, kind in [
-            (name, kind)
-            for name in metrics
-            for pattern, kind in self._summary_patterns
-            if fnmatchcase(name, pattern)
-        ]:
-            so_far = self._extremes.get(f"{name}.{kind}", metrics[name])
-            metrics[f"{name}.{kind}"] = self._extremes[f"{name}.{kind}"] = SUMMARIES[kind](
-                so_far, metrics[name]
-            )
+        for name in list(metrics):
+            for pattern, kind in self._summary_patterns:
+                if fnmatchcase(name, pattern):
+                    key = f"{name}.{kind}"
+                    so_far = self._extremes.get(key, metrics[name])
+                    self._extremes[key] = SUMMARIES[kind](so_far, metrics[name])
+                    metrics[key] = self._extremes[key]
         send(metrics, self.step)
-        self.step += step is None if commit is None else bool(commit)
+        if commit is None:
+            commit = step is None
+        if commit:
+            self.step += 1
 
     def define_metric(self, name: str, *_: Any, summary: str | None = None, **__: Any) -> None:
         """Report a summary as a metric of its own, such as `loss.min`, which is how a sweep file names it."""
@@ -174,8 +179,10 @@ def _read_config_file(path: str) -> dict[str, Any]:
 def init(*_: Any, config: Any = None, **__: Any) -> Run:
     global run
     run = _run
-    for given in (DEFAULTS if Path(DEFAULTS).is_file() else {}, config or {}):
-        run.config.update(_read_config_file(given) if isinstance(given, str) else given)
+    if Path(DEFAULTS).is_file():
+        run.config.update(_read_config_file(DEFAULTS))
+    if config:
+        run.config.update(_read_config_file(config) if isinstance(config, str) else config)
     return run
 
 
@@ -189,5 +196,9 @@ def __getattr__(name: str) -> Any:
 
 _run = Run()
 run: Run | None = None
-config, summary, log, define_metric = _run.config, _run.summary, _run.log, _run.define_metric
-save, log_artifact = _run.save, _run.log_artifact
+config = _run.config
+summary = _run.summary
+log = _run.log
+define_metric = _run.define_metric
+save = _run.save
+log_artifact = _run.log_artifact

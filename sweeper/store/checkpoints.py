@@ -13,7 +13,8 @@ from sweeper.store.records import CheckpointId, Commit, Spec, along
 
 class Checkpoints:
     def __init__(self, commits: Commits) -> None:
-        self._commits, self._objects = commits, commits.objects
+        self._commits = commits
+        self._objects = commits.objects
 
     def steps(self) -> dict[str, list[int]]:
         """The steps of the checkpoints that are stored under each key."""
@@ -29,9 +30,9 @@ class Checkpoints:
 
     def at(self, checkpoint: CheckpointId) -> Commit:
         """A checkpoint's manifest, whether it is kept or the latest."""
-        commits = (self._objects.get(_path(checkpoint, kept), Commit) for kept in (True, False))
-        if commit := next(filter(None, commits), None):
-            return commit
+        for kept in (True, False):
+            if commit := self._objects.get(_path(checkpoint, kept), Commit):
+                return commit
         raise DamagedError(f"The checkpoint at step {checkpoint.step} is gone.")
 
     def save(

@@ -18,17 +18,21 @@ STRUCTURE = "structure.json"
 
 
 def encode_curves(curves: Mapping[str, Curve]) -> bytes:
-    arrays = {f"{name}:{part}": np.array(getattr(c, part)) for name, c in curves.items() for part in COLUMNS}
+    arrays = {}
+    for name, curve in curves.items():
+        for column in COLUMNS:
+            arrays[f"{name}:{column}"] = np.array(getattr(curve, column))
     return safetensors.numpy.save(arrays)
 
 
 def decode_curves(data: bytes) -> dict[str, Curve]:
     columns = {key: view["data"] for key, view in safetensors.deserialize(data)}
     names = sorted({key.rpartition(":")[0] for key in columns})
-    return {
-        n: Curve(**{part: array(code, columns[f"{n}:{part}"]) for part, code in COLUMNS.items()})
-        for n in names
-    }
+    curves = {}
+    for name in names:
+        arrays = {column: array(code, columns[f"{name}:{column}"]) for column, code in COLUMNS.items()}
+        curves[name] = Curve(**arrays)
+    return curves
 
 
 def encode_state(state: Any) -> bytes:
@@ -36,7 +40,8 @@ def encode_state(state: Any) -> bytes:
 
     Tensors go under their paths, and the rest into JSON in which each container names its type.
     """
-    torch, tensors = sys.modules.get("torch"), dict[str, Any]()
+    torch = sys.modules.get("torch")  # a trainable that does without torch never waits for its import
+    tensors: dict[str, Any] = {}
 
     def pack(value: Any, path: str) -> Any:
         if isinstance(value, np.ndarray) or (torch and isinstance(value, torch.Tensor)):
@@ -62,15 +67,11 @@ def encode_state(state: Any) -> bytes:
         return safetensors.numpy.save({name: array.copy(order="C") for name, array in tensors.items()})
     from safetensors.torch import save
 
-    as_tensors = (
-        torch.from_numpy(t.copy()) if isinstance(t, np.ndarray) else t.detach() for t in tensors.values()
-    )
-    return save(
-        {
-            name: t.to("cpu", copy=True, memory_format=torch.contiguous_format)
-            for name, t in zip(tensors, as_tensors, strict=True)
-        }
-    )
+    on_cpu = {}
+    for name, value in tensors.items():
+        tensor = torch.from_numpy(value.copy()) if isinstance(value, np.ndarray) else value.detach()
+        on_cpu[name] = tensor.to("cpu", copy=True, memory_format=torch.contiguous_format)
+    return save(on_cpu)
 
 
 def decode_state(data: bytes) -> Any:

@@ -46,12 +46,14 @@ class Commits:
             yield journal
             if journal.manifests or journal.withdrawn:
                 self.vouch()
-                self.objects.put(path := f"journal/{self.writer}-{uuid.uuid4().hex}.json", journal)
+                path = f"journal/{self.writer}-{uuid.uuid4().hex}.json"
+                self.objects.put(path, journal)
                 for name, content in self._files.items():
                     self.objects.put(name, content)
                 self._publish(journal, path)
         finally:
-            self._journal, self._files = None, {}
+            self._journal = None
+            self._files = {}
 
     def commit(self, path: str, manifest: Commit, files: Mapping[str, bytes | Path]) -> None:
         """Commit files with their manifest.
@@ -86,33 +88,32 @@ class Commits:
             if dead(file.name):
                 file.unlink(missing_ok=True)
         for path in [f"journal/{name}" for name in self.objects.names("journal") if dead(name)]:
-            journal = Journal()
-            with suppress(DamagedError):
-                journal = self.objects.get(path, Journal) or journal
-            for manifest_path, commit in journal.commits().items():
-                self.objects.remove_partial_writes(manifest_path, *paths(commit).values())
-            unpublished = {
-                manifest_path: commit
-                for manifest_path, commit in journal.commits().items()
-                if not self._is_published(manifest_path, commit)
-            }
-            intact = {
-                manifest_path for manifest_path, commit in unpublished.items() if self._has_all_files(commit)
-            }
-            # One that has lost its files to an earlier manifest holds nothing back.
-            can_complete = all(
-                manifest_path in intact or self._exists(manifest_path) for manifest_path in unpublished
-            )
-            for manifest_path in unpublished.keys() - (intact if can_complete else set()):
-                self._delete(paths(unpublished[manifest_path]).values())
-                del journal.manifests[manifest_path]
-            self._publish(journal if can_complete else Journal(), path)
+            self._recover_journal(path)
+
+    def _recover_journal(self, path: str) -> None:
+        """Publish a journal's manifests if all of their files were written, and else delete the files."""
+        journal = Journal()
+        with suppress(DamagedError):
+            journal = self.objects.get(path, Journal) or journal
+        commits = journal.commits()
+        for manifest_path, commit in commits.items():
+            self.objects.remove_partial_writes(manifest_path, *paths(commit).values())
+        unpublished = [name for name, commit in commits.items() if not self._is_published(name, commit)]
+        incomplete = [name for name in unpublished if not self._has_all_files(commits[name])]
+        # A commit that has lost its files to an earlier manifest holds nothing back.
+        can_complete = all(self._exists(name) for name in incomplete)
+        discarded = incomplete if can_complete else unpublished
+        for manifest_path in discarded:
+            self._delete(paths(commits[manifest_path]).values())
+            del journal.manifests[manifest_path]
+        self._publish(journal if can_complete else Journal(), path)
 
     def read(self, manifest: Commit, name: str) -> bytes:
         """Read one of a manifest's files, and check its digest."""
         path = paths(manifest)[name]
         with suppress(FileNotFoundError):
-            if hashlib.sha256(data := self.objects.read(path)).hexdigest() == manifest.files[name]:
+            data = self.objects.read(path)
+            if hashlib.sha256(data).hexdigest() == manifest.files[name]:
                 return data
         raise self._damaged(path, manifest)
 
@@ -145,7 +146,8 @@ class Commits:
     def _is_published(self, path: str, commit: Commit) -> bool:
         """Whether the manifest at this path is this commit's, and not another writer's."""
         with suppress(DamagedError):
-            return (stored := self.objects.get(path, Commit)) is not None and stored.prefix == commit.prefix
+            stored = self.objects.get(path, Commit)
+            return stored is not None and stored.prefix == commit.prefix
         return False
 
     def _exists(self, path: str) -> bool:

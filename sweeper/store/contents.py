@@ -11,7 +11,9 @@ from sweeper.store.commits import Commits, paths
 from sweeper.store.objects import DamagedError
 from sweeper.store.records import Commit
 
-CURVES, STATE, OUTPUTS = "curves.safetensors", "state.safetensors", "outputs/"
+CURVES = "curves.safetensors"
+STATE = "state.safetensors"
+OUTPUTS = "outputs/"
 
 
 def header(trial: Trial, step: int) -> dict[str, Any]:

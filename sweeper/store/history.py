@@ -11,7 +11,8 @@ from sweeper.store.records import CheckpointId, Commit, Spec
 
 class History:
     def __init__(self, commits: Commits) -> None:
-        self._commits, self._objects = commits, commits.objects
+        self._commits = commits
+        self._objects = commits.objects
 
     def steps(self, spec: Spec) -> set[int]:
         """The steps at which a trial's weights are kept."""

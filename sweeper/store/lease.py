@@ -42,10 +42,13 @@ def remove_dead(objects: Objects) -> None:
     dead = [name for name in objects.names("running") if not heartbeat(objects, name.removesuffix(".json"))]
     if not dead:
         return
-    for path in (f"{folder}/{name}" for folder in ("claims", "stops") for name in objects.names(folder)):
-        with suppress(DamagedError):
-            if (claim := objects.get(path, Claim)) and not heartbeat(objects, claim.driver):
-                objects.delete(path)
+    for folder in ("claims", "stops"):
+        for name in objects.names(folder):
+            path = f"{folder}/{name}"
+            with suppress(DamagedError):
+                claim = objects.get(path, Claim)
+                if claim and not heartbeat(objects, claim.driver):
+                    objects.delete(path)
     unfinished = objects.unfinished_writes()
     if not drivers(objects):
         for file in unfinished:
@@ -59,9 +62,13 @@ class DriverLease:
 
     def __init__(self, objects: Objects, sweep: str, stop: Callable[[], object]) -> None:
         """`stop` is called from another thread, once, if someone asks for that."""
-        self.id, self._objects, self._sweep, self._stop = uuid.uuid4().hex, objects, sweep, stop
+        self.id = uuid.uuid4().hex
+        self.settled = False
+        self._objects = objects
+        self._sweep = sweep
+        self._stop = stop
         self._claimed: set[str] = set()
-        self.settled, self._exiting = False, Event()
+        self._exiting = Event()
         self._thread = Thread(target=self._heartbeat_loop, daemon=True)
 
     def __enter__(self) -> Self:
@@ -83,7 +90,8 @@ class DriverLease:
 
         A claim only saves work: the manifest decides.
         """
-        path, claim = f"claims/{trial}.json", Claim(driver=self.id)
+        path = f"claims/{trial}.json"
+        claim = Claim(driver=self.id)
         if trial not in self._claimed and not self._objects.create(path, claim):
             with suppress(DamagedError):
                 other = self._objects.get(path, Claim)
@@ -99,9 +107,14 @@ class DriverLease:
             self._objects.delete(f"claims/{trial}.json")
 
     def _write_heartbeat(self) -> None:
-        where = {"host": _host(), "process": os.getpid(), "settled": self.settled}
         beat = Heartbeat(
-            driver=self.id, sweep=self._sweep, time=time.time(), trials=list(self._claimed.copy()), **where
+            driver=self.id,
+            sweep=self._sweep,
+            time=time.time(),
+            trials=list(self._claimed.copy()),
+            host=_host(),
+            process=os.getpid(),
+            settled=self.settled,
         )
         self._objects.put(f"running/{self.id}.json", beat)
 
@@ -110,9 +123,8 @@ class DriverLease:
         while not self._exiting.wait(HEARTBEAT_SECONDS):
             with suppress(Exception):  # a store that is failing is for training to report
                 self._write_heartbeat()
-                if not stop_requested and (
-                    stop_requested := bool(self._objects.get(f"stops/{self.id}.json", Claim))
-                ):
+                if not stop_requested and self._objects.get(f"stops/{self.id}.json", Claim):
+                    stop_requested = True
                     self._stop()
 
 
@@ -120,11 +132,9 @@ def heartbeat(objects: Objects, driver: str) -> Heartbeat | None:
     """A driver's latest heartbeat, or None if the driver is dead."""
     with suppress(DamagedError):
         beat = objects.get(f"running/{driver}.json", Heartbeat)
-        if (
-            beat
-            and time.time() - beat.time < HEARTBEAT_TIMEOUT_SECONDS
-            and (beat.host != _host() or _is_alive(beat.process))
-        ):
+        if not beat or time.time() - beat.time >= HEARTBEAT_TIMEOUT_SECONDS:
+            return None
+        if beat.host != _host() or _is_alive(beat.process):  # only a local process can be looked up
             return beat
     return None
 

@@ -26,7 +26,9 @@ class DamagedError(InputError):
     """A stored file is missing, or is not what its manifest says."""
 
     def __init__(self, message: str, manifest: str = "") -> None:
-        super().__init__(message + " `sweeper run` makes it again." * (manifest not in ("", "format.json")))
+        if manifest not in ("", "format.json"):
+            message += " `sweeper run` makes it again."
+        super().__init__(message)
         self.manifest = manifest  # its path
 
 
@@ -54,12 +56,10 @@ class Objects:
         if not self.folder:
             return sorted(self.sizes(folder))
         top = os.path.join(self.folder, folder, "")  # noqa: PTH118
-        walked = (
-            f"{directory[len(top) :]}/{name}".lstrip("/")
-            for directory, _, names in os.walk(top)
-            for name in names
-        )
-        return sorted(name for name in walked if "#" not in name and not name.startswith("."))
+        paths = []
+        for directory, _, files in os.walk(top):
+            paths += [f"{directory[len(top) :]}/{file}".lstrip("/") for file in files]
+        return sorted(path for path in paths if "#" not in path and not path.startswith("."))
 
     def read(self, path: str) -> bytes:
         if self.folder:
@@ -113,20 +113,23 @@ class Objects:
 
         On a disk, a file is written as NAME#N and then renamed.
         """
-        return (
-            [path for path in (self.folder / folder).rglob("*#*") if path.name.rpartition("#")[2].isdigit()]
-            if self.folder
-            else []
-        )
+        if not self.folder:
+            return []
+        return [
+            path for path in (self.folder / folder).rglob("*#*") if path.name.rpartition("#")[2].isdigit()
+        ]
 
     def remove_partial_writes(self, *paths: str) -> None:
         """Remove what a dead writer has left of these."""
-        for path in paths if self.folder else ():
+        if not self.folder:
+            return
+        for path in paths:
             Path(f"{self.location}/{path}#1").unlink(missing_ok=True)
 
     def _with_retries(self, action: Callable[[], T]) -> T:
         """Call `action`, and retry it with backoff while a remote store has transient errors."""
-        began, pause = time.monotonic(), 0.2
+        began = time.monotonic()
+        pause = 0.2
         while True:
             try:
                 return action()
@@ -139,7 +142,8 @@ class Objects:
                 if not transient or signals.asked() or time.monotonic() > began + RETRY_TIMEOUT_SECONDS:
                     reason = str(error).strip().splitlines()[0]
                     raise RunError(f"The store {self.location} has failed: {reason}") from None
-            time.sleep(pause := min(2 * pause, 2))
+            pause = min(2 * pause, 2)
+            time.sleep(pause)
 
 
 def _check_credentials(location: str) -> None:
@@ -147,10 +151,11 @@ def _check_credentials(location: str) -> None:
 
     With no keys, a cloud's client asks the machine's metadata address for some.
     """
-    keys: tuple[str, ...] = (
-        ("AWS_ACCESS_KEY_ID", "AWS_WEB_IDENTITY_TOKEN_FILE") if location.startswith("s3") else ()
-    )
-    keys += ("GOOGLE_SERVICE_ACCOUNT", "GOOGLE_APPLICATION_CREDENTIALS") if location.startswith("gs") else ()
+    keys: tuple[str, ...] = ()
+    if location.startswith("s3"):
+        keys = ("AWS_ACCESS_KEY_ID", "AWS_WEB_IDENTITY_TOKEN_FILE")
+    elif location.startswith("gs"):
+        keys = ("GOOGLE_SERVICE_ACCOUNT", "GOOGLE_APPLICATION_CREDENTIALS")
     if not location.startswith("file") and not any(map(os.environ.get, (*keys, "SWEEPER_MACHINE_ROLE"))):
         advice = f"Set {' or '.join(keys)}, or" if keys else "Set"
         raise ValueError(

@@ -8,8 +8,10 @@ from sweeper.store.records import Record, Result, Spec
 
 class Stops:
     def __init__(self, commits: Commits, key: str) -> None:
-        self._commits, self._objects = commits, commits.objects
-        self._folder, self._rungs = f"stopped/{key}", f"rungs/{key}"
+        self._commits = commits
+        self._objects = commits.objects
+        self._folder = f"stopped/{key}"
+        self._rungs = f"rungs/{key}"
 
     def trials(self) -> set[str]:
         return {name.removesuffix(".json") for name in self._objects.names(self._folder)}

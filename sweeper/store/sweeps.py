@@ -63,11 +63,9 @@ class Sweeps:
     def earlier(self, sweep: Sweep) -> dict[str, EarlierPoint]:
         """The points that the sweep once had and now lacks, by trial."""
         record = self.find(Earlier, sweep.name)
-        return (
-            {trial: point for trial, point in record.points.items() if trial not in sweep.trials}
-            if record
-            else {}
-        )
+        if not record:
+            return {}
+        return {trial: point for trial, point in record.points.items() if trial not in sweep.trials}
 
     def forget(self, name: str) -> None:
         for kind in reversed(FOLDERS):

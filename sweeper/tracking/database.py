@@ -19,7 +19,10 @@ from sweeper.tracking.location import sqlite_uri
 
 def create(uri: str) -> None:
     """Create MLflow's tables in a SQLite database that has none. Any other database is left alone."""
-    if not uri.startswith("sqlite:///") or not (name := make_url(uri).database):
+    if not uri.startswith("sqlite:///"):
+        return
+    name = make_url(uri).database
+    if not name:
         return
     Path(name).parent.mkdir(parents=True, exist_ok=True)
     folder = os.open(Path(name).parent, os.O_RDONLY)
@@ -42,7 +45,7 @@ def _schema() -> str:
     with scratch.folder() as folder:
         mlflow.MlflowClient(sqlite_uri(folder / "new.db")).search_experiments()
         with closing(sqlite3.connect(folder / "new.db")) as connection:
-            # The default one has this folder's path, and is made again.
+            # The default experiment holds this folder's path. MLflow creates it again.
             connection.execute("DELETE FROM experiments")
             text = "\n".join(connection.iterdump())
     with suppress(OSError):

@@ -29,7 +29,8 @@ def sqlite_uri(path: Path) -> str:
 
     SQLAlchemy's versions disagree on escapes, so a path that would need one is given from the current folder.
     """
-    return f"sqlite:///{os.path.relpath(path) if set('?%') & set(str(path)) else path}"
+    needs_escape = "?" in str(path) or "%" in str(path)
+    return f"sqlite:///{os.path.relpath(path) if needs_escape else path}"
 
 
 def is_served() -> bool:
@@ -39,6 +40,8 @@ def is_served() -> bool:
 
 def address(port: int = PORT) -> str:
     """Where a browser finds MLflow, with no password in it."""
+    if not is_served():
+        return f"http://127.0.0.1:{port}"
     uri = urlsplit(tracking_uri())
-    served = uri._replace(netloc=uri.netloc.rpartition("@")[2], query="").geturl().rstrip("/")
-    return served if is_served() else f"http://127.0.0.1:{port}"
+    host = uri.netloc.rpartition("@")[2]
+    return uri._replace(netloc=host, query="").geturl().rstrip("/")

@@ -19,7 +19,7 @@ from sweeper.tracking.location import address, quieten, tracking_uri
 if TYPE_CHECKING:
     from sweeper.tracking.view import View
 
-SYNC_INTERVAL_SECONDS = 1  # between bursts, so that a short trial is written once
+SYNC_INTERVAL_SECONDS = 1  # between rounds of syncing, so that a short trial is written once
 RETRY_SECONDS = 10
 STALL_TIMEOUT_SECONDS = 30  # at the end, for MLflow to take one more trial
 INTERRUPT_GRACE_SECONDS = 1.5
@@ -29,12 +29,18 @@ class Tracker:
     """Copies a sweep's trials from the store to MLflow as they change."""
 
     def __init__(self, store: Store, sweep: Sweep, lease: DriverLease, warn: Callable[[str], None]) -> None:
-        self._store, self._sweep, self._lease, self._warn = store, sweep, lease, warn
-        self._uri, self._claim_name = tracking_uri(), f"mlflow-{digest(sweep.name)}"
+        self._store = store
+        self._sweep = sweep
+        self._lease = lease
+        self._warn = warn
+        self._uri = tracking_uri()
+        self._claim_name = f"mlflow-{digest(sweep.name)}"
         quieten()  # now, as what is set while Ray runs is undone with it
         self._stale = dict.fromkeys(sweep.trials)
         self._running: set[str] = set()
-        self._closing, self._given_up, self._synced_count = False, False, 0
+        self._closing = False
+        self._given_up = False
+        self._synced_count = 0
         self._wake = Condition()
         self._view: View | None = None
         self._thread = Thread(target=self._work, daemon=True)
@@ -53,7 +59,10 @@ class Tracker:
     def changed(self, trial: str, status: str) -> None:
         """Note a trial's new status, and queue the trial to be synced."""
         with self._wake:
-            (self._running.add if status == "running" else self._running.discard)(trial)
+            if status == "running":
+                self._running.add(trial)
+            else:
+                self._running.discard(trial)
             self._stale[trial] = None
             self._wake.notify()
 
@@ -66,20 +75,26 @@ class Tracker:
             self._wake.notify()
         if self._view or not signals.asked():
             self.start()
-            shown, since = self._synced_count, time.monotonic()
-            while self._thread.is_alive():
-                self._thread.join(0.1)
-                if signals.asked():
-                    self._thread.join(INTERRUPT_GRACE_SECONDS)
-                if shown < self._synced_count:
-                    shown, since = self._synced_count, time.monotonic()
-                if signals.asked() or time.monotonic() > since + STALL_TIMEOUT_SECONDS:
-                    break
+            self._wait_for_thread()
         if self._thread.is_alive() or self._stale:
             self._warn(
                 "MLflow is behind. Nothing is lost: run the sweep again, and it catches up from the store."
             )
         self._given_up = True
+
+    def _wait_for_thread(self) -> None:
+        """Wait for as long as MLflow keeps taking trials. After Ctrl-C, only for a moment."""
+        synced_count = self._synced_count
+        last_progress = time.monotonic()
+        while self._thread.is_alive():
+            self._thread.join(0.1)
+            if signals.asked():
+                self._thread.join(INTERRUPT_GRACE_SECONDS)
+            if synced_count < self._synced_count:
+                synced_count = self._synced_count
+                last_progress = time.monotonic()
+            if signals.asked() or time.monotonic() > last_progress + STALL_TIMEOUT_SECONDS:
+                return
 
     def attach(self, folder: Path, files: list[Path], state: str) -> None:
         """Log the report, once the thread has closed with MLflow up to date."""
@@ -96,11 +111,13 @@ class Tracker:
                 self._wake.wait_for(lambda: self._stale or self._closing)
                 if not self._stale:
                     return
-                last_try, pause = self._closing, SYNC_INTERVAL_SECONDS
+                last_try = self._closing
+            pause = SYNC_INTERVAL_SECONDS
             try:
                 self._sync_stale()
             except Exception as error:
-                self._view, pause = None, RETRY_SECONDS  # what it knew of MLflow may no longer hold
+                self._view = None  # what it knew of MLflow may no longer hold
+                pause = RETRY_SECONDS
                 self._warn_of(error)
                 if last_try:
                     return
@@ -119,7 +136,8 @@ class Tracker:
             time.sleep(0.2)
             return
         try:
-            links, name = self._store.sweeps.find(Links, self._sweep.name), self._sweep.name
+            name = self._sweep.name
+            links = self._store.sweeps.find(Links, name)
             if not (self._view and links and links.writer == self._lease.id):
                 self._store.sweeps.put(name, (links or Links()).model_copy(update={"writer": self._lease.id}))
                 self._view = View(self._uri, self._sweep)
@@ -134,8 +152,10 @@ class Tracker:
     def _sync_next(self, view: "View") -> None:
         """Sync the trial that has been stale for longest. If that fails, it is queued again."""
         with self._wake:
-            del self._stale[trial := next(iter(self._stale))]
-            sweep, running = self._sweep, {trial} & self._running
+            trial = next(iter(self._stale))
+            del self._stale[trial]
+            sweep = self._sweep
+            running = {trial} & self._running
         try:
             if trial in sweep.trials and not self._given_up:
                 view.sync(trial, Results(self._store, sweep, running))

@@ -31,11 +31,10 @@ STATUS = {
     "diverged": "FAILED",
     "failed": "FAILED",
 }
-MAX_BATCH_SIZE, MAX_PARAMS_OR_TAGS, MAX_VALUE_LENGTH = (
-    1000,
-    100,
-    6000,
-)  # MLflow's limits: on all, and on params or tags
+# MLflow's limits
+MAX_BATCH_SIZE = 1000  # params, metrics and tags together
+MAX_PARAMS_OR_TAGS = 100  # in one batch
+MAX_VALUE_LENGTH = 6000
 
 Logged = dict[tuple[str, int], float | None]  # by metric and step
 
@@ -63,8 +62,10 @@ class View:
     def __init__(self, uri: str, sweep: Sweep) -> None:
         logging.getLogger("mlflow").setLevel(logging.CRITICAL)
         database.create(uri)
-        self._client = client = MlflowClient(uri)
-        self._sweep, self._labels = sweep, _labels(sweep)
+        client = MlflowClient(uri)
+        self._client = client
+        self._sweep = sweep
+        self._labels = _labels(sweep)
         experiment = client.get_experiment_by_name(sweep.name)
         if experiment and experiment.lifecycle_stage == "deleted":
             client.restore_experiment(experiment.experiment_id)
@@ -92,11 +93,13 @@ class View:
 
     def sync(self, trial: str, results: Results) -> None:
         """Create or update a trial's run so that it shows what the store has."""
-        outcome, run = results.outcome(trial), self._runs.get(trial)
+        outcome = results.outcome(trial)
+        run = self._runs.get(trial)
         if outcome.status == "pending" and not run:
             return
         if trial not in self._labels:
-            self._sweep, self._labels = results.sweep, _labels(results.sweep)
+            self._sweep = results.sweep
+            self._labels = _labels(results.sweep)
         name, axes = self._labels[trial]
         params = _params(outcome, axes)
         tags = _tags(outcome, results.warnings(trial)) | {"mlflow.runName": name}
@@ -115,28 +118,26 @@ class View:
         if not run:
             start = min((metric.timestamp for metric in metrics.values()), default=None)
             created = self._client.create_run(self._experiment, start, tags | {"sweeper.trial": trial}, name)
-            run, tags = _Run(created.info.run_id, logged={}), {}  # until its status is set, no state counts
+            run = _Run(created.info.run_id, logged={})
+            tags = {}  # they are logged already, and until the run's status is set, no state counts
             self._runs[trial] = run
         logged = self._logged(run)
         new_points = {point: metric for point, metric in metrics.items() if point not in logged}
-        self._log(
-            run.id,
-            [Param(*pair) for pair in params.items() if pair[0] not in run.params],
-            list(new_points.values()),
-            tags,
-        )
+        new_params = [Param(key, value) for key, value in params.items() if key not in run.params]
+        self._log(run.id, new_params, list(new_points.values()), tags)
         if status != run.status:
             if outcome.status == "running":
                 self._client.update_run(run.id, status)
             else:
                 self._client.set_terminated(run.id, status, _end_time(outcome))
-        run.params, run.state, run.status = params, state, status
+        run.params = params
+        run.state = state
+        run.status = status
         run.metrics = list({*run.metrics, *(key for key, _ in metrics)})
-        run.logged = (
-            logged | {point: _comparable(m) for point, m in new_points.items()}
-            if outcome.status == "running"
-            else None
-        )
+        if outcome.status == "running":
+            run.logged = logged | {point: _comparable(metric) for point, metric in new_points.items()}
+        else:
+            run.logged = None
 
     def is_behind(self, trial: str) -> bool:
         """Whether MLflow lacks this trial's run, or shows it as running."""
@@ -155,27 +156,27 @@ class View:
 
         MLflow can't change or remove one.
         """
-        return any(params.get(key, value) != value for key, value in run.params.items()) or any(
-            _comparable(metrics[point]) != value if point in metrics else ended
-            for point, value in self._logged(run).items()
-        )
+        if any(params.get(key, value) != value for key, value in run.params.items()):
+            return True
+        for point, value in self._logged(run).items():
+            if point in metrics:
+                if _comparable(metrics[point]) != value:
+                    return True
+            elif ended:  # until then, a trial that is repeating steps may yet reach the point
+                return True
+        return False
 
     def _log(self, run: str, params: list[Param], metrics: list[Metric], tags: dict[str, str]) -> None:
         """Log in as few calls as MLflow's limits allow.
 
         The tags come last, as they say that the rest is there.
         """
-        sizes: list[tuple[int, list[Any]]] = [
-            (MAX_PARAMS_OR_TAGS, params),
-            (MAX_BATCH_SIZE - 2 * MAX_PARAMS_OR_TAGS, metrics),
-        ]
-        sizes += [(MAX_PARAMS_OR_TAGS, [RunTag(*pair) for pair in tags.items()])]
-        pieces = [
-            [items[start : start + size] for start in range(0, len(items), size)] for size, items in sizes
-        ]
-        for param_batch, metric_batch, tag_batch in reversed(
-            list(zip_longest(*map(reversed, pieces), fillvalue=()))
-        ):
+        param_batches = _batches(params, MAX_PARAMS_OR_TAGS)
+        metric_batches = _batches(metrics, MAX_BATCH_SIZE - 2 * MAX_PARAMS_OR_TAGS)
+        tag_batches = _batches([RunTag(key, value) for key, value in tags.items()], MAX_PARAMS_OR_TAGS)
+        # Paired off from the end, so that the last call has the last batch of each.
+        calls = list(zip_longest(param_batches[::-1], metric_batches[::-1], tag_batches[::-1], fillvalue=()))
+        for param_batch, metric_batch, tag_batch in reversed(calls):
             self._client.log_batch(run, metric_batch, param_batch, tag_batch, synchronous=True)
 
     def links(self, trials: Iterable[str], base: str = "", writer: str = "") -> Links:
@@ -206,6 +207,10 @@ class View:
                 (metric.key, metric.step): _comparable(metric) for history in histories for metric in history
             }
         return run.logged
+
+
+def _batches(items: list[Any], size: int) -> list[list[Any]]:
+    return [items[start : start + size] for start in range(0, len(items), size)]
 
 
 def _comparable(metric: Metric) -> float | None:
@@ -241,14 +246,12 @@ def _tags(outcome: Outcome, warnings: list[str]) -> dict[str, str]:
         "trainable": outcome.spec.trainable,
         "warnings": " ".join(warnings),
         "error": outcome.failure.error if outcome.failure else "",
-        **(
-            {"stopped": outcome.commit.reason}
-            if isinstance(outcome.commit, Result) and outcome.commit.reason
-            else {}
-        ),
-        **(outcome.commit.info if outcome.commit else {}),
-        **{f"needs.{name}": id for name, id in outcome.spec.needs.items()},
     }
+    if isinstance(outcome.commit, Result) and outcome.commit.reason:
+        tags["stopped"] = outcome.commit.reason
+    if outcome.commit:
+        tags |= outcome.commit.info
+    tags |= {f"needs.{name}": id for name, id in outcome.spec.needs.items()}
     return {f"sweeper.{name}": value for name, value in tags.items()}
 
 
