@@ -10,10 +10,10 @@ import numpy as np
 
 from sweeper.analysis import statistics
 from sweeper.analysis.results import Results
-from sweeper.analysis.samples import Sample, grouped, label, over_seeds, text, worst_end
+from sweeper.analysis.samples import Sample, group_by_repeats, grouped, label, text, worst_end
 from sweeper.analysis.statistics import DIVERGED, ENDLESS, Effect, Intervals
 from sweeper.contract.errors import suggest
-from sweeper.store.settings import Claim, Value
+from sweeper.store.settings import Claim, Selector, Value
 
 MAX_TRIALS = 5000  # in one comparison, whose pairs are all held in memory
 UNITS = {"times": "×", "slope": " from one value to the next"}
@@ -32,27 +32,33 @@ class Verdict:
 
     @property
     def figures(self) -> str:
-        """The effect, then its interval."""
+        """The effect and its interval as text, such as `12 [10, 14]`."""
         if not self.effect:
             return ""
-        least, most, low, high = (_number(x, signed=self.unit in ("shift", "slope")) for x in self.effect)
+        signed = self.unit in ("shift", "slope")
+        least, most, low, high = (_format_number(x, signed) for x in self.effect)
         if self.effect.least == self.effect.most:
             estimate = least
         elif math.isfinite(self.effect.least) and math.isfinite(self.effect.most):
             estimate = f"{least} to {most}"
+        elif math.isfinite(self.effect.least):
+            estimate = f"≥ {least}"
+        elif math.isfinite(self.effect.most):
+            estimate = f"≤ {most}"
         else:
-            bounds = ((f"≥ {least}", self.effect.least), (f"≤ {most}", self.effect.most))
-            if not (estimate := next((words for words, bound in bounds if math.isfinite(bound)), "")):
-                return f"no estimate [{low}, {high}]"
+            return f"no estimate [{low}, {high}]"
         return f"{estimate}{UNITS.get(self.unit, '')} [{low}, {high}]"
 
 
 def judge(results: Results) -> list[Verdict]:
+    """A verdict on each comparison of each of the sweep's claims."""
     verdicts = []
     for name, claim in results.sweep.report.claims.items():
-        says = claim.says or _words(claim)
+        says = claim.says or _describe(claim)
         cases = list(_cases(claim, results))
-        verdicts += [Verdict(name, says, case, *_weigh(claim, groups, results)) for case, groups in cases]
+        verdicts += [
+            Verdict(name, says, case, *_judge_case(claim, groups, results)) for case, groups in cases
+        ]
         if not cases:
             verdicts.append(
                 Verdict(name, says, "", "inconclusive", note="The sweep lacks the points to compare.")
@@ -61,40 +67,59 @@ def judge(results: Results) -> list[Verdict]:
 
 
 def _cases(claim: Claim, results: Results) -> Iterator[tuple[str, list[Group]]]:
-    """Each comparison, as its groups of seeds in order: for a difference, the baseline first."""
+    """Yield each comparison's label and its groups of seeds, in order. For a difference the baseline is first."""
     value = results.sweep.report.values.get(claim.of)
-    spent = [value.along] if value and value.along else []
-    baselines = over_seeds((s for s in results.samples if s.matches(claim.where, lenient=True)), spent)
+    reduced_axes = [value.along] if value and value.along else []
+    # A baseline may lack the axes that `where` names.
+    candidates = (sample for sample in results.samples if sample.matches(claim.where, lenient=True))
+    baselines = group_by_repeats(candidates, reduced_axes)
     groups = [group for group in baselines if group[0].matches(claim.where)]
+    always_hidden = [*reduced_axes, *_pinned_axes(claim.where)]
 
-    def own(group: Group, *hidden: str) -> dict[str, Any]:
-        named = [*hidden, *spent, *(axis for axis, values in claim.where.items() if len(values) == 1)]
-        return {axis: setting for axis, setting in group[0].others.items() if axis not in named}
+    def case_params(group: Group, *hidden: str) -> dict[str, Any]:
+        """The group's params, less those that the claim itself fixes or compares along."""
+        params = group[0].non_repeat_params
+        return {axis: params[axis] for axis in params if axis not in hidden and axis not in always_hidden}
 
     if axis := claim.grows or claim.falls:
-        along = [group for group in groups if axis in group[0].params]
-        for line in grouped(along, lambda group: text(own(group, axis))):
+        on_axis = [group for group in groups if axis in group[0].params]
+        for line in grouped(on_axis, lambda group: text(case_params(group, axis))):
             if all(type(group[0].params[axis]) in (int, float) for group in line):
                 line.sort(key=lambda group: group[0].params[axis])
             if len(line) > 1:
-                yield label(own(line[0], axis), results.axes), line
+                yield label(case_params(line[0], axis), results.axes), line
     elif claim.kind in ("above", "below"):
-        yield from ((label(own(group), results.axes), [group]) for group in groups)
+        for group in groups:
+            yield label(case_params(group), results.axes), [group]
     else:
-        first, second = getattr(claim, claim.kind), claim.than or claim.to or {}
-        baselines = [group for group in baselines if group[0].matches(second)]
-        for group in (group for group in groups if group[0].matches(first)):
-            ours = own(group, *(axis for axis in first if len(first[axis]) == 1))
+        selector = getattr(claim, claim.kind)
+        baseline_selector = claim.than or claim.to or {}
+        selected_axes = selector.keys() | baseline_selector.keys()
+        groups = [group for group in groups if group[0].matches(selector)]
+        baselines = [group for group in baselines if group[0].matches(baseline_selector)]
+        for group in groups:
+            ours = case_params(group, *_pinned_axes(selector))
             for baseline in baselines:
-                theirs = own(baseline, *(axis for axis in second if len(second[axis]) == 1))
-                shared = (ours.keys() & theirs.keys()) - first.keys() - second.keys()
-                if baseline is not group and all(ours[axis] == theirs[axis] for axis in shared):
-                    other = label({axis: setting for axis, setting in theirs.items() if axis not in shared})
-                    yield f"{label(ours)}{other and f' against {other}'}".strip(), [baseline, group]
+                theirs = case_params(baseline, *_pinned_axes(baseline_selector))
+                shared = (ours.keys() & theirs.keys()) - selected_axes
+                if baseline is group or any(ours[axis] != theirs[axis] for axis in shared):
+                    continue
+                case = label(ours)
+                if other := label({axis: theirs[axis] for axis in theirs if axis not in shared}):
+                    case += f" against {other}"
+                yield case.strip(), [baseline, group]
+
+
+def _pinned_axes(selector: Selector) -> list[str]:
+    """The axes on which a selector allows just one value."""
+    return [axis for axis, values in selector.items() if len(values) == 1]
 
 
 def decide(claim: Claim, groups: Sequence[Intervals]) -> tuple[str, Effect | None]:
-    """A claim holds if its whole interval agrees with it, and fails if none of it does."""
+    """The verdict on one comparison, and its effect.
+
+    A claim holds if its whole interval agrees with it, and fails if none of it does.
+    """
     effect = statistics.shift(groups) if len(groups) > 1 else statistics.level(groups[0])
     if effect is None or max(map(len, groups)) == 1:  # one seed's trend says nothing of another's
         return "inconclusive", None
@@ -104,49 +129,74 @@ def decide(claim: Claim, groups: Sequence[Intervals]) -> tuple[str, Effect | Non
         holds = -claim.within < low and high < claim.within
         fails = low >= claim.within or high <= -claim.within
     elif claim.kind in ("grows", "higher", "above"):
-        bar = margin if claim.above is None else claim.above
-        holds, fails = low > bar, high <= bar
+        threshold = margin if claim.above is None else claim.above
+        holds = low > threshold
+        fails = high <= threshold
     else:
-        bar = -margin if claim.below is None else claim.below
-        holds, fails = high < bar, low >= bar
-    verdict = "holds" if holds else "fails" if fails else "inconclusive"
-    return verdict, Effect(*map(math.exp, effect)) if claim.times else effect
+        threshold = -margin if claim.below is None else claim.below
+        holds = high < threshold
+        fails = low >= threshold
+    if claim.times:
+        effect = Effect(*map(math.exp, effect))
+    if holds:
+        return "holds", effect
+    if fails:
+        return "fails", effect
+    return "inconclusive", effect
 
 
-def _weigh(claim: Claim, groups: Sequence[Group], results: Results) -> tuple[str, Effect | None, str, str]:
-    """The verdict, the effect, its unit, and a note."""
-    if reason := _obstacle(claim, groups, results.sweep.report.values):
+def _judge_case(
+    claim: Claim, groups: Sequence[Group], results: Results
+) -> tuple[str, Effect | None, str, str]:
+    """Judge one comparison. It returns the verdict, the effect, the effect's unit and a note."""
+    if reason := _why_undecidable(claim, groups, results.sweep.report.values):
         return "inconclusive", None, "", reason
     worst = claim.worst or worst_end(claim.of, results.sweep.report.values)
     verdict, effect = decide(claim, [_intervals(group, claim, worst) for group in groups])
     if effect is None:
         needed = {1: 5, 2: 3}.get(len(groups), 2)
-        advice = f"Run it again with --set 'seed={{range: {needed}}}'." * ("seed" in results.sweep.over)
-        note = f"Too few seeds: {min(map(len, groups))}, and this needs {needed}. {advice}"
-        return verdict, None, "", note.strip()
-    unit = (
-        "times" if claim.times else "level" if len(groups) == 1 else "slope" if len(groups) > 2 else "shift"
-    )
-    notes = ["The interval allows both."] * (verdict == "inconclusive") + _counts(groups, claim.of)
-    return verdict, effect, unit, " ".join(notes)
+        note = f"Too few seeds: {min(map(len, groups))}, and this needs {needed}."
+        if "seed" in results.sweep.over:
+            note += f" Run it again with --set 'seed={{range: {needed}}}'."
+        return verdict, None, "", note
+    notes = _caveats(groups, claim.of)
+    if verdict == "inconclusive":
+        notes.insert(0, "The interval allows both.")
+    return verdict, effect, _unit(claim, len(groups)), " ".join(notes)
 
 
-def _obstacle(claim: Claim, groups: Sequence[Group], values: Mapping[str, Value]) -> str | None:
+def _unit(claim: Claim, group_count: int) -> str:
+    """What kind of number a comparison's effect is."""
+    if claim.times:
+        return "times"
+    if group_count == 1:
+        return "level"
+    return "shift" if group_count == 2 else "slope"
+
+
+def _why_undecidable(claim: Claim, groups: Sequence[Group], values: Mapping[str, Value]) -> str | None:
+    """A sentence on why these groups can't be compared. None if they can."""
     samples = [sample for group in groups for sample in group]
     unfinished = Counter(s.outcome.status for s in samples if not s.outcome.ended)
     if unfinished:
-        return f"Not every trial has ended: {', '.join(f'{n} {status}' for status, n in unfinished.items())}."
-    if doubt := next((doubt for sample in samples for doubt in sample.doubts), None):
-        return doubt
+        counts = ", ".join(f"{number} {status}" for status, number in unfinished.items())
+        return f"Not every trial has ended: {counts}."
+    for sample in samples:
+        if sample.doubts:
+            return sample.doubts[0]
     if len({sample.outcome.spec.id for sample in samples}) < len(samples):
         return "Some of the points compared are the same trial."
     if len(samples) > MAX_TRIALS:
         return f"A comparison may have {MAX_TRIALS:,} trials."
-    for sample in (sample for sample in samples if sample.outcome.measured):
+    for sample in samples:
+        if not sample.outcome.measured:
+            continue
         measure = sample.measure(claim.of)
         if measure is None and claim.of in values:
-            why = "its second term is censored, or " * bool(values[claim.of].difference)
-            return f"{sample.outcome.spec.id} has no {claim.of}: {why}its curves lack the metric or the step."
+            reason = "its curves lack the metric or the step"
+            if values[claim.of].difference:
+                reason = f"its second term is censored, or {reason}"
+            return f"{sample.outcome.spec.id} has no {claim.of}: {reason}."
         if measure is None:
             advice = suggest(claim.of, [*sample.outcome.metrics, *sample.values])
             return f"{sample.outcome.spec.id} has no {claim.of}. {advice}"
@@ -156,46 +206,62 @@ def _obstacle(claim: Claim, groups: Sequence[Group], values: Mapping[str, Value]
 
 
 def _intervals(group: Group, claim: Claim, worst: str | None) -> Intervals:
-    beyond = {"high": (DIVERGED, math.inf), "low": (-math.inf, -DIVERGED), None: (-math.inf, math.inf)}
+    """The bounds on each seed's value, as logarithms if the claim is about a factor."""
+    diverged = {"high": (DIVERGED, math.inf), "low": (-math.inf, -DIVERGED), None: (-math.inf, math.inf)}
     rows = []
     for sample in group:
         measure = sample.measure(claim.of) if sample.outcome.measured else sample.values.get(claim.of)
         if measure is None or math.isnan(measure.value):
-            rows.append(beyond[worst])
+            rows.append(diverged[worst])
             continue
-        ends = (measure.least, measure.value)
-        least, most = ((math.log(x) if x > 0 else -math.inf) if claim.times else x for x in ends)
+        least, most = measure.least, measure.value
+        if claim.times:
+            least, most = _log(least), _log(most)
         rows.append((least, ENDLESS if measure.censored else most))
     return np.array(rows)
 
 
-def _counts(groups: Sequence[Group], name: str) -> list[str]:
+def _log(x: float) -> float:
+    return math.log(x) if x > 0 else -math.inf
+
+
+def _caveats(groups: Sequence[Group], name: str) -> list[str]:
+    """Sentences that count the trials that are censored, diverged, stopped early or not a number."""
     samples = [sample for group in groups for sample in group]
-    diverged = sum(sample.outcome.status == "diverged" for sample in samples)
-    measures = [found for s in samples if s.outcome.measured and (found := s.measure(name))]
-    counts = {"censored": sum(measure.censored for measure in measures), "diverged": diverged}
-    counts["stopped early"] = sum(sample.outcome.status == "stopped" for sample in samples)
-    counts["not a number"] = sum(math.isnan(measure.value) for measure in measures)
+    maybe_measures = (sample.measure(name) for sample in samples if sample.outcome.measured)
+    measures = [measure for measure in maybe_measures if measure]
+    counts = {
+        "censored": sum(measure.censored for measure in measures),
+        "diverged": sum(sample.outcome.status == "diverged" for sample in samples),
+        "stopped early": sum(sample.outcome.status == "stopped" for sample in samples),
+        "not a number": sum(math.isnan(measure.value) for measure in measures),
+    }
     return [f"{number} of {len(samples)} {what}." for what, number in counts.items() if number]
 
 
-def _words(claim: Claim) -> str:
+def _describe(claim: Claim) -> str:
+    """A claim in words, for one that has no `says`."""
+
     def points(selector: dict[str, list[Any]] | None) -> str:
         return label(
             {axis: values[0] if len(values) == 1 else values for axis, values in (selector or {}).items()}
         )
 
-    given = getattr(claim, claim.kind)
+    subject = getattr(claim, claim.kind)
     if claim.kind in ("grows", "falls"):
-        return f"{claim.of} {claim.kind} along {given}"
+        return f"{claim.of} {claim.kind} along {subject}"
     if claim.kind in ("above", "below"):
-        return f"{claim.of} is {claim.kind} {given:g}"
+        return f"{claim.of} is {claim.kind} {subject:g}"
     if claim.within:
-        return f"{claim.of} at {points(given)} is within {claim.within:g} of that at {points(claim.to)}"
-    margin = f"over {claim.times:g} times " if claim.times else f"over {claim.by:g} " if claim.by else ""
-    return f"{claim.of} is {margin}{claim.kind} at {points(given)} than at {points(claim.than)}"
+        return f"{claim.of} at {points(subject)} is within {claim.within:g} of that at {points(claim.to)}"
+    margin = ""
+    if claim.times:
+        margin = f"over {claim.times:g} times "
+    elif claim.by:
+        margin = f"over {claim.by:g} "
+    return f"{claim.of} is {margin}{claim.kind} at {points(subject)} than at {points(claim.than)}"
 
 
-def _number(x: float, signed: bool) -> str:
+def _format_number(x: float, signed: bool) -> str:
     sign = "+" if signed and x else ""
     return (f"{x:{sign}.0f}" if 100 <= abs(x) < 1e7 else f"{x:{sign}.3g}").replace("inf", "∞")

@@ -9,12 +9,14 @@ from sweeper.analysis.samples import text
 
 def write(rows: Sequence[Mapping[str, Any]], file: TextIO) -> None:
     header = list({name: None for row in rows for name in row})
-    lines: list[Sequence[Any]] = [header, *([row.get(name) for name in header] for row in rows)]
-    csv.writer(file, lineterminator="\n").writerows([_inert(value) for value in line] for line in lines)
+    writer = csv.writer(file, lineterminator="\n")
+    writer.writerow([_escape_formula(name) for name in header])
+    for row in rows:
+        writer.writerow([_escape_formula(row.get(name)) for name in header])
 
 
-def _inert(value: Any) -> Any:
-    """A spreadsheet would run text that starts as a formula does."""
+def _escape_formula(value: Any) -> Any:
+    """A value as a cell. Text that starts as a formula does gets a quote, or a spreadsheet would run it."""
     if isinstance(value, str):
         return f"'{value}" if value.lstrip().startswith(("=", "+", "-", "@")) else value
     return text(value) if isinstance(value, list | dict) else value

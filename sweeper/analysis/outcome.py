@@ -35,22 +35,25 @@ class Outcome:
         stop_key: str | None = None,
         stop: StopRules | None = None,
     ) -> "Outcome":
+        """Read a trial's result, or else its progress so far."""
         if result := store.ending(spec.id, stop_key):
             return cls(spec, result.status, result, store.curves(result))
         failure = store.failure(spec.id)
-        outcome = cls(spec, "failed" if failure else "running" if running else "pending", failure=failure)
-        marks = store.checkpoints.along(spec)
+        status = "running" if running else "pending"
+        if failure:
+            status = "failed"
+        outcome = cls(spec, status, failure=failure)
+        checkpoints = store.checkpoints.along(spec)
         with suppress(DamagedError):  # a worker may have just replaced it
-            if commit := store.checkpoints.at(marks[-1]) if marks else store.progress(spec.id):
-                outcome.curves, outcome.commit = store.curves(commit), commit
+            commit = store.checkpoints.at(checkpoints[-1]) if checkpoints else store.progress(spec.id)
+            if commit:
+                outcome.curves = store.curves(commit)
+                outcome.commit = commit
         # A checkpoint may lie between the step that stops it and the check that finds that out.
-        if (
-            stop
-            and stop_key
-            and outcome.commit
-            and (halt := EarlyStopper(stop, spec).decision(outcome.curves, outcome.commit.step))
-        ):
-            outcome.curves = cut(outcome.curves, halt.step)
+        if stop and stop_key and outcome.commit:
+            decision = EarlyStopper(stop, spec).decision(outcome.curves, outcome.commit.step)
+            if decision:
+                outcome.curves = cut(outcome.curves, decision.step)
         return outcome
 
     @property
@@ -92,4 +95,5 @@ class Outcome:
 
     @property
     def metrics(self) -> dict[str, float]:
+        """Each metric's last value, and the summary."""
         return {name: curve.values[-1] for name, curve in self.curves.items()} | self.summary

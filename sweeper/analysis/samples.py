@@ -30,7 +30,7 @@ class Sample:
     values: dict[str, Measure] = field(default_factory=dict)  # the named ones
 
     def setting(self, name: str) -> Any:
-        """Its value of an axis, or else of a fact or a config field. MISSING if it has none."""
+        """The sample's value of an axis, or else of a fact or a config field. MISSING if it has none."""
         if name in self.axes:
             return self.params.get(name, MISSING)
         value: Any = self.outcome.spec.config
@@ -39,11 +39,19 @@ class Sample:
         return self.outcome.spec.facts.get(name, value)
 
     def matches(self, selector: Selector, lenient: bool = False) -> bool:
-        """If `lenient`, it also passes where it lacks the axis, as a baseline arm lacks the others'."""
-        settings = ((self.setting(name), wanted) for name, wanted in selector.items())
-        return all(
-            lenient if own is MISSING else own in (*wanted, *map(text, wanted)) for own, wanted in settings
-        )
+        """Whether a selector selects the sample.
+
+        If `lenient`, an axis that the sample lacks is no mismatch, as a baseline arm lacks the other arms'
+        axes.
+        """
+        for name, wanted in selector.items():
+            setting = self.setting(name)
+            if setting is MISSING:
+                if not lenient:
+                    return False
+            elif setting not in wanted and setting not in map(text, wanted):
+                return False
+        return True
 
     def measure(self, name: str) -> Measure | None:
         """A named value, a plateau's length, a metric's last value, or a numeric setting."""
@@ -57,27 +65,30 @@ class Sample:
         return Measure(setting) if type(setting) in (int, float) else None
 
     @cached_property
-    def others(self) -> dict[str, Any]:
+    def non_repeat_params(self) -> dict[str, Any]:
         return {name: value for name, value in self.params.items() if name not in self.over}
 
 
 def text(value: Any) -> str:
+    """A value as text: a string as it is, and anything else as JSON."""
     return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False, default=str)
 
 
-def short(name: str, axes: Iterable[str]) -> str:
-    """An axis by the last part of its name, unless another ends alike."""
+def short_name(name: str, axes: Iterable[str]) -> str:
+    """The last part of an axis's name, or the whole name if that part is ambiguous."""
     end = name.rpartition(".")[2]
-    return (
-        name
-        if end == "step" or any(other != name and other.rpartition(".")[2] == end for other in axes)
-        else end
-    )
+    is_ambiguous = end == "step" or any(other != name and other.rpartition(".")[2] == end for other in axes)
+    return name if is_ambiguous else end
 
 
 def label(params: dict[str, Any], axes: Iterable[str] = ()) -> str:
-    """`lr=0.01 depth=2`"""
-    return " ".join(f"{short(name, [*params, *axes])}={text(value)}" for name, value in params.items())
+    """Params as text, such as `lr=0.01 depth=2`."""
+    return " ".join(f"{short_name(name, [*params, *axes])}={text(value)}" for name, value in params.items())
+
+
+def plateau_names(samples: Iterable[Sample]) -> list[str]:
+    """The names of the plateaus' lengths that any of these samples has, such as `plateau_steps`."""
+    return list({name: None for sample in samples for name in sample.outcome.plateaus})
 
 
 def worst_end(name: str, values: Mapping[str, Value]) -> str | None:
@@ -87,70 +98,95 @@ def worst_end(name: str, values: Mapping[str, Value]) -> str | None:
         return None
     if value and value.uses:
         return worst_end(value.uses[0], values)
-    name = "steps" if value and value.crossing else (value and metric_of(value)) or name
+    if value and value.crossing:
+        name = "steps"
+    elif value:
+        name = metric_of(value) or name
     return {"min": "high", "max": "low", None: None}[goal_of(name)]
 
 
 def grouped(items: Iterable[T], key: Callable[[T], Hashable]) -> list[list[T]]:
+    """The items in groups of equal key, in the order first seen."""
     groups: dict[Hashable, list[T]] = defaultdict(list)
     for item in items:
         groups[key(item)].append(item)
     return list(groups.values())
 
 
-def over_seeds(samples: Iterable[Sample], without: Sequence[str] = ()) -> list[list[Sample]]:
-    """Groups that differ only in their seed, and on the axes `without`. Each has a trial, or a seed, once."""
-    groups = grouped(samples, lambda s: text({k: v for k, v in s.others.items() if k not in without}))
-    once = (
-        (lambda s: text([s.params.get(axis) for axis in s.over]))
-        if without
-        else (lambda s: s.outcome.spec.id)
-    )
-    return [[repeats[0] for repeats in grouped(group, once)] for group in groups]
+def group_by_repeats(samples: Iterable[Sample], without: Sequence[str] = ()) -> list[list[Sample]]:
+    """Group the samples that differ only in their seed, and on the axes `without`.
+
+    A group has each trial once, or, if axes are left out, each seed once.
+    """
+
+    def repeat_key(sample: Sample) -> str:
+        if without:
+            return text([sample.params.get(axis) for axis in sample.over])
+        return sample.outcome.spec.id
+
+    def point_key(sample: Sample) -> str:
+        return text({axis: value for axis, value in sample.non_repeat_params.items() if axis not in without})
+
+    groups = grouped(samples, point_key)
+    return [[duplicates[0] for duplicates in grouped(group, repeat_key)] for group in groups]
 
 
 def add_value(samples: Sequence[Sample], name: str, value: Value, computed: dict[str, float]) -> None:
     """Work out a named value wherever it can be. `computed` holds a function's results, by trial."""
     if value.along:
         for line in grouped(samples, lambda s: text({k: v for k, v in s.params.items() if k != value.along})):
-            if best := (_best_at if value.best_at else _best)(line, value):
+            best = _best_at(line, value) if value.best_at else _best(line, value)
+            if best:
                 for sample in line:
                     sample.values[name] = best
         return
     for sample in samples:
-        outcome, found = sample.outcome, None
+        outcome = sample.outcome
+        measure = None
         if not outcome.measured:
             continue
         if value.difference:
             first, second = map(sample.measure, value.difference)
             if first and second and not second.censored:
-                found = Measure(first.value - second.least, first.censored, first.slack + second.slack)
+                measure = Measure(first.value - second.least, first.censored, first.slack + second.slack)
         elif value.function and outcome.spec.id in computed:
-            found = Measure(computed[outcome.spec.id])
+            measure = Measure(computed[outcome.spec.id])
         elif curve := outcome.curves.get(metric_of(value) or ""):
-            found = read(value, curve)
-        if found:
-            sample.values[name] = found
+            measure = read(value, curve)
+        if measure:
+            sample.values[name] = measure
 
 
 def _best(line: Sequence[Sample], value: Value) -> Measure | None:
-    """None until all have ended. One that diverged is never the best."""
+    """The best value along an axis, or None until all of its trials have ended.
+
+    A diverged one is never the best.
+    """
     measures = [sample.measure(value.uses[0]) for sample in line if sample.outcome.measured]
-    found = [measure for measure in measures if measure and not math.isnan(measure.value)]
-    if not found or any(not sample.outcome.ended for sample in line):
+    valid = [measure for measure in measures if measure and not math.isnan(measure.value)]
+    if not valid or any(not sample.outcome.ended for sample in line):
         return None
-    pick = max if value.goal == "max" else min
-    best, least = pick(found), pick(measure.least for measure in found)
-    censored = any(measure.censored for measure in found) if pick is max else best.censored
-    return Measure(best.value, censored, best.value - least if least < best.value else 0)
+    if value.goal == "max":
+        best = max(valid)
+        least = max(measure.least for measure in valid)
+        censored = any(measure.censored for measure in valid)
+    else:
+        best = min(valid)
+        least = min(measure.least for measure in valid)
+        censored = best.censored
+    slack = best.value - least if least < best.value else 0
+    return Measure(best.value, censored, slack)
 
 
 def _best_at(line: Sequence[Sample], value: Value) -> Measure | None:
-    """The axis's own number. None if the best is censored, as it could then be elsewhere."""
+    """The axis's number at which the value is best.
+
+    None if the best is censored, as it could then be elsewhere.
+    """
     best = _best(line, value)
-    found = (
-        s
-        for s in line
-        if best and not best.censored and s.outcome.measured and s.measure(value.uses[0]) == best
-    )
-    return next((sample.measure(str(value.along)) for sample in found), None)
+    if not best or best.censored:
+        return None
+    for sample in line:
+        if sample.outcome.measured and sample.measure(value.uses[0]) == best:
+            return sample.measure(str(value.along))
+    return None

@@ -9,7 +9,10 @@ from sweeper.store.settings import PlateauRule, Value
 
 
 class Measure(NamedTuple):
-    """If it is censored, the run ended first, and the true value may be anything from `least` up."""
+    """A number that was measured on a trial, and may be censored.
+
+    If it is censored, the run ended first, and the true value may be anything from `least` up.
+    """
 
     value: float
     censored: bool = False
@@ -23,12 +26,14 @@ class Measure(NamedTuple):
 def crossing(rule: PlateauRule, curve: Curve) -> Measure:
     """The step at which the first lasting crossing starts, or else the curve's last."""
     past = rule.is_past(np.asarray(curve.values))
-    so_far = np.concatenate([[0], past.cumsum()])
-    starts = np.flatnonzero(so_far[rule.lasting :] - so_far[: -rule.lasting] == rule.lasting)
+    past_counts = np.concatenate([[0], past.cumsum()])
+    starts = np.flatnonzero(past_counts[rule.lasting :] - past_counts[: -rule.lasting] == rule.lasting)
     if len(starts):
         return Measure(curve.steps[starts[0]])
-    begun = len(past) - int(past[::-1].cumprod().sum())
-    return Measure(curve.steps[-1], True, curve.steps[-1] - curve.steps[min(begun, len(past) - 1)])
+    # The curve may end in a run of points past the threshold that is too short to count.
+    final_run_start = len(past) - int(past[::-1].cumprod().sum())
+    earliest = curve.steps[min(final_run_start, len(past) - 1)]
+    return Measure(curve.steps[-1], censored=True, slack=curve.steps[-1] - earliest)
 
 
 def metric_of(value: Value) -> str | None:
@@ -37,11 +42,14 @@ def metric_of(value: Value) -> str | None:
 
 
 def read(value: Value, curve: Curve) -> Measure | None:
+    """Read a report's value off its curve. None if the curve lacks the step that it asks for."""
     steps, values = np.asarray(curve.steps), np.asarray(curve.values)
     if value.crossing:
         return crossing(value.crossing, curve)
     if value.last:
         return Measure(float(values[steps > steps[-1] - value.last].mean()))
     if value.at:
-        return next((Measure(float(found)) for found in values[steps == value.step]), None)
-    return Measure(float((np.fmax if value.max else np.fmin).reduce(values)))  # these pass over NaN
+        at_step = values[steps == value.step]
+        return Measure(float(at_step[0])) if len(at_step) else None
+    extreme = np.fmax if value.max else np.fmin  # these pass over NaN
+    return Measure(float(extreme.reduce(values)))

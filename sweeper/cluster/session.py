@@ -68,7 +68,7 @@ def private(slots: Slots) -> Iterator[None]:
                 _start(slots, folder)
                 break
             except Exception as error:  # Ray raises a plain Exception when its node is slow to start
-                scratch.end_writers(folder)
+                scratch.kill_writers(folder)
                 exits.close()
                 if not tries_left or signals.asked():
                     raise RunError(

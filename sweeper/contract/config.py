@@ -29,7 +29,10 @@ class Config(BaseModel):
                 raise TypeError(f"{cls.__name__}.{name} has `exclude`, so its values would all be one trial.")
 
     def __deepcopy__(self, memo: Any = None) -> Self:
-        """pydantic copies a default for each config that takes it, and an immutable one needs no copy."""
+        """Copy shallowly.
+
+        pydantic copies a default for each config that takes it, and an immutable one needs no more.
+        """
         return self.__copy__()
 
     @classmethod
@@ -54,7 +57,8 @@ class FieldError(ValueError):
 
     def __init__(self, field: str, rule: str) -> None:
         super().__init__(field, rule)
-        self.field, self.rule = field, rule
+        self.field = field
+        self.rule = rule
 
     def __str__(self) -> str:
         return f"{self.field} {self.rule}"

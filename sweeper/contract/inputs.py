@@ -44,7 +44,7 @@ class Input(Config):
 
     @staticmethod
     def resolve(path: str | Path, info: ValidationInfo) -> Path:
-        """A path is relative to the search space, or, if it was given with `--set`, to the current folder."""
+        """Make a path absolute: from the search space, or, if it was given with `--set`, from the current folder."""
         context = info.context or {}
         folder = "" if path in context.get("typed", ()) else context.get("folder", "")
         return (Path(folder) / Path(path).expanduser()).resolve()
@@ -70,15 +70,16 @@ class File(Input):
 
     @model_validator(mode="before")
     @classmethod
-    def _locate(cls, given: Any, info: ValidationInfo) -> Any:
-        if isinstance(given, str | Path):
-            path = cls.resolve(given, info)
-            if not given or not path.exists():
+    def _locate(cls, value: Any, info: ValidationInfo) -> Any:
+        """Fill in the checksum of a path, or the path at which a URL's download is cached."""
+        if isinstance(value, str | Path):
+            path = cls.resolve(value, info)
+            if not value or not path.exists():
                 raise ValueError(f"is not a file: there is none at {path}.")
             return {"path": path, "sha256": checksum(path)}
-        if isinstance(given, dict) and "url" in given:
-            return {**given, "path": cache_folder() / str(given.get("sha256"))}
-        return given
+        if isinstance(value, dict) and "url" in value:
+            return {**value, "path": cache_folder() / str(value.get("sha256"))}
+        return value
 
     def fingerprint(self) -> str:
         return self.sha256
@@ -104,19 +105,23 @@ class File(Input):
         return [self]
 
     def is_here(self) -> bool:
+        """Whether it is on this machine, with the right content."""
         return self.path.exists() and checksum(self.path) == self.sha256
 
     def contents(self) -> dict[Path, Path]:
-        """Its files, by their place in it. Hidden ones are not in its checksum, and may hold secrets."""
+        """Its files, by their relative path.
+
+        Hidden ones are left out: they are in no checksum, and may hold secrets.
+        """
         inside = {path.relative_to(self.path): path for path in (self.path, *sorted(self.path.rglob("*")))}
         return {
-            at: path
-            for at, path in inside.items()
-            if path.is_file() and not any(part.startswith(".") for part in at.parts)
+            relative: path
+            for relative, path in inside.items()
+            if path.is_file() and not any(part.startswith(".") for part in relative.parts)
         }
 
     def move_to(self, path: Path) -> None:
-        """For a worker whose copy lies elsewhere. The content, and so the id, is the same."""
+        """Point it at a worker's copy, which lies elsewhere. The content, and so the id, is the same."""
         vars(self)["path"] = path
 
     def written(self, fields: dict[str, Any]) -> Any:
@@ -140,5 +145,6 @@ def checksum(path: Path) -> str:
 
 @cache
 def _checksum(path: Path, *_version: int) -> str:
+    """A file's SHA-256. `_version` is only there to key the cache."""
     with path.open("rb") as file:
         return hashlib.file_digest(file, "sha256").hexdigest()

@@ -33,7 +33,8 @@ class Stack(ABC, Generic[C]):
     """Of a library's base class, whose code is in no digest. It enters the ids of the trainables built on it."""
 
     def __init__(self, configs: Sequence[C], trials: Sequence[Trial]) -> None:
-        self.configs, self.trials = configs, trials
+        self.configs = configs
+        self.trials = trials
 
     @abstractmethod
     def advance(self, start: int, stop: int) -> None:
@@ -75,12 +76,18 @@ class Stack(ABC, Generic[C]):
 
     @classmethod
     def kind(cls, config: C) -> tuple[int, ...]:
-        """Members of one kind cost the same and gain from sharing a stack. Near kinds sort together."""
+        """A member's kind.
+
+        Members of one kind cost the same and gain from sharing a stack. Near kinds sort together.
+        """
         return ()
 
     @classmethod
     def periods(cls, config: C) -> list[int]:
-        """For timing: the intervals at which a step has extra work, each a multiple of the last."""
+        """The intervals at which a step has extra work, each a multiple of the last.
+
+        They are used for timing.
+        """
         return []
 
     @classmethod

@@ -13,12 +13,15 @@ from typing import Any
 
 PREFIX = "sweeper.tmp"
 
-_own: dict[Path, int] = {}  # each with its lock
+_locks: dict[Path, int] = {}  # this process's folders, each with the descriptor that locks it
 
 
 @contextmanager
 def folder(within: str | Path | None = None) -> Iterator[Path]:
-    """Its process holds a lock on it, which the system releases however that ends."""
+    """Yield a new temporary folder, and remove it afterwards.
+
+    This process holds a lock on the folder, which the system releases however the process ends.
+    """
     within = within or usual()
     while True:
         path = Path(tempfile.mkdtemp(prefix=PREFIX, dir=within))
@@ -27,22 +30,23 @@ def folder(within: str | Path | None = None) -> Iterator[Path]:
             if path.exists():
                 lock = os.dup(handle)
                 break
-    _own[path] = lock
+    _locks[path] = lock
     try:
         yield path
     finally:
         _remove(path)
-        os.close(_own.pop(path))
+        os.close(_locks.pop(path))
 
 
 def is_whole(path: Path) -> bool:
     """Whether one of this process's folders has lost nothing. One that is in another's goes when that does."""
     with suppress(FileNotFoundError):
-        return os.path.samestat(path.stat(), os.fstat(_own[path]))
+        return os.path.samestat(path.stat(), os.fstat(_locks[path]))
     return False
 
 
 def usual() -> str:
+    """The system's folder for temporary files."""
     return tempfile.gettempdir()
 
 
@@ -51,21 +55,25 @@ def short() -> str:
     return os.environ.get("RAY_TMPDIR") or "/tmp"
 
 
-def remove_abandoned(*places: str) -> None:
-    for path in (path for place in places for path in Path(place).glob(f"{PREFIX}*")):
-        with suppress(OSError), _opened(path) as handle:
-            fcntl.flock(handle, fcntl.LOCK_EX | fcntl.LOCK_NB)
-            end_writers(path)
-            _remove(path)
+def remove_abandoned(*parents: str) -> None:
+    """Remove the temporary folders in these parents that no process has locked."""
+    for parent in parents:
+        for path in Path(parent).glob(f"{PREFIX}*"):
+            with suppress(OSError), _opened(path) as handle:
+                fcntl.flock(handle, fcntl.LOCK_EX | fcntl.LOCK_NB)
+                kill_writers(path)
+                _remove(path)
 
 
 @contextmanager
 def janitor() -> Iterator[None]:
-    """A process that sleeps until this one dies, and then clears up after it."""
-    chore = f"import sys; sys.stdin.read(); import {__name__} as own; own.remove_abandoned(*sys.argv[1:])"
-    quiet: Any = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL, "process_group": 0}
+    """Run a process that sleeps until this one dies, and then removes the folders that it has left."""
+    program = (
+        f"import sys; sys.stdin.read(); import {__name__} as scratch; scratch.remove_abandoned(*sys.argv[1:])"
+    )
+    options: Any = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL, "process_group": 0}
     with subprocess.Popen(
-        [sys.executable, "-Pc", chore, short(), usual()], stdin=subprocess.PIPE, **quiet
+        [sys.executable, "-Pc", program, short(), usual()], stdin=subprocess.PIPE, **options
     ) as process:
         try:
             yield
@@ -74,19 +82,26 @@ def janitor() -> Iterator[None]:
 
 
 def remove_own() -> None:
-    for path in list(_own):
+    """Remove all of this process's temporary folders."""
+    for path in list(_locks):
         _remove(path)
 
 
 def _remove(path: Path) -> None:
-    """It first leaves its place in one step, so a worker that is still in it finds all of its files or none."""
+    """Remove a folder.
+
+    It is first renamed, so a worker that is still in it finds all of its files or none.
+    """
     with suppress(OSError):
         path = path.rename(f"{path}-gone")
     shutil.rmtree(path, ignore_errors=True)
 
 
-def end_writers(folder: Path) -> None:
-    """Ray's agents outlast a killed driver by a minute. They are known by the logs that they write there."""
+def kill_writers(folder: Path) -> None:
+    """Kill the processes that are writing in a folder.
+
+    Ray's agents outlast a killed driver by a minute, and are known by the logs that they write there.
+    """
     import psutil
 
     for process in psutil.process_iter():

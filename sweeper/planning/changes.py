@@ -3,25 +3,26 @@
 from collections import Counter
 from collections.abc import Container, Iterator, Mapping
 
-from sweeper.space.axes import assign
+from sweeper.contract.dotted import flatten
 from sweeper.store.records import Spec, Sweep
 
 
 def outdated(before: Sweep, now: Sweep, finished: Container[str]) -> Counter[str]:
-    """The number of points for each reason."""
+    """Count the points whose finished trial has been replaced by an unfinished one, by the reason for it."""
     earlier = {repr(point.params): point.trial for point in before.points if point.trial in finished}
-    pairs = (
-        (earlier.get(repr(point.params)), point.trial) for point in now.points if point.trial not in finished
-    )
-    return Counter(
-        "; ".join(dict.fromkeys(_reasons(before.trials[old], now.trials[new], before, now)))
-        or "its data changed"
-        for old, new in pairs
-        if old and old != new
-    )
+    counts: Counter[str] = Counter()
+    for point in now.points:
+        if point.trial in finished:
+            continue
+        old = earlier.get(repr(point.params))
+        if old and old != point.trial:
+            reasons = dict.fromkeys(_reasons(before.trials[old], now.trials[point.trial], before, now))
+            counts["; ".join(reasons) or "its data changed"] += 1
+    return counts
 
 
 def _reasons(old: Spec, new: Spec, before: Sweep, now: Sweep) -> Iterator[str]:
+    """Yield a phrase for each difference between two trials, and between their needs."""
     if old.trainable != new.trainable:
         yield f"the trainable was {old.trainable}"
         return
@@ -31,10 +32,8 @@ def _reasons(old: Spec, new: Spec, before: Sweep, now: Sweep) -> Iterator[str]:
             yield f"{new.trainable} was at {old.code if 'version' in old.code else 'no version'}"
         else:
             yield f"{', '.join(edited)} changed" if edited else "the command changed"
-    was, is_now = (
-        {k: n.value for key in s.config for k, n in assign(key, s.config[key], "").items()}
-        for s in (old, new)
-    )
+    was = dict(flatten(old.config))
+    is_now = dict(flatten(new.config))
     for name in _differing(was, is_now):
         yield f"{name} was {was[name]!r}" if name in was else f"{name} is new"
     yield from (f"{name} changed" for name in _differing(old.data, new.data))
@@ -47,4 +46,5 @@ def _reasons(old: Spec, new: Spec, before: Sweep, now: Sweep) -> Iterator[str]:
 
 
 def _differing(one: Mapping[str, object], other: Mapping[str, object]) -> list[str]:
+    """The keys that only one of two mappings has, or whose values differ."""
     return [name for name in {**one, **other} if repr(one.get(name, ...)) != repr(other.get(name, ...))]

@@ -31,7 +31,7 @@ class Gpu(NamedTuple):
 
     def is_a(self, accelerator: str) -> bool:
         """Whether it is of this type, such as A100 or RTX-4090, or has this MIG profile."""
-        return f" {_words(accelerator)} " in f" {_words(self.name)} "
+        return f" {_normalized(accelerator)} " in f" {_normalized(self.name)} "
 
 
 Card = tuple[str, list[Gpu]]  # a GPU's UUID, and what can be trained on in it
@@ -46,21 +46,22 @@ class Build(NamedTuple):
 
 def visible() -> list[Gpu]:
     """The GPUs that CUDA_VISIBLE_DEVICES allows. One in MIG mode stands for its instances."""
-    cards, allowed = _cards(), os.environ.get("CUDA_VISIBLE_DEVICES")
+    cards = _cards()
+    allowed = os.environ.get("CUDA_VISIBLE_DEVICES")
     if allowed is None:
         return [gpu for _, gpus in cards for gpu in gpus]
     chosen: dict[str, Gpu] = {}
     for token in map(str.strip, allowed.split(",")):
-        found = _named(token, cards)
-        if found is None:  # CUDA stops at the first that it doesn't know, such as -1
+        named = _resolve_token(token, cards)
+        if named is None:  # CUDA stops at the first that it doesn't know, such as -1
             break
-        chosen |= {gpu.id: gpu for gpu in found}
+        chosen |= {gpu.id: gpu for gpu in named}
     return list(chosen.values())
 
 
 def usable() -> tuple[list[Gpu], list[str]]:
     """The visible GPUs that torch can train on, and a sentence on each kind that it can't."""
-    faults = [(gpu, gpu.fault or _fault(gpu)) for gpu in visible()]
+    faults = [(gpu, gpu.fault or _torch_fault(gpu)) for gpu in visible()]
     sentences = {f"{gpu.name} can't be used: {fault}.": None for gpu, fault in faults if fault}
     return [gpu for gpu, fault in faults if not fault], list(sentences)
 
@@ -68,7 +69,7 @@ def usable() -> tuple[list[Gpu], list[str]]:
 def free_memory(id: str) -> int | None:
     """The bytes that no process has taken on this GPU or instance. None if they can't be read."""
     with suppress(pynvml.NVMLError):
-        for gpu in _named(id, _cards()) or ():
+        for gpu in _resolve_token(id, _cards()) or ():
             if not gpu.fault:
                 return int(pynvml.nvmlDeviceGetMemoryInfo(gpu.handle).free)
     return None
@@ -91,7 +92,7 @@ def torch_build() -> Build:
     return Build((), f"torch's CUDA {torch.version.cuda} does not start on this driver{reason}. {advice}")
 
 
-def _fault(gpu: Gpu) -> str:
+def _torch_fault(gpu: Gpu) -> str:
     """Why torch can't use a GPU. It is empty if it can."""
     build = torch_build()
     if build.fault:
@@ -106,7 +107,10 @@ def _fault(gpu: Gpu) -> str:
 
 
 def _runs_on(architecture: str, capability: tuple[int, int]) -> bool:
-    """Machine code (sm) runs on later GPUs of its own generation, and PTX (compute) on any later GPU."""
+    """Whether code built for this architecture runs on a GPU of this capability.
+
+    Machine code (sm) runs on later GPUs of its own generation, and PTX (compute) on any later GPU.
+    """
     kind, _, number = architecture.partition("_")
     target = divmod(int(number.rstrip("af")), 10)
     if number.endswith("a"):  # for that one architecture
@@ -114,18 +118,24 @@ def _runs_on(architecture: str, capability: tuple[int, int]) -> bool:
     return target <= capability and (kind == "compute" or target[0] == capability[0])
 
 
-def _named(token: str, cards: Sequence[Card]) -> list[Gpu] | None:
-    """The GPUs that an index names, or the start of a GPU's or an instance's UUID."""
+def _resolve_token(token: str, cards: Sequence[Card]) -> list[Gpu] | None:
+    """The GPUs that one entry of CUDA_VISIBLE_DEVICES names: an index, or the start of a UUID.
+
+    None if unknown.
+    """
     if token.isdecimal() and int(token) < len(cards):
         # An index stays one, since CUDA may number the GPUs in another order than NVML does.
         return [gpu if gpu.profile else gpu._replace(id=token) for gpu in cards[int(token)][1]]
-    everything = [*cards, *((gpu.id, [gpu]) for _, gpus in cards for gpu in gpus if gpu.profile)]
-    matches = [gpus for uuid, gpus in everything if uuid.startswith(token)]
+    instances = [(gpu.id, [gpu]) for _, gpus in cards for gpu in gpus if gpu.profile]
+    matches = [gpus for uuid, gpus in (*cards, *instances) if uuid.startswith(token)]
     return matches[0] if len(token) > len("GPU-") and len(matches) == 1 else None
 
 
 def _cards() -> list[Card]:
-    """NVML is left running, as its handles last only so long. To start it again costs nothing."""
+    """Every card that NVML lists.
+
+    NVML is left running, as its handles last only so long. To start it again costs nothing.
+    """
     try:
         pynvml.nvmlInit()
         count = pynvml.nvmlDeviceGetCount()
@@ -140,8 +150,10 @@ def _card(index: int) -> Card:
     try:
         handle = pynvml.nvmlDeviceGetHandleByIndex(index)
         capability = pynvml.nvmlDeviceGetCudaComputeCapability(handle)
-        whole = _describe(handle, capability)
-        return whole.id, list(_instances(handle, capability)) if _has_instances(handle) else [whole]
+        gpu = _describe(handle, capability)
+        if _has_instances(handle):
+            return gpu.id, list(_instances(handle, capability))
+        return gpu.id, [gpu]
     except pynvml.NVMLError_NoPermission:  # another job's
         return "", []
     except UNREADABLE as error:
@@ -163,7 +175,7 @@ def _has_instances(handle: Any) -> bool:
 
 def _instances(handle: Any, capability: tuple[int, int]) -> Iterator[Gpu]:
     for index in range(pynvml.nvmlDeviceGetMaxMigDeviceCount(handle)):
-        with suppress(*UNREADABLE):  # the places have gaps, and an instance may be another job's
+        with suppress(*UNREADABLE):  # the indices have gaps, and an instance may be another job's
             yield _describe(pynvml.nvmlDeviceGetMigDeviceHandleByIndex(handle, index), capability)
 
 
@@ -171,5 +183,5 @@ def _describe(handle: Any, capability: tuple[int, int]) -> Gpu:
     return Gpu(pynvml.nvmlDeviceGetUUID(handle), pynvml.nvmlDeviceGetName(handle), capability, handle)
 
 
-def _words(name: str) -> str:
+def _normalized(name: str) -> str:
     return re.sub(r"[\s_-]+", " ", name.lower())

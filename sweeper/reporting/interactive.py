@@ -9,10 +9,12 @@ from sweeper.reporting.chart import Chart, Numbers, Panel, Series
 
 DASHES = ("dash", "dot", "dashdot")
 SYMBOLS = {"circle": "circle", "diamond": "diamond", "y": "triangle-up-open", "x": "triangle-right-open"}
-PANEL_PIXELS, GAP_PIXELS = 300, 95
+PANEL_PIXELS = 300
+GAP_PIXELS = 95
 
 
 def plot(chart: Chart) -> dict[str, Any]:
+    """The chart's `data` and `layout`, as plotly.js takes them."""
     rows, columns = len(chart.panels), len(chart.panels[0])
     grid = {"rows": rows, "columns": columns, "pattern": "independent", "xgap": 0.16}
     layout: dict[str, Any] = {
@@ -23,42 +25,43 @@ def plot(chart: Chart) -> dict[str, Any]:
         "hovermode": "closest",
         "annotations": [],
     }
-    traces, listed = [], set[str]()
-    for index, panel in enumerate(panel for row in chart.panels for panel in row):
+    traces = []
+    in_legend: set[str] = set()
+    for index, panel in enumerate(chart.all_panels):
         suffix = str(index + 1) if index else ""
-        where = {"xaxis": f"x{suffix}", "yaxis": f"y{suffix}"}
+        axis_refs = {"xaxis": f"x{suffix}", "yaxis": f"y{suffix}"}
         layout[f"xaxis{suffix}"] = _axis(panel.x_label, panel.x_ticks, "x" in chart.log)
         layout[f"yaxis{suffix}"] = _axis(panel.y_label, panel.y_ticks, "y" in chart.log)
-        place = {
+        title_position = {
             "xref": f"x{suffix} domain",
             "yref": f"y{suffix} domain",
             "x": 0.5,
             "y": 1,
             "yanchor": "bottom",
         }
-        layout["annotations"] += [{"text": _text(panel.title), "showarrow": False, **place}] * bool(
-            panel.title
-        )
+        if panel.title:
+            layout["annotations"].append({"text": _text(panel.title), "showarrow": False, **title_position})
         if panel.heat:
             layout[f"yaxis{suffix}"]["autorange"] = "reversed"
-            traces.append(_heat(panel, chart) | where | {"showscale": not index})
+            traces.append(_heat(panel, chart) | axis_refs | {"showscale": not index})
         for series in panel.series:
             first = (
                 bool(series.label)
-                and series.label not in listed
+                and series.label not in in_legend
                 and series.style in ("line", "marks", "reference")
             )
-            listed |= {series.label} if first else set()
+            if first:
+                in_legend.add(series.label)
             name = _text(series.label)
             rank = {"legendrank": 2000 if series.style == "reference" else 1000}
             traces.append(
-                _trace(series) | where | rank | {"name": name, "legendgroup": name, "showlegend": first}
+                _trace(series) | axis_refs | rank | {"name": name, "legendgroup": name, "showlegend": first}
             )
     return {"data": traces, "layout": layout}
 
 
 def _text(text: str) -> str:
-    """plotly.js reads a few HTML tags in any label."""
+    """Escape a label, since plotly.js reads a few HTML tags in any."""
     return escape(text, quote=False)
 
 
@@ -92,7 +95,9 @@ def _trace(series: Series) -> dict[str, Any]:
     }
     if series.style in ("line", "reference"):
         dash = DASHES[series.dash % len(DASHES)] if series.style == "reference" else "solid"
-        width = 0.6 if len(x) > 2000 else 1.2 if series.style == "reference" else 2
+        width = 1.2 if series.style == "reference" else 2
+        if len(x) > 2000:
+            width = 0.6
         return trace | {"mode": "lines", "line": {"color": colour, "width": width, "dash": dash}}
     faint = series.style == "dots" and not series.censored
     marker = {

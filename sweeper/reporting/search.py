@@ -1,96 +1,130 @@
 """The figures of a search: its progress, each axis's importance, and the best points' curves."""
 
 import math
-import re
 from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from sweeper.analysis import scores
 from sweeper.analysis.results import Results
 from sweeper.analysis.samples import text
 from sweeper.analysis.scores import Candidate
 from sweeper.reporting import curves
-from sweeper.reporting.chart import Chart, Panel, Series
+from sweeper.reporting.chart import Chart, Panel, Series, file_stem
 from sweeper.reporting.layout import BASELINE, COLOURS
 from sweeper.search.importance import MIN_POINTS, importances
 from sweeper.space.distributions import is_number
 from sweeper.store.settings import Figure, Goal
 
-MAX_AXES, MAX_CURVES, WIDE = 4, 5, 30
+MAX_AXES = 4
+MAX_CURVES = 5
+LOG_SCALE_RATIO = 30  # of the greatest value to the least, from which an axis is logarithmic
 
 
 def charts(results: Results) -> list[Chart]:
+    """The charts of a search. There are none until a point has a score."""
     goals = scores.objectives(results)
-    found = scores.candidates(results, goals) if goals else []
-    scored = [candidate for candidate in found if math.inf not in candidate.costs]
+    candidates = scores.candidates(results, goals) if goals else []
+    scored = [candidate for candidate in candidates if math.inf not in candidate.costs]
     if not scored:
         return []
-    made = [_front(scored, goals)] if len(goals) > 1 else []
-    for place, (metric, goal) in enumerate(goals.items()):
-        shares = importances([c.params for c in found], [c.costs[place] for c in found])
+    result = [_front(scored, goals)] if len(goals) > 1 else []
+    for objective, (metric, goal) in enumerate(goals.items()):
+        shares = importances([c.params for c in candidates], [c.costs[objective] for c in candidates])
         axes = [*shares, *(axis for axis in results.axes if axis not in shares)]
-        own = [_progress(scored, place, metric, goal), *([_importance(shares, metric)] if shares else [])]
+        progress = _progress(scored, objective, metric, goal)
+        if len(candidates) > len(scored):
+            progress.notes.append(f"{len(candidates) - len(scored):,} points have no score.")
+        result.append(progress)
+        if shares:
+            result.append(_importance(shares, metric))
+        else:
+            progress.notes.append(f"Importance takes {MIN_POINTS} points, and two axes.")
         if results.sweep.search.method != "grid":
-            varying = [
-                axis for axis in axes if len({text(c.params[axis]) for c in scored if axis in c.params}) > 1
+            varying = [axis for axis in axes if _varies(scored, axis)]
+            result += [
+                _score_against_axis(scored, axis, objective, metric, goal) for axis in varying[:MAX_AXES]
             ]
-            own += [_against(scored, axis, place, metric, goal) for axis in varying[:MAX_AXES]]
-        own[0].notes += [f"{len(found) - len(scored):,} points have no score."] * (len(found) > len(scored))
-        own[0].notes += [f"Importance takes {MIN_POINTS} points, and two axes."] * (not shares)
-        made += own
-    if shown := [
-        metric
-        for metric in goals
-        if any(len(c.steps) > 1 for s in results.samples if (c := s.outcome.curves.get(metric)))
-    ]:
-        made.append(_best_curves(scores.best(scored)[:MAX_CURVES], shown))
-    for number, chart in enumerate(made, 1):
-        chart.name = f"search-{number}-{re.sub(r'[^A-Za-z0-9_-]', '_', chart.name)[:50]}"
-    return made
+    if curve_metrics := [metric for metric in goals if _has_curve(results, metric)]:
+        result.append(_best_curves(scores.best(scored)[:MAX_CURVES], curve_metrics))
+    for number, chart in enumerate(result, 1):
+        chart.name = f"search-{number}-{file_stem(chart.name)}"
+    return result
 
 
-def _log(**values: Sequence[float]) -> tuple[str, ...]:
-    return tuple(axis for axis, own in values.items() if 0 < WIDE * min(own) <= max(own))
+def _varies(candidates: Sequence[Candidate], axis: str) -> bool:
+    return len({text(c.params[axis]) for c in candidates if axis in c.params}) > 1
 
 
-def _dots(label: str, colour: str, x: Sequence[float], y: Sequence[float]) -> Series:
+def _has_curve(results: Results, metric: str) -> bool:
+    """Whether any trial has reported the metric more than once."""
+    reported = (sample.outcome.curves.get(metric) for sample in results.samples)
+    return any(curve and len(curve.steps) > 1 for curve in reported)
+
+
+def _log_axes(**values: Sequence[float]) -> tuple[str, ...]:
+    """Those of the axes x and y whose values are positive and far enough apart for a log scale."""
+    return tuple(
+        axis for axis, numbers in values.items() if 0 < LOG_SCALE_RATIO * min(numbers) <= max(numbers)
+    )
+
+
+def _dots(label: str, colour: str, x: ArrayLike, y: ArrayLike) -> Series:
     return Series("marks", label, colour, np.array(x, dtype=float), np.array(y, dtype=float))
 
 
 def _scattered(scored: Sequence[Candidate], x: Sequence[float], y: Sequence[float]) -> list[Series]:
-    """Points that were stopped early are told apart, since their scores are from an earlier step."""
+    """A dot for each point.
+
+    Those stopped early have their own colour, as their scores are from an earlier step.
+    """
     early = np.array([any(s.outcome.status == "stopped" for s in c.samples) for c in scored])
-    parts = (("stopped early", COLOURS[4], early), ("finished" * bool(early.any()), COLOURS[0], ~early))
-    return [
-        _dots(label, colour, np.array(x)[own], np.array(y)[own]) for label, colour, own in parts if own.any()
-    ]
+    xs, ys = np.array(x), np.array(y)
+    series = []
+    if early.any():
+        series.append(_dots("stopped early", COLOURS[4], xs[early], ys[early]))
+    if not early.all():
+        label = "finished" if early.any() else ""
+        series.append(_dots(label, COLOURS[0], xs[~early], ys[~early]))
+    return series
 
 
-def _progress(scored: Sequence[Candidate], place: int, metric: str, goal: Goal) -> Chart:
-    x, y = [c.number for c in scored], [c.score(place, goal) for c in scored]
-    best = (np.maximum if goal == "max" else np.minimum).accumulate(y)
+def _progress(scored: Sequence[Candidate], objective: int, metric: str, goal: Goal) -> Chart:
+    """The chart of each point's score in the order proposed, with the best so far."""
+    x = [candidate.number for candidate in scored]
+    y = [candidate.score(objective, goal) for candidate in scored]
+    best = np.maximum.accumulate(y) if goal == "max" else np.minimum.accumulate(y)
     stairs = Series(
         "line", "best so far", BASELINE, np.repeat(x, 2)[1:].astype(float), np.repeat(best, 2)[:-1]
     )
     panel = Panel("", "point, in the order proposed", metric, [*_scattered(scored, x, y), stairs])
     numbers = [
-        {"point": c.number, **c.params, metric: own, "best so far": so_far}
-        for c, own, so_far in zip(scored, y, best.tolist(), strict=True)
+        {"point": c.number, **c.params, metric: score, "best so far": so_far}
+        for c, score, so_far in zip(scored, y, best.tolist(), strict=True)
     ]
-    notes = ["A dot is a point's mean over its repeats."] * any(len(c.samples) > 1 for c in scored)
+    notes = []
+    if any(len(candidate.samples) > 1 for candidate in scored):
+        notes.append("A dot is a point's mean over its repeats.")
     return Chart(
-        f"progress-{metric}", f"Progress in {metric}", [[panel]], log=_log(y=y), notes=notes, numbers=numbers
+        f"progress-{metric}",
+        f"Progress in {metric}",
+        [[panel]],
+        log=_log_axes(y=y),
+        notes=notes,
+        numbers=numbers,
     )
 
 
 def _importance(shares: dict[str, float], metric: str) -> Chart:
-    places, values = list(range(len(shares))), list(shares.values())
+    """The stem plot of each axis's importance."""
+    positions = list(range(len(shares)))
+    values = list(shares.values())
     stems = np.array(
-        [point for at, share in enumerate(values) for point in ((at, 0), (at, share), (np.nan, np.nan))]
+        [point for x, share in enumerate(values) for point in ((x, 0), (x, share), (np.nan, np.nan))]
     )
-    series = [Series("line", "", COLOURS[0], *stems.T), _dots("", COLOURS[0], places, values)]
+    series = [Series("line", "", COLOURS[0], *stems.T), _dots("", COLOURS[0], positions, values)]
     return Chart(
         f"importance-{metric}",
         f"Each axis's importance to {metric}",
@@ -100,35 +134,39 @@ def _importance(shares: dict[str, float], metric: str) -> Chart:
     )
 
 
-def _against(scored: Sequence[Candidate], axis: str, place: int, metric: str, goal: Goal) -> Chart:
+def _score_against_axis(
+    scored: Sequence[Candidate], axis: str, objective: int, metric: str, goal: Goal
+) -> Chart:
     scored = [candidate for candidate in scored if axis in candidate.params]
-    values, y = [c.params[axis] for c in scored], [c.score(place, goal) for c in scored]
+    values = [candidate.params[axis] for candidate in scored]
+    y = [candidate.score(objective, goal) for candidate in scored]
     ticks = None if all(map(is_number, values)) else sorted(set(map(text, values)))
     x = [ticks.index(text(value)) for value in values] if ticks else values
     panel = Panel("", axis, metric, _scattered(scored, x, y), x_ticks=ticks)
-    numbers = [{axis: value, metric: own} for value, own in zip(values, y, strict=True)]
+    numbers = [{axis: value, metric: score} for value, score in zip(values, y, strict=True)]
     return Chart(
-        f"{metric}-{axis}", f"{metric} against {axis}", [[panel]], log=_log(x=x, y=y), numbers=numbers
+        f"{metric}-{axis}", f"{metric} against {axis}", [[panel]], log=_log_axes(x=x, y=y), numbers=numbers
     )
 
 
 def _front(scored: Sequence[Candidate], goals: scores.Objectives) -> Chart:
-    (first, _), (second, _), *_ = pairs = list(goals.items())
+    """The chart of the first two objectives against each other, with the Pareto front marked."""
+    first, second, *_ = goals
     front = {candidate.number for candidate in scores.best(scored)}
     numbers = [
         {
             **c.params,
-            **{name: c.score(at, goal) for at, (name, goal) in enumerate(pairs)},
+            **{name: c.score(index, goal) for index, (name, goal) in enumerate(goals.items())},
             "on the front": c.number in front,
         }
         for c in scored
     ]
-    series = [
-        _dots(label, colour, [row[first] for row in rows], [row[second] for row in rows])
-        for label, colour, on in (("beaten", COLOURS[6], False), ("Pareto front", COLOURS[1], True))
-        if (rows := [row for row in numbers if row["on the front"] == on])
-    ]
-    log = _log(x=[row[first] for row in numbers], y=[row[second] for row in numbers])
+    series = []
+    for label, colour, on_front in (("beaten", COLOURS[6], False), ("Pareto front", COLOURS[1], True)):
+        rows = [row for row in numbers if row["on the front"] == on_front]
+        if rows:
+            series.append(_dots(label, colour, [row[first] for row in rows], [row[second] for row in rows]))
+    log = _log_axes(x=[row[first] for row in numbers], y=[row[second] for row in numbers])
     return Chart(
         "front",
         "The points that no other beats in every objective",
@@ -144,12 +182,10 @@ def _best_curves(best: Sequence[Candidate], metrics: Sequence[str]) -> Chart:
         for candidate in best
         for sample in candidate.samples
     ]
-    values = [
-        value
-        for s in samples
-        for name in metrics
-        if name in s.outcome.curves
-        for value in s.outcome.curves[name].values
-    ]
-    figure = Figure.model_validate({"curves": metrics, "colour": "point", "log": _log(y=values or [0])})
+    values: list[float] = []
+    for sample in samples:
+        for name in metrics:
+            if name in sample.outcome.curves:
+                values += sample.outcome.curves[name].values
+    figure = Figure.model_validate({"curves": metrics, "colour": "point", "log": _log_axes(y=values or [0])})
     return replace(curves.chart("best", figure, samples), title="The best points' curves")

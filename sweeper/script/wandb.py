@@ -19,7 +19,10 @@ NEEDS_THE_SERVICE = ("Api", "agent", "sweep", "restore", "use_artifact", "use_mo
 
 
 class Inert:
-    """What only the service would show, such as an image or a table. It takes any call, and does nothing."""
+    """A stand-in for what only the service would show, such as an image.
+
+    It takes any call, and does nothing.
+    """
 
     def __init__(self, *_: Any, **__: Any) -> None: ...
 
@@ -31,7 +34,7 @@ class Inert:
 
 
 class Config(dict[str, Any]):
-    """The sweep's values win over all that the script gives, as they do in W&B."""
+    """`wandb.config`. The sweep's values win over all that the script gives, as they do in W&B."""
 
     def __init__(self, swept: Mapping[str, Any]) -> None:
         super().__init__(swept)
@@ -49,29 +52,31 @@ class Config(dict[str, Any]):
     def __setattr__(self, name: str, value: Any) -> None:
         self[name] = value
 
-    def update(self, given: Any = (), allow_val_change: Any = None, **more: Any) -> None:  # type: ignore[override]
-        """`given` may be a mapping, argparse's namespace, or a dataclass."""
-        fields = given if isinstance(given, Mapping) else getattr(given, "__dict__", given)
+    def update(self, data: Any = (), /, allow_val_change: Any = None, **more: Any) -> None:
+        """Set several values, from a mapping, argparse's namespace or a dataclass."""
+        fields = data if isinstance(data, Mapping) else getattr(data, "__dict__", data)
         for name, value in dict(fields, **more).items():
             self[name] = value
 
-    def setdefaults(self, given: Mapping[str, Any]) -> None:
-        self.update({**given, **self})
+    def setdefaults(self, defaults: Mapping[str, Any]) -> None:
+        self.update({**defaults, **self})
 
     def as_dict(self) -> dict[str, Any]:
         return dict(self)
 
 
 class Summary(dict[str, Any]):
+    """`wandb.summary`. A number that is set in it is reported at the latest step."""
+
     def __setitem__(self, name: str, value: Any) -> None:
         super().__setitem__(name, value)
-        send(dict(_numbers({name: value})), max(0, _run.step - 1))
+        send(dict(_flat_metrics({name: value})), max(0, _run.step - 1))
 
     def __setattr__(self, name: str, value: Any) -> None:
         self[name] = value
 
-    def update(self, given: Any = (), **more: Any) -> None:  # type: ignore[override]
-        for name, value in dict(given, **more).items():
+    def update(self, data: Any = (), /, **more: Any) -> None:
+        for name, value in dict(data, **more).items():
             self[name] = value
 
 
@@ -79,32 +84,43 @@ class Run(Inert):
     def __init__(self) -> None:
         self.config = Config(json.loads(Path(os.environ["SWEEPER_CONFIG"]).read_bytes()))
         self.summary = Summary()
-        self._defined, self._extremes = list[tuple[str, str]](), dict[str, float]()
+        self._summary_patterns: list[tuple[str, str]] = []  # a pattern of metrics' names, and min or max
+        self._extremes: dict[str, float] = {}
         self.id = self.name = self.sweep_id = os.environ["SWEEPER_TRIAL"]
-        self.dir, self.step, self.resumed, self.tags = os.environ["SWEEPER_OUTPUTS"], 0, False, ()
+        self.dir = os.environ["SWEEPER_OUTPUTS"]
+        self.step = 0
+        self.resumed = False
+        self.tags = ()
 
     def log(
         self, data: Mapping[str, Any], step: int | None = None, commit: bool | None = None, **_: Any
     ) -> None:
-        """As in W&B: a step that goes back is dropped, and one that is given stays open."""
+        """Report the numbers in `data`.
+
+        As in W&B, a step that goes back is dropped, and one that is given stays open.
+        """
         if step is not None and step < self.step:
             return
-        self.step = self.step if step is None else int(step)
+        if step is not None:
+            self.step = int(step)
         dict.update(self.summary, data)
-        metrics = dict(_numbers(data))
-        for name, kind in [
-            (name, kind) for name in metrics for pattern, kind in self._defined if fnmatchcase(name, pattern)
-        ]:
-            so_far = self._extremes.get(f"{name}.{kind}", metrics[name])
-            metrics[f"{name}.{kind}"] = self._extremes[f"{name}.{kind}"] = SUMMARIES[kind](
-                so_far, metrics[name]
-            )
+        metrics = dict(_flat_metrics(data))
+        for name in list(metrics):
+            for pattern, kind in self._summary_patterns:
+                if fnmatchcase(name, pattern):
+                    key = f"{name}.{kind}"
+                    so_far = self._extremes.get(key, metrics[name])
+                    self._extremes[key] = SUMMARIES[kind](so_far, metrics[name])
+                    metrics[key] = self._extremes[key]
         send(metrics, self.step)
-        self.step += step is None if commit is None else bool(commit)
+        if commit is None:
+            commit = step is None
+        if commit:
+            self.step += 1
 
     def define_metric(self, name: str, *_: Any, summary: str | None = None, **__: Any) -> None:
-        """A summary is a metric of its own, such as `loss.min`, by which a sweep file names it."""
-        self._defined += [(name, kind) for kind in (summary or "").split(",") if kind in SUMMARIES]
+        """Report a summary as a metric of its own, such as `loss.min`, which is how a sweep file names it."""
+        self._summary_patterns += [(name, kind) for kind in (summary or "").split(",") if kind in SUMMARIES]
 
     def save(self, glob_str: Any = "", *_: Any, **__: Any) -> None:
         for path in glob.glob(os.fspath(glob_str)):  # noqa: PTH207 (a pattern may be absolute)
@@ -122,7 +138,7 @@ class Run(Inert):
 
 
 class Artifact(Inert):
-    """Its files go into the trial's outputs."""
+    """`wandb.Artifact`. Its files go into the trial's outputs."""
 
     def add_file(self, local_path: Any, *_: Any, **__: Any) -> None:
         source = Path(local_path).resolve()
@@ -136,28 +152,37 @@ class Artifact(Inert):
     add_dir = add_file
 
 
-def _numbers(data: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, float]]:
+def _flat_metrics(data: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, float]]:
+    """Yield the numbers in nested data, under dotted names.
+
+    It does its own flattening, since the script's Python may not have sweeper installed.
+    """
     for name, value in data.items():
         if isinstance(value, Mapping):
-            yield from _numbers(value, f"{prefix}{name}.")
+            yield from _flat_metrics(value, f"{prefix}{name}.")
         elif hasattr(type(value), "__float__"):
             with suppress(TypeError, ValueError, RuntimeError):  # an array is no metric
                 yield f"{prefix}{name}", float(value.item() if hasattr(value, "item") else value)
 
 
-def _read(path: str) -> dict[str, Any]:
-    """W&B's own form has each value under `value`."""
+def _read_config_file(path: str) -> dict[str, Any]:
+    """Read a YAML file of config values. W&B's own form has each value under `value`."""
     from yaml import safe_load
 
     entries = (safe_load(Path(path).read_bytes()) or {}).items()
-    return {name: own["value"] if isinstance(own, dict) and "value" in own else own for name, own in entries}
+    return {
+        name: entry["value"] if isinstance(entry, dict) and "value" in entry else entry
+        for name, entry in entries
+    }
 
 
 def init(*_: Any, config: Any = None, **__: Any) -> Run:
     global run
     run = _run
-    for given in (DEFAULTS if Path(DEFAULTS).is_file() else {}, config or {}):
-        run.config.update(_read(given) if isinstance(given, str) else given)
+    if Path(DEFAULTS).is_file():
+        run.config.update(_read_config_file(DEFAULTS))
+    if config:
+        run.config.update(_read_config_file(config) if isinstance(config, str) else config)
     return run
 
 
@@ -171,5 +196,9 @@ def __getattr__(name: str) -> Any:
 
 _run = Run()
 run: Run | None = None
-config, summary, log, define_metric = _run.config, _run.summary, _run.log, _run.define_metric
-save, log_artifact = _run.save, _run.log_artifact
+config = _run.config
+summary = _run.summary
+log = _run.log
+define_metric = _run.define_metric
+save = _run.save
+log_artifact = _run.log_artifact

@@ -16,18 +16,19 @@ from sweeper.space.points import chosen, searched
 from sweeper.space.search import Search
 from sweeper.store.records import Draws
 
-OWN_TRIES = 3  # after so many unwanted proposals in a row, the next are random
+SAMPLER_TRIES = 3  # after so many unwanted proposals in a row, the next are random
 
 
 def distribution(axis: Axis) -> BaseDistribution:
-    """Listed numbers that are in order keep it, so that a sampler can learn from their neighbours."""
+    """The Optuna distribution that an axis is drawn from.
+
+    Listed numbers that are in order keep it, so that a sampler can learn from their neighbours.
+    """
     if axis.sampled:
-        kind, (low, high) = axis.sampled.kind, axis.sampled.bounds
-        return (
-            IntDistribution(low, high)
-            if kind == "int"
-            else FloatDistribution(low, high, log=kind == "log_uniform")
-        )
+        low, high = axis.sampled.bounds
+        if axis.sampled.kind == "int":
+            return IntDistribution(low, high)
+        return FloatDistribution(low, high, log=axis.sampled.kind == "log_uniform")
     values = axis.values
     if len(values) > 2 and all(map(is_number, values)) and len({a < b for a, b in pairwise(values)}) == 1:
         return IntDistribution(0, len(values) - 1)
@@ -35,14 +36,18 @@ def distribution(axis: Axis) -> BaseDistribution:
 
 
 class Study:
-    """Each proposal has a seed of its own, so a search that is taken up again goes on as it would have."""
+    """Proposes a search's points, and is told their scores.
+
+    Each proposal has a seed of its own, so a search that is taken up again goes on as it would have.
+    """
 
     def __init__(self, space: Space, search: Search, population: int) -> None:
-        self._space, self._search, self._population = space, search, population
-        self._distributions = {name: distribution(axis) for name, axis in searched(space, search.repeats)}
-        self._conditional = any(
-            arm.axes for _, a in searched(space, search.repeats) for arm in a.arms.values()
-        )
+        self._space = space
+        self._search = search
+        self._population = population
+        axes = list(searched(space, search.repeats))
+        self._distributions = {name: distribution(axis) for name, axis in axes}
+        self._conditional = any(arm.axes for _, axis in axes for arm in axis.arms.values())
         goals = search.goals if search.learns else ["min"]
         self._study = optuna.create_study(
             directions=["maximize" if goal == "max" else "minimize" for goal in goals]
@@ -57,7 +62,7 @@ class Study:
             seed = int.from_bytes(
                 hashlib.sha256(f"{self._search.seed} {number} {attempt}".encode()).digest()[:4]
             )
-            if self._search.method == "random" or attempt >= OWN_TRIES:
+            if self._search.method == "random" or attempt >= SAMPLER_TRIES:
                 draws = self._draw(optuna.create_study(sampler=samplers.RandomSampler(seed)).ask())
                 if wanted(draws):
                     self.adopt(number, draws, again=False)
@@ -65,8 +70,9 @@ class Study:
                 continue
             self._study.sampler = self._sampler(seed)
             trial = self._study.ask()
-            if wanted(draws := self._draw(trial)):
-                self._hold(number, trial)
+            draws = self._draw(trial)
+            if wanted(draws):
+                self._await_score(number, trial)
                 return draws
             self._study.tell(trial, state=TrialState.FAIL)
         return None
@@ -74,16 +80,23 @@ class Study:
     def adopt(self, number: int, draws: Draws, again: bool = True) -> None:
         """Take over a stored proposal. Sobol and CMA-ES keep a state, which only asking `again` rebuilds."""
         stateful = again and self._search.method in ("sobol", "cmaes")
-        if not (stateful and self.ask(number, draws.__eq__, OWN_TRIES)) and self._search.learns:
+        if stateful and self.ask(number, lambda proposal: proposal == draws, SAMPLER_TRIES):
+            return
+        if self._search.learns:
             self._study.enqueue_trial(draws)
-            self._draw(trial := self._study.ask())
-            self._hold(number, trial)
+            trial = self._study.ask()
+            self._draw(trial)
+            self._await_score(number, trial)
 
     def tell(self, number: int, scores: Sequence[float]) -> None:
         if trial := self._waiting.pop(number, None):
             self._study.tell(trial, list(scores))
 
-    def _hold(self, number: int, trial: optuna.Trial) -> None:
+    def _await_score(self, number: int, trial: optuna.Trial) -> None:
+        """Keep a trial until its score is told.
+
+        A sampler that does not learn is told a dummy score at once.
+        """
         self._waiting[number] = trial
         if not self._search.learns:
             self.tell(number, [0])
@@ -96,6 +109,8 @@ class Study:
         return samplers.TPESampler(seed=seed, group=self._conditional, multivariate=self._conditional or None)
 
     def _draw(self, trial: optuna.Trial) -> Draws:
+        """Have a trial suggest a value for each axis that its point has, and return them."""
+
         def choose(name: str, _: Axis) -> Any:
             match self._distributions[name]:
                 case IntDistribution(low=low, high=high):

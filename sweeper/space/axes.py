@@ -7,13 +7,15 @@ from functools import cached_property
 from itertools import accumulate, islice
 from typing import Any
 
+from sweeper.contract.dotted import flatten
 from sweeper.space import distributions
 from sweeper.space.distributions import Distribution
 from sweeper.space.document import MAX_DEPTH, Node
 
-MAX_POINTS, MAX_FIELDS = 250_000, 1000
-FORMS = ("value", "range", "geometric", "arms", *distributions.TAKES)
-NAMES_TOO = ("normal", "beta", "weighted")  # `{beta: 0.9}` is a field
+MAX_POINTS = 250_000
+MAX_FIELDS = 1000
+FORMS = ("value", "range", "geometric", "arms", *distributions.USAGE)
+ALSO_FIELD_NAMES = ("normal", "beta", "weighted")  # `{beta: 0.9}` is a field
 
 Settings = dict[str, Node]  # by dotted field; each node holds plain data
 
@@ -26,10 +28,11 @@ class Space:
     axes: dict[str, "Axis"] = field(default_factory=dict)
 
     def count(self) -> int:
+        """The number of points in its grid."""
         return math.prod(axis.count() for axis in self.axes.values())
 
     def fields(self) -> Settings:
-        """Every field that is set anywhere in it, with a place that sets it."""
+        """Every field that is set anywhere in the space, each with one of the nodes that set it."""
         return self.fixed | {
             name: node for axis in self.axes.values() for name, node in axis.fields().items()
         }
@@ -46,10 +49,13 @@ class Axis:
     sampled: Distribution | None = None
 
     def count(self) -> int:
-        """A sampled one counts once."""
-        return bool(self.sampled) + len(self.values) + sum(arm.count() for arm in self.arms.values())
+        """The number of choices on the axis. A sampled axis counts as one."""
+        if self.sampled:
+            return 1
+        return len(self.values) + sum(arm.count() for arm in self.arms.values())
 
     def fields(self) -> Settings:
+        """Every field that the axis sets, each with one of the nodes that set it."""
         if self.arms:
             return {name: node for arm in self.arms.values() for name, node in arm.fields().items()}
         if isinstance(self.values, list) and all(isinstance(value, dict) for value in self.values):
@@ -60,23 +66,29 @@ class Axis:
 def overlap(one: str, other: str) -> bool:
     """Whether two dotted names are the same field, or one holds the other."""
     short, long = (one, other) if len(one) < len(other) else (other, one)
-    return long.startswith(short) and long[len(short) : len(short) + 1] in ("", ".")
+    return long.startswith(short) and (len(long) == len(short) or long[len(short)] == ".")
 
 
 def assign(name: str, value: Any, where: str) -> Settings:
-    """A value for a field. A mapping sets only the fields that it names."""
+    """The settings that give a field this value. A mapping sets only the fields that it names."""
     if not (isinstance(value, dict) and value):
         return {name: Node(value, where)}
-    return {key: node for part in value for key, node in assign(f"{name}.{part}", value[part], where).items()}
+    return {key: Node(leaf, where) for key, leaf in flatten(value, f"{name}.")}
 
 
 def form(node: Node) -> str | None:
     """The keyword of a one-key mapping such as `{range: 3}`. A distribution may have `q` beside it."""
-    keys = list(node.value) if isinstance(node.value, dict) else []
-    own = [key for key in keys if key != "q" or distributions.TAKES.keys().isdisjoint(keys)]
-    if len(own) != 1 or own[0] not in FORMS:
+    if not isinstance(node.value, dict):
         return None
-    return None if own[0] in NAMES_TOO and not isinstance(node.value[own[0]].value, list) else own[0]
+    keys = list(node.value)
+    if "q" in keys and any(key in distributions.USAGE for key in keys):
+        keys.remove("q")
+    if len(keys) != 1 or keys[0] not in FORMS:
+        return None
+    keyword: str = keys[0]
+    if keyword in ALSO_FIELD_NAMES and not isinstance(node.value[keyword].value, list):
+        return None
+    return keyword
 
 
 def is_axis(node: Node) -> bool:
@@ -84,7 +96,7 @@ def is_axis(node: Node) -> bool:
 
 
 def leaves(entries: dict[str, Node]) -> dict[str, Node]:
-    """The entries by dotted name, down to values and axes."""
+    """Flatten nested entries to dotted names, down to values and axes. A repeated field is refused."""
 
     def walk(entries: dict[str, Node], prefix: str) -> Iterator[tuple[str, Node]]:
         for key, node in entries.items():
@@ -95,26 +107,32 @@ def leaves(entries: dict[str, Node]) -> dict[str, Node]:
             else:
                 yield prefix + key, node
 
-    found: dict[str, Node] = {}
-    holders: dict[str, str] = {}
+    by_name: dict[str, Node] = {}
+    leaf_under: dict[str, str] = {}  # for each leaf and each of its parents, a leaf that is at or under it
     for name, node in walk(entries, ""):
-        above = list(islice(accumulate(name.split(".")[:-1], "{}.{}".format), MAX_DEPTH + 1))
-        if clash := holders.get(name) or next((part for part in above if part in found), None):
-            raise node.error(f"{name} is repeated. {clash} was given at {found[clash].where}.")
-        if len(found) == MAX_FIELDS or len(above) > MAX_DEPTH:
+        # The parents of a.b.c are a and a.b.
+        all_parents = accumulate(name.split(".")[:-1], lambda parent, part: f"{parent}.{part}")
+        parents = list(islice(all_parents, MAX_DEPTH + 1))
+        clash = leaf_under.get(name) or next((parent for parent in parents if parent in by_name), None)
+        if clash:
+            raise node.error(f"{name} is repeated. {clash} was given at {by_name[clash].where}.")
+        if len(by_name) == MAX_FIELDS or len(parents) > MAX_DEPTH:
             raise node.error(f"a section may have {MAX_FIELDS:,} fields, nested {MAX_DEPTH} deep, at most.")
-        found[name] = node
-        holders |= dict.fromkeys([*above, name], name)
-    return found
+        by_name[name] = node
+        leaf_under |= dict.fromkeys([*parents, name], name)
+    return by_name
 
 
 def value_of(node: Node) -> Any:
-    return (node.value["value"] if form(node) == "value" else node).plain()
+    """The node as plain data, unwrapped if it is written `{value: ...}`."""
+    if form(node) == "value":
+        node = node.value["value"]
+    return node.plain()
 
 
 def parse_axis(name: str, node: Node) -> Axis:
     keyword = form(node)
-    if keyword in distributions.TAKES:
+    if keyword in distributions.USAGE:
         axis = Axis(name, node, sampled=distributions.parse(name, keyword, node))
     elif keyword == "arms":
         arms = node.value["arms"].entries(f"{name}.arms")
@@ -133,16 +151,16 @@ def parse_axis(name: str, node: Node) -> Axis:
     return axis
 
 
-def check_apart(axes: Sequence[Axis]) -> None:
+def check_disjoint(axes: Sequence[Axis]) -> None:
     """Refuse two axes that set one field, for either could win."""
     setters: dict[str, tuple[Axis, Node]] = {}
     for axis in axes:
         fields = axis.fields()
         for name, node in fields.items():
-            for other, (first, place) in setters.items():
+            for other, (other_axis, other_node) in setters.items():
                 if overlap(name, other):
                     raise node.error(
-                        f"the axes {axis.name} and {first.name} ({place.where}) both set {name}. Keep one."
+                        f"the axes {axis.name} and {other_axis.name} ({other_node.where}) both set {name}. Keep one."
                     )
         setters |= {name: (axis, node) for name, node in fields.items()}
 
@@ -154,14 +172,14 @@ def _parse_arm(label: str, node: Node) -> Space:
             arm.axes[name] = parse_axis(name, leaf)
         else:
             arm.fixed |= assign(name, value_of(leaf), leaf.where)
-    check_apart(list(arm.axes.values()))
+    check_disjoint(list(arm.axes.values()))
     return arm
 
 
 def _numbers(node: Node) -> list[Any]:
     """The node's finite numbers, or none if it holds anything else."""
-    given = node.plain() if isinstance(node.value, list) else [node.value]
-    return given if all(map(distributions.is_number, given)) else []
+    items = node.plain() if isinstance(node.value, list) else [node.value]
+    return items if all(map(distributions.is_number, items)) else []
 
 
 def _range(name: str, node: Node) -> range:
@@ -178,7 +196,10 @@ def _range(name: str, node: Node) -> range:
 
 @dataclass
 class Geometric(Sequence[float]):
-    """Worked out as it is read, so that a sweep that is too large is refused before any work."""
+    """A geometric sequence.
+
+    It is computed lazily, so that a sweep that is too large is refused before any work.
+    """
 
     first: float
     last: float
@@ -187,18 +208,18 @@ class Geometric(Sequence[float]):
     def __len__(self) -> int:
         return self.length
 
-    def __getitem__(self, place: Any) -> Any:
-        return int(self._at(place)) if self._whole else self._at(place)
+    def __getitem__(self, index: Any) -> Any:
+        return int(self._float_at(index)) if self._all_integers else self._float_at(index)
 
-    def _at(self, place: int) -> float:
-        """Rounded, so that 1e-3 is the same trial here and in a list, and on every machine."""
-        share = range(self.length)[place] / (self.length - 1)
-        return float(f"{self.first * (self.last / self.first) ** share:.12g}")
+    def _float_at(self, index: int) -> float:
+        """The value at an index, rounded so that 1e-3 is the same trial here, in a list and on every machine."""
+        fraction = range(self.length)[index] / (self.length - 1)
+        return float(f"{self.first * (self.last / self.first) ** fraction:.12g}")
 
     @cached_property
-    def _whole(self) -> bool:
-        ends = isinstance(self.first, int) and isinstance(self.last, int)
-        return ends and all(self._at(place).is_integer() for place in range(self.length))
+    def _all_integers(self) -> bool:
+        integer_ends = isinstance(self.first, int) and isinstance(self.last, int)
+        return integer_ends and all(self._float_at(index).is_integer() for index in range(self.length))
 
 
 def _geometric(name: str, node: Node) -> Geometric:

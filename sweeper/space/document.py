@@ -15,10 +15,12 @@ from sweeper.contract.errors import InputError
 
 MAX_BYTES = 100_000
 MAX_DEPTH = 32
-MAX_VALUES, MAX_LETTERS = 100_000, 1_000_000  # once aliases are expanded
+# Both hold once aliases are expanded.
+MAX_VALUES = 100_000
+MAX_CHARACTERS = 1_000_000
 TAG = "tag:yaml.org,2002:"
 DOT = "\u2024"  # stands for a dot that nests nothing, which a file writes as `\.`
-WHOLE = re.compile(r"[-+]?\d+[eE]\+?\d+")  # such as 1e4, which people write for an integer
+INTEGER_WITH_EXPONENT = re.compile(r"[-+]?\d+[eE]\+?\d+")  # such as 1e4, which people write for an integer
 OLD_BOOLEANS = {"yes": True, "on": True, "no": False, "off": False}
 
 
@@ -35,6 +37,7 @@ class Node:
 
     @classmethod
     def of(cls, value: Any, where: str) -> "Node":
+        """Wrap plain data in nodes that all have the same `where`."""
         if hasattr(value, "tolist"):  # NumPy's arrays and scalars
             value = value.tolist()
         if isinstance(value, Mapping):
@@ -44,12 +47,16 @@ class Node:
         return cls(value, where)
 
     def plain(self) -> Any:
+        """The node's data, without the nodes."""
         if isinstance(self.value, dict):
             return {key: node.plain() for key, node in self.value.items()}
         return [node.plain() for node in self.value] if isinstance(self.value, list) else self.value
 
     def entries(self, what: str) -> dict[str, "Node"]:
-        """The node as a mapping. One left empty is an empty one."""
+        """The node's children by name.
+
+        An empty node has none, and `what` names the node if it is no mapping.
+        """
         if not isinstance(self.value, dict | None):
             raise self.error(f"{what} should hold `name: value` lines. Is a space missing after a colon?")
         return self.value or {}
@@ -59,7 +66,10 @@ class Node:
 
 
 def read(path: Path, as_wandb: bool = False) -> Node:
-    """`as_wandb` reads it, a plain `yes` or `off` is a boolean, and `1e4` is no integer."""
+    """Read a YAML file.
+
+    With `as_wandb`, as W&B does: a plain `yes` or `off` is a boolean, and `1e4` a float.
+    """
     try:
         with path.open("rb") as file:
             text = file.read(MAX_BYTES + 1)
@@ -71,7 +81,7 @@ def read(path: Path, as_wandb: bool = False) -> Node:
 
 
 def parse(text: str | bytes, source: str, numbered: bool = True, as_wandb: bool = False) -> Node:
-    """`source` names the text in messages, with the line if it is `numbered`."""
+    """Parse YAML text. Messages call it `source`, and add the line if it is `numbered`."""
     reader = _Reader(source, numbered, as_wandb)
     try:
         root = reader.yaml.compose(text)
@@ -90,20 +100,29 @@ def parse(text: str | bytes, source: str, numbered: bool = True, as_wandb: bool 
 
 
 def escaped(key: str) -> str:
+    """The key with each escaped dot replaced by DOT."""
     return key.replace("\\.", DOT)
 
 
-def _with_thousands(items: list[nodes.Node], strict: bool) -> str | None:
-    """A number such as 1,000. If `strict`, 1,500 too, in a list whose other commas have spaces."""
-    words = [item for item in items if isinstance(item, nodes.ScalarNode) and not item.style]
-    tight = [f"{a.value},{b.value}" for a, b in pairwise(words) if b.start_mark.index - a.end_mark.index == 1]
-    pattern = r"\d{1,3},\d{3}" if strict and len(tight) < len(words) - 1 else r"\d{1,3},0\d\d"
-    return next((text for text in tight if re.fullmatch(pattern, text)), None)
+def _find_thousands_comma(items: list[nodes.Node], strict: bool) -> str | None:
+    """Find a number such as 1,000 that YAML has read as two items of a list.
+
+    If `strict`, 1,500 counts too, in a list whose other commas have spaces after them.
+    """
+    plain = [item for item in items if isinstance(item, nodes.ScalarNode) and not item.style]
+    unspaced = [
+        f"{a.value},{b.value}" for a, b in pairwise(plain) if b.start_mark.index - a.end_mark.index == 1
+    ]
+    pattern = r"\d{1,3},\d{3}" if strict and len(unspaced) < len(plain) - 1 else r"\d{1,3},0\d\d"
+    return next((text for text in unspaced if re.fullmatch(pattern, text)), None)
 
 
 class _Scanner(Scanner):
     def scan_to_next_token(self) -> None:
-        """YAML allows a tab between tokens, where ruamel's scanner stops. In an indentation it stays an error."""
+        """Skip tabs between tokens too, which YAML allows and ruamel does not.
+
+        In an indentation a tab stays an error.
+        """
         super().scan_to_next_token()
         while self.reader.peek() == "\t" and (self.flow_level or not self.allow_simple_key):
             self.reader.forward()
@@ -114,30 +133,36 @@ class _Reader:
     def __init__(self, source: str, numbered: bool, as_wandb: bool) -> None:
         self.yaml = YAML(typ="safe", pure=True)
         self.yaml.Scanner = _Scanner
-        self._source, self._numbered, self._count = source, numbered, 0
-        self._as_wandb, self._letters = as_wandb, 0
+        self._source = source
+        self._numbered = numbered
+        self._as_wandb = as_wandb
+        self._count = 0
+        self._characters = 0
 
     def where(self, mark: Any) -> str:
         return f"{self._source}:{mark.line + 1}" if self._numbered else self._source
 
-    def convert(self, node: nodes.Node, at: nodes.Node, depth: int) -> Node:
-        """`at` is the node whose line is blamed: a value's key."""
-        where = self.where(at.start_mark)
+    def convert(self, node: nodes.Node, key: nodes.Node, depth: int) -> Node:
+        """Convert one of ruamel's nodes to a Node.
+
+        It takes the line of `key`, which in a list is the item itself.
+        """
+        where = self.where(key.start_mark)
         self._count += 1
         if depth > MAX_DEPTH:
             raise InputError(f"{where}: values may be nested {MAX_DEPTH} deep at most.")
-        self._letters += sum(len(part.value) for part in (node, at) if isinstance(part, nodes.ScalarNode))
-        if self._count > MAX_VALUES or self._letters > MAX_LETTERS:
+        self._characters += sum(len(part.value) for part in (node, key) if isinstance(part, nodes.ScalarNode))
+        if self._count > MAX_VALUES or self._characters > MAX_CHARACTERS:
             raise InputError(
-                f"{where}: aliases may expand to {MAX_VALUES:,} values and {MAX_LETTERS:,} characters at most."
+                f"{where}: aliases may expand to {MAX_VALUES:,} values and {MAX_CHARACTERS:,} characters at most."
             )
         kind = str(node.tag).removeprefix(TAG)
         if isinstance(node, nodes.MappingNode) and kind == "map":
             return Node(self._mapping(node, depth), where)
         if isinstance(node, nodes.SequenceNode) and kind == "seq":
-            if number := _with_thousands(node.value, strict=not self._as_wandb):
-                split = "Write it without the comma, or if two values are meant, with a space after it."
-                raise InputError(f"{where}: in a list, {number} is read as two values. {split}")
+            if number := _find_thousands_comma(node.value, strict=not self._as_wandb):
+                advice = "Write it without the comma, or if two values are meant, with a space after it."
+                raise InputError(f"{where}: in a list, {number} is read as two values. {advice}")
             return Node([self.convert(item, item, depth + 1) for item in node.value], where)
         if isinstance(node, nodes.ScalarNode) and kind in ("str", "timestamp", "value"):
             if node.style or node.value.lower() not in OLD_BOOLEANS:
@@ -147,24 +172,31 @@ class _Reader:
             raise InputError(f"{where}: the tag {node.tag} has no meaning in a search space.")
         try:
             value = self.yaml.constructor.construct_object(node)
-            if kind == "float" and not self._as_wandb and WHOLE.fullmatch(node.value) and abs(value) < 2**53:
+            if (
+                kind == "float"
+                and not self._as_wandb
+                and INTEGER_WITH_EXPONENT.fullmatch(node.value)
+                and abs(value) < 2**53
+            ):
                 return Node(int(value), where)
             return Node(value + 0.0 if kind == "float" else value, where)  # -0.0 is 0.0
         except (ValueError, KeyError):
             raise InputError(f"{where}: {node.value} is not a valid {kind}. Put text in quotes.") from None
 
     def _mapping(self, node: nodes.MappingNode, depth: int) -> dict[str, Node]:
+        """A mapping's entries, laid over those that it merges with `<<`."""
         merged: dict[str, Node] = {}
-        own: dict[str, Node] = {}
+        explicit: dict[str, Node] = {}
         for key, value in node.value:
             child = self.convert(value, key, depth + 1)
             if not isinstance(key, nodes.ScalarNode):
                 raise child.error("a key should be a name.")
             if key.tag == f"{TAG}merge":
-                for source in child.value if isinstance(child.value, list) else [child]:
+                sources = child.value if isinstance(child.value, list) else [child]
+                for source in sources:
                     merged = source.entries("what << merges") | merged
-            elif (name := escaped(key.value)) in own:
-                raise child.error(f"{key.value} is repeated. It was first given at {own[name].where}.")
+            elif (name := escaped(key.value)) in explicit:
+                raise child.error(f"{key.value} is repeated. It was first given at {explicit[name].where}.")
             else:
-                own[name] = child  # as typed, so that an arm may be called `true` or `0.10`
-        return merged | own
+                explicit[name] = child  # as typed, so that an arm may be called `true` or `0.10`
+        return merged | explicit

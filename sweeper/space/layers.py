@@ -12,73 +12,95 @@ from sweeper.space.document import DOT, Node
 from sweeper.space.sections import Sections
 
 KEYS = ("config", "sweep", *Sections.model_fields)
-FOREIGN = {  # how other tools write an axis
+OTHER_TOOLS_KEYWORDS = {  # how other tools write an axis
     **dict.fromkeys(("values", "choice", "choices"), "a plain list"),
     **dict.fromkeys(("min", "max", "distribution", "linspace"), "{uniform: [low, high]}, or a list"),
     **dict.fromkeys(("loguniform", "log-uniform", "logspace"), "{log_uniform: [low, high]}, or geometric"),
     "randint": "{int: [low, high]}",
 }
 # Null is a value there, and removes nothing.
-SELECTING = re.compile(r"report\.\w+\.[^.]+\.(where|lower|higher|alike|than|to)\.|needs\.[^.]+\.set\.")
+NULL_IS_A_VALUE = re.compile(r"report\.\w+\.[^.]+\.(where|lower|higher|alike|than|to)\.|needs\.[^.]+\.set\.")
 
 
 @dataclass
 class Layers:
+    """The space and the sections that the layers so far add up to."""
+
     space: Space = field(default_factory=Space)
     sections: Settings = field(default_factory=dict)
     declared: dict[str, set[str]] = field(default_factory=dict)
 
     def add(self, top: dict[str, Node]) -> None:
-        """Lay a file, or a scale, over what there is."""
-        earlier, before = list(self.space.axes.values()), dict(self.space.fixed)
-        groups: dict[str, dict[str, Node]] = {"config": {}, "sweep": {}, "": {}}
-        for name, node in axes.leaves({key: node for key, node in top.items() if key not in groups}).items():
+        """Lay a file, or a scale, over the earlier layers."""
+        earlier_axes = list(self.space.axes.values())
+        earlier_fixed = dict(self.space.fixed)
+
+        # Entries that are written at the top level, such as `config.train.lr`.
+        dotted: dict[str, dict[str, Node]] = {"config": {}, "sweep": {}}
+        section_settings: dict[str, Node] = {}
+        others = {key: node for key, node in top.items() if key not in ("config", "sweep", "")}
+        for name, node in axes.leaves(others).items():
             section, _, rest = name.partition(".")
             if section not in KEYS:
-                raise top.get(section, node).error(
-                    f"unknown key {section}. {suggest(section, [*KEYS, 'scales'])}"
-                )
-            groups.get(section, groups[""])[rest if section in groups else name] = node
-        for name, node in groups[""].items():
+                advice = suggest(section, [*KEYS, "scales"])
+                raise top.get(section, node).error(f"unknown key {section}. {advice}")
+            if section in dotted:
+                dotted[section][rest] = node
+            else:
+                section_settings[name] = node
+        for name, node in section_settings.items():
             self._set_section(name, node)
-        for section, place in (("config", self._fix), ("sweep", self._vary)):
+
+        for section, set_entry in (("config", self._set_fixed), ("sweep", self._set_axis)):
             entries = top[section].entries(section) if section in top else {}
-            if repeated := entries.keys() & groups[section].keys():
+            if repeated := entries.keys() & dotted[section].keys():
                 raise entries[min(repeated)].error(f"{min(repeated)} is repeated.")
-            for name, node in axes.leaves(entries | groups[section]).items():
-                place(name, node)
-        kept = [axis for axis in self.space.axes.values() if any(axis is old for old in earlier)]
+            for name, node in axes.leaves(entries | dotted[section]).items():
+                set_entry(name, node)
+
+        kept_axes = [axis for axis in self.space.axes.values() if any(axis is old for old in earlier_axes)]
         for name, node in self.space.fixed.items():
-            if before.get(name) is not node:
-                _check_free(name, node, kept)
+            if earlier_fixed.get(name) is not node:
+                _check_not_swept(name, node, kept_axes)
 
     def override(self, key: str, value: Node) -> None:
+        """Apply one `--set`."""
         for name, node in axes.leaves({key: value}).items():
             section, _, rest = name.partition(".")
             if section in Sections.model_fields:
                 self._set_section(name, node)
                 continue
-            name = rest if section in ("config", "sweep") and rest else name
-            name = next((own for own in self.space.fields() if own.replace(DOT, ".") == name), name)
+            if section in ("config", "sweep") and rest:
+                name = rest
+            # A field whose name has an escaped dot may be typed with a plain one.
+            name = next((known for known in self.space.fields() if known.replace(DOT, ".") == name), name)
             axis = self.space.axes.get(name)
             if axis and axis.arms and node.value is not None and axes.form(node) != "arms":
                 _keep_arms(axis, node)
                 continue
-            (self._vary if axes.is_axis(node) or section == "sweep" else self._fix)(name, node)
-            _check_free(name, node, [other for other in self.space.axes.values() if other.name != name])
+            if axes.is_axis(node) or section == "sweep":
+                self._set_axis(name, node)
+            else:
+                self._set_fixed(name, node)
+            _check_not_swept(name, node, [other for other in self.space.axes.values() if other.name != name])
 
     def _set_section(self, name: str, node: Node) -> None:
-        rival = {"plateau.above": "plateau.below", "plateau.below": "plateau.above"}.get(name, name)
-        if rival != name and rival in self.sections and self.sections[rival].where != node.where:
-            del self.sections[rival]
-        for earlier in [
-            key for key in self.sections if overlap(key, name) and (key != name or node.value is None)
-        ]:
-            del self.sections[earlier]
-        if node.value is not None or SELECTING.match(name):
+        """Set a key of a section, in place of the earlier settings that it conflicts with.
+
+        Null removes it.
+        """
+        opposite = {"plateau.above": "plateau.below", "plateau.below": "plateau.above"}.get(name)
+        if opposite in self.sections and self.sections[opposite].where != node.where:
+            del self.sections[opposite]
+        for key in list(self.sections):
+            # A key that is set again keeps its position.
+            if overlap(key, name) and (key != name or node.value is None):
+                del self.sections[key]
+        if node.value is not None or NULL_IS_A_VALUE.match(name):
             self.sections[name] = Node(node.plain(), node.where)
 
-    def _fix(self, name: str, node: Node) -> None:
+    def _set_fixed(self, name: str, node: Node) -> None:
+        """Fix a field's value, in place of any axis that it covers. Null only removes such an axis."""
         if axes.form(node) not in (None, "value"):
             raise node.error(f"{name} is an axis, so it belongs under `sweep:`.")
         replaced = [key for key, axis in self.space.axes.items() if _replaces(name, axis)]
@@ -92,12 +114,18 @@ class Layers:
             if len(self.space.fixed) > axes.MAX_FIELDS:
                 raise node.error(f"a config may have {axes.MAX_FIELDS:,} fields at most.")
 
-    def _vary(self, name: str, node: Node) -> None:
-        last = name.rpartition(".")[2]
-        if "." in name and not axes.is_axis(node) and (meant := get_close_matches(last, axes.FORMS, 1, 0.8)):
-            raise node.error(f"{name} is no axis. Did you mean {{{meant[0]}: ...}}, with nothing beside it?")
-        if "." in name and last in FOREIGN and (last not in ("min", "max") or not axes.is_axis(node)):
-            raise node.error(f"{name} is no axis. Write {name.rpartition('.')[0]} as {FOREIGN[last]}.")
+    def _set_axis(self, name: str, node: Node) -> None:
+        """Add or replace an axis. Null removes it."""
+        parent, dot, last = name.rpartition(".")
+        if dot and not axes.is_axis(node):
+            meant = get_close_matches(last, axes.FORMS, n=1, cutoff=0.8)
+            if meant:
+                raise node.error(
+                    f"{name} is no axis. Did you mean {{{meant[0]}: ...}}, with nothing beside it?"
+                )
+        is_swept_bound = last in ("min", "max") and axes.is_axis(node)  # a field may be called min or max
+        if dot and last in OTHER_TOOLS_KEYWORDS and not is_swept_bound:
+            raise node.error(f"{name} is no axis. Write {parent} as {OTHER_TOOLS_KEYWORDS[last]}.")
         if node.value is not None:
             self.space.axes[name] = axes.parse_axis(name, node)
             self._declare(self.space.axes[name])
@@ -105,6 +133,7 @@ class Layers:
             raise node.error(f"the axis {name} has no values, and there is no earlier one to remove.")
 
     def _declare(self, axis: axes.Axis) -> None:
+        """Record the names of an axis and its arms, and of the axes within those."""
         self.declared.setdefault(axis.name.replace(DOT, "."), set()).update(axis.arms)
         for arm in axis.arms.values():
             for inner in arm.axes.values():
@@ -112,13 +141,13 @@ class Layers:
 
 
 def _replaces(name: str, axis: axes.Axis) -> bool:
-    """A value replaces an axis if it sets all that the axis does."""
+    """Whether a value for this field replaces the axis, which it does if it sets all that the axis sets."""
     covered = (f"{field}.".startswith(f"{name}.") for field in axis.fields())
     return name == axis.name or (not axis.arms and all(covered))
 
 
-def _check_free(name: str, node: Node, others: Sequence[axes.Axis]) -> None:
-    """A later layer can't set a field that an arm, or one of several fields in an axis's values, sets too."""
+def _check_not_swept(name: str, node: Node, others: Sequence[axes.Axis]) -> None:
+    """Refuse a value for a field that one of these axes also sets, in an arm or in a mapping among its values."""
     for axis in others:
         if any(overlap(name, field) for field in axis.fields()):
             setter = f"an arm of {axis.name}" if axis.arms else f"the axis {axis.name}"
@@ -126,9 +155,9 @@ def _check_free(name: str, node: Node, others: Sequence[axes.Axis]) -> None:
 
 
 def _keep_arms(axis: axes.Axis, node: Node) -> None:
-    """`--set remedy=mix`, or a list of names."""
-    given = node.plain() if isinstance(node.value, list) else [node.value]
-    labels = [str(label).lower() if isinstance(label, bool) else str(label) for label in given]
+    """Narrow an axis to the arms that `--set` names: one, as in `remedy=mix`, or a list."""
+    names = node.plain() if isinstance(node.value, list) else [node.value]
+    labels = [str(label).lower() if isinstance(label, bool) else str(label) for label in names]
     for label in labels or [""]:
         if label not in axis.arms:
             raise node.error(f"{axis.name} has no arm {label}. {suggest(label, axis.arms)}")

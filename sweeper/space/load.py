@@ -1,6 +1,6 @@
 """A search space: its file, then its scale, then each `--set`."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from importlib.resources import files
 from pathlib import Path
@@ -34,7 +34,7 @@ class SearchSpace:
 
     @property
     def files(self) -> list[Path]:
-        """Its own, and those of the search spaces that it needs."""
+        """The search space's file, and the files of the search spaces that it needs."""
         return [self.file, *(file for source in self.sources.values() for file in source.files)]
 
     def blame(self, field: str, rule: str, quiet: bool = False) -> InputError:
@@ -46,8 +46,8 @@ def load(file: str | Path, scale: str | None = None, overrides: Overrides = ()) 
     return _load(find(file), scale, _parse_overrides(overrides), ())
 
 
-def _load(path: Path, scale: str | None, changes: Changes, users: tuple[Path, ...]) -> SearchSpace:
-    """`users` are the files that this one is being loaded for."""
+def _load(path: Path, scale: str | None, changes: Changes, dependents: tuple[Path, ...]) -> SearchSpace:
+    """Load one file. `dependents` are the files that need it, directly or not."""
     top, scales, translation = _read(path)
     layers = Layers(sections={"name": Node(path.stem, str(path))})
     layers.add(top)
@@ -57,105 +57,127 @@ def _load(path: Path, scale: str | None, changes: Changes, users: tuple[Path, ..
         if not NAME.fullmatch(scale):
             raise scales[scale].error(f"the scale {scale} {NAME_RULE}")
         layers.add(scales[scale].entries(f"the scale {scale}"))
-    of_sections = [(key, node) for key, node in changes if key.partition(".")[0] in Sections.model_fields]
-    of_fields = [change for change in changes if change not in of_sections]
-    for key, node in of_sections:
+    section_changes = [(key, node) for key, node in changes if key.partition(".")[0] in Sections.model_fields]
+    field_changes = [change for change in changes if change not in section_changes]
+    for key, node in section_changes:
         layers.override(key, node)
     sections = validate(Sections, nested(layers.sections), layers.sections, path)
     name = sections.name if scale is None else f"{sections.name}@{scale}"
     space = SearchSpace(
-        path,
-        name,
-        sections,
-        layers.space,
-        layers.sections,
-        layers.declared,
-        {},
-        translation.notes if translation else [],
-        bool(translation),
+        file=path,
+        name=name,
+        sections=sections,
+        space=layers.space,
+        written=layers.sections,
+        declared=layers.declared,
+        sources={},
+        notes=translation.notes if translation else [],
+        from_wandb=translation is not None,
     )
     for need in sections.needs:
-        space.sources[need] = _source(space, need, scale, of_fields, (*users, path.resolve()))
+        space.sources[need] = _load_source(space, need, scale, field_changes, (*dependents, path.resolve()))
     inherited = {axis: arms for source in space.sources.values() for axis, arms in source.declared.items()}
-    own = {*layers.space.fields(), *layers.declared}
-    for key, node in of_fields:
-        if key in own or key not in inherited:
+    own_fields = {*layers.space.fields(), *layers.declared}
+    for key, node in field_changes:
+        if key in own_fields or key not in inherited:
             layers.override(key, node)
-    renamed = {
-        f"{need}.{axis}": arms for need, s in space.sources.items() for axis, arms in s.declared.items()
-    }
-    layers.declared.update(
-        inherited | renamed | {f"{need}.step": set() for need in space.sources} | layers.declared
-    )
+    # An inherited axis is known by its own name, and by that name under its need's.
+    prefixed: dict[str, set[str]] = {}
+    for need, source in space.sources.items():
+        prefixed |= {f"{need}.{axis}": arms for axis, arms in source.declared.items()}
+    step_axes: dict[str, set[str]] = {f"{need}.step": set() for need in space.sources}
+    layers.declared.update(inherited | prefixed | step_axes | layers.declared)
     _check_search(space)
-    axes.check_apart(list(layers.space.axes.values()))
+    axes.check_disjoint(list(layers.space.axes.values()))
     return space
 
 
 def _read(path: Path) -> tuple[dict[str, Node], dict[str, Node], wandb.Translation | None]:
-    """A file's keys and its scales."""
-    top, translation = dict(document.read(path).entries("a search space")), None
+    """A file's top-level entries, its scales, and its translation if it is a W&B file."""
+    top = dict(document.read(path).entries("a search space"))
+    translation = None
     if wandb.is_wandb(top):
         translation = wandb.translate(document.read(path, as_wandb=True))
         top = translation.top
-    return top, top.pop("scales", Node(None, "")).entries("scales"), translation
+    scales = top.pop("scales").entries("scales") if "scales" in top else {}
+    return top, scales, translation
 
 
-def _source(
-    space: SearchSpace, need: str, scale: str | None, changes: Changes, users: tuple[Path, ...]
+def _load_source(
+    space: SearchSpace, need: str, scale: str | None, changes: Changes, dependents: tuple[Path, ...]
 ) -> SearchSpace:
-    """A `--set` of one of its axes narrows it too."""
-    source, field = space.sections.needs[need], f"needs.{need}.from"
+    """Load the search space that a need is taken from. A `--set` of one of its axes narrows it too."""
+    source = space.sections.needs[need]
+    field = f"needs.{need}.from"
     beside = space.file.parent / Path(source.file).expanduser()
     if not beside.is_file() and source.file.removesuffix(".yaml") not in shipped():
         raise space.blame(field, f"is no shipped search space, and there is no file {beside.resolve()}.")
     path = beside if beside.is_file() else shipped()[source.file.removesuffix(".yaml")]
-    if path.resolve() in users:
+    if path.resolve() in dependents:
         raise space.blame(field, "needs this search space in turn.")
-    scale = source.scale or (scale if scale in _read(path)[1] else None)
+    if source.scale:
+        scale = source.scale
+    else:
+        _, source_scales, _ = _read(path)
+        if scale not in source_scales:
+            scale = None
     prefix = f"needs.{need}.set."
-    own = [
-        (key.removeprefix(prefix), Node.of(n.value, n.where))
-        for key, n in space.written.items()
+    need_changes = [
+        (key.removeprefix(prefix), Node.of(setting.value, setting.where))
+        for key, setting in space.written.items()
         if key.startswith(prefix)
     ]
-    loaded = _load(path, scale, own, users)
-    passed = [(key, node) for key, node in changes if key in loaded.declared]
-    return _load(path, scale, own + passed, users) if passed else loaded
+    loaded = _load(path, scale, need_changes, dependents)
+    axis_changes = [(key, node) for key, node in changes if key in loaded.declared]
+    return _load(path, scale, need_changes + axis_changes, dependents) if axis_changes else loaded
 
 
 def _check_search(space: SearchSpace) -> None:
+    """Refuse axes that the search's method can't take, and a sweep with too many points."""
     search = space.sections.search
     if search.method == "grid":
-        if sampled := next((axis for _, axis in searched(space.space, ()) if axis.sampled), None):
-            raise sampled.node.error(
-                f"{sampled.name} is sampled, but a grid takes a list, range or geometric."
-                " Add search: {method: random, trials: 20}."
-            )
-        count = (
-            min(space.space.count(), search.trials) if isinstance(search.trials, int) else space.space.count()
-        )
+        _check_grid(space)
+        count = space.space.count()
+        if isinstance(search.trials, int):
+            count = min(count, search.trials)
     else:
         repeated = {name: axis for name, axis in space.space.axes.items() if name in search.repeats}
-        count = Space(axes=repeated).count() * (1 if search.trials == "endless" else search.cap)
-        for name in search.repeats if "search.repeats" in space.written else ():
-            if name not in space.declared:
-                raise space.blame(
-                    "search.repeats",
-                    f"names {name}, and that is no axis. {suggest(name, space.declared)}",
-                    quiet=True,
-                )
-        for axis in repeated.values():
-            if inner := next(
-                (a for arm in axis.arms.values() for _, a in searched(arm, ()) if a.sampled), None
-            ):
-                raise inner.node.error(f"{inner.name} is sampled, so {axis.name} can't be among the repeats.")
+        _check_repeats(space, repeated.values())
+        count = Space(axes=repeated).count()
+        if search.trials != "endless":
+            count *= search.cap
     if count > axes.MAX_POINTS:
         many = f"{count:,}" if count < 1e18 else "countless"
         raise InputError(f"{space.file}: the axes make {many} points. A sweep may have {axes.MAX_POINTS:,}.")
 
 
+def _check_grid(space: SearchSpace) -> None:
+    if sampled := _first_sampled(space.space):
+        raise sampled.node.error(
+            f"{sampled.name} is sampled, but a grid takes a list, range or geometric."
+            " Add search: {method: random, trials: 20}."
+        )
+
+
+def _check_repeats(space: SearchSpace, repeated: Iterable[axes.Axis]) -> None:
+    """Refuse a name in `search.repeats` that is no axis, or whose axis has a sampled one in an arm."""
+    if "search.repeats" in space.written:
+        for name in space.sections.search.repeats:
+            if name not in space.declared:
+                rule = f"names {name}, and that is no axis. {suggest(name, space.declared)}"
+                raise space.blame("search.repeats", rule, quiet=True)
+    for axis in repeated:
+        for arm in axis.arms.values():
+            if inner := _first_sampled(arm):
+                raise inner.node.error(f"{inner.name} is sampled, so {axis.name} can't be among the repeats.")
+
+
+def _first_sampled(space: Space) -> axes.Axis | None:
+    return next((axis for _, axis in searched(space, ()) if axis.sampled), None)
+
+
 def shipped() -> dict[str, Path]:
+    """The search spaces that come with sweeper, by name."""
     return {item.stem: item for item in Path(str(files("search_spaces"))).rglob("*.yaml")}
 
 
@@ -164,12 +186,12 @@ def is_shipped(path: Path) -> bool:
 
 
 def find(file: str | Path) -> Path:
-    """A path, or else the name of a shipped search space."""
+    """The file of a search space that is given by its path, or by the name of a shipped one."""
     path = Path(file).expanduser()
     if path.is_file():
         return path
-    if found := shipped().get(str(file).removesuffix(".yaml")):
-        return found
+    if shipped_path := shipped().get(str(file).removesuffix(".yaml")):
+        return shipped_path
     raise InputError(f"{file} is neither a file nor a shipped search space. {suggest(path.stem, shipped())}")
 
 

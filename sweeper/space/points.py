@@ -7,7 +7,8 @@ from typing import Any, NamedTuple
 from sweeper.space.axes import Axis, Settings, Space, assign
 from sweeper.space.document import DOT
 
-Choose = Callable[[str, Axis], Any]  # a draw for a sampled axis, and else a place among its values or arms
+# Returns a draw for a sampled axis, and for any other an index into its values or arms.
+Choose = Callable[[str, Axis], Any]
 
 
 class Point(NamedTuple):
@@ -21,16 +22,21 @@ def expand(space: Space) -> Iterator[Point]:
 
 
 def chosen(space: Space, choose: Choose, repeats: Container[str], path: str = "") -> Iterator[Point]:
-    """One point, over every value of the axes that it `repeats` over. An arm's axes are under its `path`."""
+    """The point that `choose` picks, once for each combination of values of the axes in `repeats`.
+
+    `path` is the prefix of the names under which `choose` is asked about an arm's axes.
+    """
 
     def choices(axis: Axis) -> Iterable[Point]:
         if axis.name in repeats and not axis.sampled:
             return _choices(axis)
-        pick = choose(path + axis.name, axis)
+        choice = choose(path + axis.name, axis)
         if not axis.arms:
-            return [_valued(axis, axis.sampled.value(pick) if axis.sampled else axis.values[pick])]
-        label = list(axis.arms)[pick]
-        return _within(axis, label, chosen(axis.arms[label], choose, repeats, f"{path}{axis.name}={label}/"))
+            return [_value_point(axis, axis.sampled.value(choice) if axis.sampled else axis.values[choice])]
+        label = list(axis.arms)[choice]
+        return _arm_points(
+            axis, label, chosen(axis.arms[label], choose, repeats, f"{path}{axis.name}={label}/")
+        )
 
     return _cross(space, map(choices, space.axes.values()))
 
@@ -45,25 +51,27 @@ def searched(space: Space, repeats: Container[str], path: str = "") -> Iterator[
 
 
 def _cross(space: Space, axes: Iterable[Iterable[Point]]) -> Iterator[Point]:
+    """The points of the product of these axes' choices, each laid over the space's fixed values."""
     for choices in product(*axes):
         point = Point({}, dict(space.fixed))
         for params, settings in choices:
             point.params.update(params)
             for name, node in settings.items():
-                point.settings.pop(name, None)
+                point.settings.pop(name, None)  # so that it moves to the end
                 point.settings[name] = node
         yield point
 
 
 def _choices(axis: Axis) -> Iterator[Point]:
-    yield from (_valued(axis, value) for value in axis.values)
+    """A partial point for each of an axis's values, and for each point of each of its arms."""
+    yield from (_value_point(axis, value) for value in axis.values)
     for label, arm in axis.arms.items():
-        yield from _within(axis, label, expand(arm))
+        yield from _arm_points(axis, label, expand(arm))
 
 
-def _valued(axis: Axis, value: Any) -> Point:
+def _value_point(axis: Axis, value: Any) -> Point:
     return Point({axis.name.replace(DOT, "."): value}, assign(axis.name, value, axis.node.where))
 
 
-def _within(axis: Axis, label: str, points: Iterable[Point]) -> Iterator[Point]:
+def _arm_points(axis: Axis, label: str, points: Iterable[Point]) -> Iterator[Point]:
     return (Point({axis.name: label, **params}, settings) for params, settings in points)

@@ -7,20 +7,24 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import AfterValidator, BeforeValidator, Field, PositiveFloat, PositiveInt, model_validator
 
 from sweeper.contract.config import Config, FieldError
+from sweeper.contract.dotted import flatten
 from sweeper.contract.plateau import Plateau
 from sweeper.store import settings
 
+# The fields of a value, a figure or a claim that select points by axis, and those that name axes.
+SELECTOR_FIELDS = ("where", "lower", "higher", "alike", "than", "to")
+AXIS_FIELDS = ("along", "grows", "falls", "x", "y", "colour", "rows", "columns")
 
-def listed(given: Any) -> Any:
-    return given if isinstance(given, list | tuple) else [given]
+
+def as_list(value: Any) -> Any:
+    return value if isinstance(value, list | tuple) else [value]
 
 
-def _dotted(given: Any) -> Any:
-    def walk(values: dict[str, Any], prefix: str) -> Iterator[tuple[str, Any]]:
-        for key, value in values.items():
-            yield from walk(value, f"{prefix}{key}.") if isinstance(value, dict) else [(prefix + key, value)]
-
-    return dict(walk(given, "")) if isinstance(given, dict) else given
+def _dotted(value: Any) -> Any:
+    """A nested mapping with dotted keys, less its empty mappings. Anything else is left for pydantic to refuse."""
+    if not isinstance(value, dict):
+        return value
+    return {key: leaf for key, leaf in flatten(value) if not isinstance(leaf, dict)}
 
 
 def _file_name(name: str) -> str:
@@ -29,8 +33,8 @@ def _file_name(name: str) -> str:
     return name
 
 
-Names = Annotated[tuple[str, ...], BeforeValidator(listed)]
-Selector = Annotated[dict[str, Annotated[list[Any], BeforeValidator(listed)]], BeforeValidator(_dotted)]
+Names = Annotated[tuple[str, ...], BeforeValidator(as_list)]
+Selector = Annotated[dict[str, Annotated[list[Any], BeforeValidator(as_list)]], BeforeValidator(_dotted)]
 Name = Annotated[str, AfterValidator(_file_name)]
 
 
@@ -38,7 +42,7 @@ class _OneOf(Config):
     """A config that is one of several kinds, each named by a field and each with fields of its own."""
 
     def kinds(self) -> dict[str, tuple[str, ...]]:
-        """The fields that each kind must have too."""
+        """For each kind, the other fields that it requires."""
         raise NotImplementedError
 
     @property
@@ -50,10 +54,13 @@ class _OneOf(Config):
         kinds = self.kinds()
         if sum(getattr(self, name) is not None for name in kinds) != 1:
             raise ValueError(f"needs exactly one of {', '.join(kinds)}.")
-        for name in {name for needed in kinds.values() for name in needed}:
-            if (getattr(self, name) is None) == (name in kinds[self.kind]):
-                verb = "needs" if name in kinds[self.kind] else "can't take"
-                raise ValueError(f"{verb} `{name}` beside `{self.kind}`.")
+        required = kinds[self.kind]
+        for name in {name for names in kinds.values() for name in names}:
+            is_set = getattr(self, name) is not None
+            if name in required and not is_set:
+                raise ValueError(f"needs `{name}` beside `{self.kind}`.")
+            if is_set and name not in required:
+                raise ValueError(f"can't take `{name}` beside `{self.kind}`.")
         return self
 
 
@@ -102,7 +109,7 @@ class Figure(_OneOf):
     lines: Annotated[dict[str, float | str], BeforeValidator(_dotted)] = Field(
         {}, description="Reference lines by label: a number, value or curve."
     )
-    log: Annotated[tuple[Literal["x", "y"], ...], BeforeValidator(listed)] = Field(
+    log: Annotated[tuple[Literal["x", "y"], ...], BeforeValidator(as_list)] = Field(
         (), description="Log axes."
     )
     until: PositiveInt | None = Field(None, description="The last step that curves show.")
@@ -168,30 +175,23 @@ class Report(Config):
 
     @model_validator(mode="after")
     def _values_in_order(self) -> Self:
-        later = set(self.values)
+        undefined = set(self.values)
         for name, value in self.values.items():
-            if early := later.intersection(settings.Value.convert(value).uses):
-                raise FieldError(f"values.{name}", f"uses {min(early)}, which must be defined above it.")
-            later.remove(name)
+            if forward_references := undefined.intersection(settings.Value.convert(value).uses):
+                raise FieldError(
+                    f"values.{name}", f"uses {min(forward_references)}, which must be defined above it."
+                )
+            undefined.remove(name)
         return self
 
     def axes_named(self) -> Iterator[tuple[str, str, list[Any]]]:
-        """Each place that must name an axis: its field, the axis, and any values that it selects."""
+        """Yield each mention of an axis: the dotted field that it is in, the axis, and any values that it selects."""
         yield from (("report.over", axis, []) for axis in self.over)
         for section, entries in (("values", self.values), ("figures", self.figures), ("claims", self.claims)):
             for name, entry in entries.items():
-                for field, given in entry:
-                    place = f"report.{section}.{name}.{field}"
-                    if given and field in ("where", "lower", "higher", "alike", "than", "to"):
-                        yield from ((place, axis, values) for axis, values in given.items())
-                    elif given and field in (
-                        "along",
-                        "grows",
-                        "falls",
-                        "x",
-                        "y",
-                        "colour",
-                        "rows",
-                        "columns",
-                    ):
-                        yield from ((place, axis, []) for axis in listed(given))
+                for field, setting in entry:
+                    path = f"report.{section}.{name}.{field}"
+                    if setting and field in SELECTOR_FIELDS:
+                        yield from ((path, axis, values) for axis, values in setting.items())
+                    elif setting and field in AXIS_FIELDS:
+                        yield from ((path, axis, []) for axis in as_list(setting))

@@ -15,20 +15,25 @@ from pydantic import (
 
 from sweeper.contract.config import Config, FieldError
 from sweeper.space.axes import MAX_POINTS
-from sweeper.space.report import Names, listed
+from sweeper.space.report import Names, as_list
 from sweeper.store.settings import Goal, SearchSettings, StopRules
 
 
 def goal_of(metric: str) -> Goal | None:
-    """Where a metric is best, if its name tells. A score's does not: Brier's is best low, and F1 high."""
+    """Whether a metric is best at its `min` or its `max`, if its name tells.
+
+    The word "score" does not tell: Brier's is best low, and F1 high.
+    """
     words = set(re.findall("[a-z]+", metric.lower()))
-    low, high = bool(words & {"loss", "error", "steps"}), bool(words & {"acc", "accuracy"})
+    low = bool(words & {"loss", "error", "steps"})
+    high = bool(words & {"acc", "accuracy"})
     if low == high or words & {"neg", "negative", "per"}:
         return None
     return "min" if low else "max"
 
 
 def _goal(metric: str, field: str) -> Goal:
+    """The goal that a metric's name tells. If it tells none, `field` is blamed."""
     if goal := goal_of(metric):
         return goal
     raise FieldError(field, f"needs a `goal` beside it, min or max, as the name {metric} does not tell.")
@@ -55,7 +60,7 @@ class Search(Config):
     metric: Names = Field(
         (), description="The score: a metric's last value, or a report's value. Or several."
     )
-    goal: Annotated[tuple[Goal, ...], BeforeValidator(listed)] = Field(
+    goal: Annotated[tuple[Goal, ...], BeforeValidator(as_list)] = Field(
         (), description="`min` or `max` for each. Known for losses, errors, steps and accuracies."
     )
     seed: NonNegativeInt = Field(0, description="Of the sampler.")
@@ -71,7 +76,7 @@ class Search(Config):
     )
 
     @model_validator(mode="after")
-    def _whole(self) -> Self:
+    def _check_consistent(self) -> Self:
         if self.method != "grid" and self.trials is None:
             raise FieldError("method", "needs search.trials: a number, or endless.")
         if not self.metric and (self.learns or self.target is not None):
@@ -82,7 +87,7 @@ class Search(Config):
             raise FieldError("metric", "names a metric twice.")
         if len(self.goal) not in (0, 1, len(self.metric)):
             raise FieldError("goal", "is not one goal for each metric.")
-        self.goals  # noqa: B018
+        goals_of(SearchSettings.convert(self))  # raises if a metric's goal is unknown
         return self
 
     @property
@@ -91,10 +96,12 @@ class Search(Config):
 
     @property
     def learns(self) -> bool:
+        """Whether the sampler learns from the scores so far."""
         return self.method in ("tpe", "cmaes")
 
     @property
     def cap(self) -> int:
+        """The most points that the search may propose."""
         return self.trials if isinstance(self.trials, int) else MAX_POINTS
 
     @property

@@ -19,7 +19,7 @@ from sweeper.contract.config import Config, FieldError
 from sweeper.contract.inputs import File
 from sweeper.contract.plateau import Plateau
 from sweeper.contract.steps import Steps
-from sweeper.space.command import words
+from sweeper.space.command import parse_command
 from sweeper.space.report import Report
 from sweeper.space.search import Search, Stop
 from sweeper.store.settings import NAME, StopRules
@@ -28,8 +28,10 @@ NAME_RULE = "can't name a folder. Use letters, digits, spaces and _ - . and star
 
 
 def as_name(text: str) -> str:
-    """The nearest that can name a sweep. It may be empty."""
-    return re.sub(r"^[\W_]+", "", re.sub(r"[^\w .+=,()-]", "_", text))[:100].rstrip(" .")
+    """The sweep name that is nearest to this text. It may be empty."""
+    name = re.sub(r"[^\w .+=,()-]", "_", text)
+    name = re.sub(r"^[\W_]+", "", name)
+    return name[:100].rstrip(" .")
 
 
 class Source(Config):
@@ -80,7 +82,7 @@ class Sections(Config):
     name: str = Field(coerce_numbers_to_str=True, description="The sweep's name; by default the file's stem.")
     description: str = Field("", description="Printed when the sweep starts.")
     trainable: str | None = Field(None, description="A module, or a .py file relative to the search space.")
-    command: Annotated[tuple[str, ...], BeforeValidator(words)] | None = Field(
+    command: Annotated[tuple[str, ...], BeforeValidator(parse_command)] | None = Field(
         None, description="In place of a trainable: a script, which gets the config as arguments."
     )
     inputs: dict[str, File] = Field({}, description="Data files and folders, whose content enters the id.")
@@ -95,6 +97,7 @@ class Sections(Config):
     @field_validator("inputs", mode="before")
     @classmethod
     def _named_as_written(cls, inputs: Any) -> Any:
+        """Name each input that is given as a bare path by that path."""
         paths = [inputs] if isinstance(inputs, str) else inputs
         return {str(path): path for path in paths} if isinstance(paths, list) else inputs
 
@@ -108,13 +111,21 @@ class Sections(Config):
             raise FieldError("keep", "needs checkpoints, and a command has none. Have it write its own.")
         if self.report.over and "repeats" not in self.search.model_fields_set:
             vars(self)["search"] = self.search.model_copy(update={"repeats": self.report.over})
-        self.stop_rules  # noqa: B018
+        if self.stop:
+            self.stop.rules(self.search)  # raises if they lack a rule, a metric or a goal
         return self
 
     @property
     def timeout(self) -> float | None:
-        """A trial that is silent for longer than all its time can't be stopped at a report."""
-        return self.resources.timeout or (self.stop.seconds + 10 if self.stop and self.stop.seconds else None)
+        """The seconds of silence after which a trial has hung.
+
+        `stop.seconds` implies a timeout, since a trial that never reports can't be stopped at a report.
+        """
+        if self.resources.timeout:
+            return self.resources.timeout
+        if self.stop and self.stop.seconds:
+            return self.stop.seconds + 10
+        return None
 
     @property
     def stop_rules(self) -> StopRules | None:

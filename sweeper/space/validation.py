@@ -17,6 +17,7 @@ M = TypeVar("M", bound=BaseModel)
 
 
 def nested(settings: Settings) -> dict[str, Any]:
+    """The settings' values as a nested mapping, with escaped dots made plain again."""
     values = Config.nest({name: node.value for name, node in settings.items()})
     return _with_dots(values) if DOT in "".join(settings) else values
 
@@ -28,15 +29,19 @@ def _with_dots(values: Any) -> Any:
 
 
 def validate(model: type[M], values: Any, settings: Settings, file: Path) -> M:
-    """`values` as a `model`. `settings` tell where in `file` each was written."""
+    """Validate `values` as a `model`.
+
+    For an error's message, `settings` tell where in `file` each was written.
+    """
     typed = [node.value for node in settings.values() if node.where.startswith("--set")]
     try:
         valid = model.model_validate(values, context={"folder": file.parent, "typed": typed})
     except ValidationError as error:
+        # An unknown field comes first, as a typing mistake may be the cause of the other errors.
         first = min(error.errors(), key=lambda problem: problem["type"] != "extra_forbidden")
         raise _explain(first, model, settings, file) from None
     for name, node in settings.items():
-        if isinstance(node.value, bool) and type(_follow(valid, name)) in (int, float):
+        if isinstance(node.value, bool) and type(_get_dotted(valid, name)) in (int, float):
             raise blame(name, "should be a number.", settings, file)
     return valid
 
@@ -44,10 +49,14 @@ def validate(model: type[M], values: Any, settings: Settings, file: Path) -> M:
 def blame(
     field: str, rule: str, settings: Settings, file: Path, value: Any = ..., quiet: bool = False
 ) -> InputError:
-    """`file:line: field is value, which rule`, at the nearest setting. If `quiet`, without the value."""
+    """An error that reads `file:line: field is value, which rule`, at the field's nearest setting.
+
+    If `quiet`, it leaves the value out.
+    """
     name = _nearest(field, settings)
     if name and f".{name}".endswith(f".{field}"):
-        field, value = name, settings[name].value
+        field = name
+        value = settings[name].value
     where = settings[name].where if name else file
     if quiet or value is ... or isinstance(value, dict | BaseModel):
         return InputError(f"{where}: {field or 'the config'} {rule}")
@@ -57,7 +66,10 @@ def blame(
 
 
 def _nearest(field: str, settings: Settings) -> str | None:
-    """The latest setting of the field, or else one in or beside it. A need's fields lie under a prefix."""
+    """The name of the latest setting of the field, or else of one in or beside it.
+
+    A need's fields lie under a prefix.
+    """
     while field:
         for name in reversed(settings):
             if overlap(name, field) or f".{field}." in f"{name}.":
@@ -67,13 +79,15 @@ def _nearest(field: str, settings: Settings) -> str | None:
 
 
 def _explain(problem: ErrorDetails, model: type[BaseModel], settings: Settings, file: Path) -> InputError:
+    """Reword one of pydantic's errors in the search space's terms."""
     field = ".".join(str(part) for part in problem["loc"] if part != "[key]")
     known = list(field_names(model, field))
-    cause, given = problem.get("ctx", {}).get("error"), problem["input"]
+    cause = problem.get("ctx", {}).get("error")
+    value = problem["input"]
     if problem["type"] == "extra_forbidden":
         name = _nearest(field, settings)
         where = settings[name].where if name else file
-        return InputError(f"{where}: unknown field {name or field}. {_mend(field, known)}")
+        return InputError(f"{where}: unknown field {name or field}. {_suggest_field(field, known)}")
     if problem["type"] == "missing":
         return blame(field, "is missing.", settings, file)
     if isinstance(cause, FieldError):
@@ -82,21 +96,33 @@ def _explain(problem: ErrorDetails, model: type[BaseModel], settings: Settings, 
         field = field.rpartition(".")[0]
     rule = problem["msg"].removeprefix("Value error, ").removeprefix("Input ").rstrip(".")
     if problem["type"] == "model_type":
-        rule = f"should hold fields, such as {next(name for name in known if name.startswith(f'{field}.'))}"
+        example = next(name for name in known if name.startswith(f"{field}."))
+        rule = f"should hold fields, such as {example}"
     elif not rule.startswith(("is ", "should ", "leaves ", "needs ", "can't ")):
         rule = f"is refused: {rule}"
-    hint = " To try each of these, put it under `sweep:`." if isinstance(given, list) else ""
-    if problem["type"].endswith("_parsing") and "," in str(given):
-        hint = " Several values go in brackets, as [1, 2], and a number has no comma."
-    if problem["type"] == "string_type" and isinstance(given, int | float):
-        hint = " Put it in quotes."
-    if problem["type"] in ("tuple_type", "list_type"):
-        hint = " A list that is one value, and not an axis, is written {value: [...]}."
-    return blame(field, f"{rule}{'' if rule.endswith('?') else '.'}{hint}", settings, file, given)
+    if not rule.endswith("?"):
+        rule += "."
+    return blame(field, rule + _hint(problem["type"], value), settings, file, value)
 
 
-def _mend(field: str, known: list[str]) -> str:
-    """Knows that `learning_rate` is `lr`, and that `lr` is `train.lr`."""
+def _hint(error_type: str, value: Any) -> str:
+    """A sentence, after a space, on the likely fix for a value of the wrong type. It may be empty."""
+    if error_type in ("tuple_type", "list_type"):
+        return " A list that is one value, and not an axis, is written {value: [...]}."
+    if error_type == "string_type" and isinstance(value, int | float):
+        return " Put it in quotes."
+    if error_type.endswith("_parsing") and "," in str(value):
+        return " Several values go in brackets, as [1, 2], and a number has no comma."
+    if isinstance(value, list):
+        return " To try each of these, put it under `sweep:`."
+    return ""
+
+
+def _suggest_field(field: str, known: list[str]) -> str:
+    """A sentence that suggests a known field.
+
+    It knows that `learning_rate` is `lr`, and that `lr` is `train.lr`.
+    """
     group, _, last = field.rpartition(".")
     initials = "".join(word[:1] for word in last.split("_"))
     alike = [name for name in known if name.rpartition(".")[2] in (last, initials)]
@@ -106,7 +132,10 @@ def _mend(field: str, known: list[str]) -> str:
 
 
 def field_names(model: type[BaseModel], near: str, prefix: str = "") -> Iterator[str]:
-    """Every dotted field. In a mapping of configs, those under the key that `near` has."""
+    """Yield the dotted name of each of a model's fields.
+
+    In a mapping of configs, the key is taken from `near`.
+    """
     for name, info in model.model_fields.items():
         path = prefix + (info.alias or name)
         yield path
@@ -118,7 +147,7 @@ def field_names(model: type[BaseModel], near: str, prefix: str = "") -> Iterator
                 yield from field_names(kind, near, f"{path}.")
 
 
-def _follow(value: Any, field: str) -> Any:
+def _get_dotted(value: Any, field: str) -> Any:
     for part in field.split("."):
         value = getattr(value, part, None)
     return value

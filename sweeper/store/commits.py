@@ -18,6 +18,8 @@ from sweeper.store.records import Commit
 
 
 class Journal(BaseModel):
+    """What a writer is about to commit and withdraw."""
+
     manifests: dict[str, str] = {}  # as JSON, by path
     withdrawn: dict[str, list[str]] = {}  # the manifests that these replace, each with its files
 
@@ -35,7 +37,7 @@ class Commits:
 
     @contextmanager
     def together(self) -> Iterator[Journal]:
-        """What is committed and withdrawn within it happens at its end: all of it, or none."""
+        """Open a transaction: what is committed and withdrawn within it happens at its end, all of it or none."""
         if self._journal:
             yield self._journal
             return
@@ -44,15 +46,20 @@ class Commits:
             yield journal
             if journal.manifests or journal.withdrawn:
                 self.vouch()
-                self.objects.put(path := f"journal/{self.writer}-{uuid.uuid4().hex}.json", journal)
+                path = f"journal/{self.writer}-{uuid.uuid4().hex}.json"
+                self.objects.put(path, journal)
                 for name, content in self._files.items():
                     self.objects.put(name, content)
                 self._publish(journal, path)
         finally:
-            self._journal, self._files = None, {}
+            self._journal = None
+            self._files = {}
 
     def commit(self, path: str, manifest: Commit, files: Mapping[str, bytes | Path]) -> None:
-        """The files go under a prefix of their own, and the first manifest at this path wins."""
+        """Commit files with their manifest.
+
+        They go under a prefix of their own, and the first manifest at a path wins.
+        """
         digests = {
             name: checksum(content) if isinstance(content, Path) else hashlib.sha256(content).hexdigest()
             for name, content in files.items()
@@ -64,6 +71,7 @@ class Commits:
                 self._files |= dict(zip(paths(manifest).values(), files.values(), strict=True))
 
     def withdraw(self, path: str) -> None:
+        """Remove a manifest and its files."""
         with self.together() as journal:
             try:
                 if manifest := self.objects.get(path, Commit):
@@ -72,34 +80,45 @@ class Commits:
                 journal.withdrawn[path] = []
 
     def recover(self, dead: Callable[[str], bool]) -> None:
-        """Settle what was begun by writers that are `dead`, which is asked with a name that starts as theirs."""
+        """Complete or roll back what dead writers began.
+
+        `dead` is asked with a name that starts as a writer's does.
+        """
         for file in self.objects.unfinished_writes("journal"):
             if dead(file.name):
                 file.unlink(missing_ok=True)
         for path in [f"journal/{name}" for name in self.objects.names("journal") if dead(name)]:
-            journal = Journal()
-            with suppress(DamagedError):
-                journal = self.objects.get(path, Journal) or journal
-            for at, commit in journal.commits().items():
-                self.objects.forget_writes(at, *paths(commit).values())
-            waiting = {at: commit for at, commit in journal.commits().items() if not self._holds(at, commit)}
-            intact = {at for at, commit in waiting.items() if self._intact(commit)}
-            # One that has lost its files to an earlier manifest holds nothing back.
-            whole = all(at in intact or self._exists(at) for at in waiting)
-            for at in waiting.keys() - (intact if whole else set()):
-                self._delete(paths(waiting[at]).values())
-                del journal.manifests[at]
-            self._publish(journal if whole else Journal(), path)
+            self._recover_journal(path)
+
+    def _recover_journal(self, path: str) -> None:
+        """Publish a journal's manifests if all of their files were written, and else delete the files."""
+        journal = Journal()
+        with suppress(DamagedError):
+            journal = self.objects.get(path, Journal) or journal
+        commits = journal.commits()
+        for manifest_path, commit in commits.items():
+            self.objects.remove_partial_writes(manifest_path, *paths(commit).values())
+        unpublished = [name for name, commit in commits.items() if not self._is_published(name, commit)]
+        incomplete = [name for name in unpublished if not self._has_all_files(commits[name])]
+        # A commit that has lost its files to an earlier manifest holds nothing back.
+        can_complete = all(self._exists(name) for name in incomplete)
+        discarded = incomplete if can_complete else unpublished
+        for manifest_path in discarded:
+            self._delete(paths(commits[manifest_path]).values())
+            del journal.manifests[manifest_path]
+        self._publish(journal if can_complete else Journal(), path)
 
     def read(self, manifest: Commit, name: str) -> bytes:
+        """Read one of a manifest's files, and check its digest."""
         path = paths(manifest)[name]
         with suppress(FileNotFoundError):
-            if hashlib.sha256(data := self.objects.read(path)).hexdigest() == manifest.files[name]:
+            data = self.objects.read(path)
+            if hashlib.sha256(data).hexdigest() == manifest.files[name]:
                 return data
         raise self._damaged(path, manifest)
 
     def download(self, manifest: Commit, name: str, path: str, target: Path) -> None:
-        """`path` is where the store has it."""
+        """Copy one of a manifest's files from its `path` in the store to `target`, and check its digest."""
 
         def write(pieces: Iterator[bytes]) -> str:
             digest = hashlib.sha256()
@@ -116,16 +135,19 @@ class Commits:
         raise self._damaged(path, manifest)
 
     def _publish(self, journal: Journal, path: str) -> None:
-        for at, text in journal.manifests.items():
-            if not self.objects.create(at, text.encode()):
+        """Create a journal's manifests, delete what it withdraws, and then delete the journal at `path`."""
+        for manifest_path, text in journal.manifests.items():
+            if not self.objects.create(manifest_path, text.encode()):
                 self._delete(paths(Commit.model_validate_json(text)).values())
-        for at, files in journal.withdrawn.items():
-            self._delete([at, *files])
+        for manifest_path, files in journal.withdrawn.items():
+            self._delete([manifest_path, *files])
         self.objects.delete(path)
 
-    def _holds(self, path: str, commit: Commit) -> bool:
+    def _is_published(self, path: str, commit: Commit) -> bool:
+        """Whether the manifest at this path is this commit's, and not another writer's."""
         with suppress(DamagedError):
-            return (found := self.objects.get(path, Commit)) is not None and found.prefix == commit.prefix
+            stored = self.objects.get(path, Commit)
+            return stored is not None and stored.prefix == commit.prefix
         return False
 
     def _exists(self, path: str) -> bool:
@@ -133,8 +155,8 @@ class Commits:
             return self.objects.read(path) is not None
         return False
 
-    def _intact(self, commit: Commit) -> bool:
-        """An object is there whole, or not at all."""
+    def _has_all_files(self, commit: Commit) -> bool:
+        """Whether all of a commit's files exist. An object is there whole or not at all, so none is read."""
         with suppress(FileNotFoundError):
             return all(self.objects.stream(path, lambda _: True) for path in paths(commit).values())
         return False
@@ -148,7 +170,10 @@ class Commits:
 
 
 def paths(manifest: Commit) -> dict[str, str]:
-    """Where each of its files is. Object stores refuse some characters that a user's file name may have."""
+    """The path of each of a manifest's files.
+
+    Object stores refuse some characters that a user's file name may have.
+    """
     return {
         name: f"{manifest.prefix}-{number}-{re.sub(r'[^A-Za-z0-9._-]', '_', name)[-100:]}"
         for number, name in enumerate(manifest.files)

@@ -16,8 +16,8 @@ from sweeper.contract.errors import RunError
 from sweeper.store.objects import DamagedError, Objects
 from sweeper.store.records import Heartbeat, Record
 
-BEAT_SECONDS = 2
-SILENCE = 30  # seconds without a heartbeat after which a driver is taken for dead
+HEARTBEAT_SECONDS = 2
+HEARTBEAT_TIMEOUT_SECONDS = 30  # seconds without a heartbeat after which a driver is taken for dead
 
 
 class Claim(Record):
@@ -25,7 +25,7 @@ class Claim(Record):
 
 
 def drivers(objects: Objects) -> list[Heartbeat]:
-    """Those that are alive."""
+    """The heartbeats of the drivers that are alive."""
     beats = (heartbeat(objects, name.removesuffix(".json")) for name in objects.names("running"))
     return [beat for beat in beats if beat]
 
@@ -35,14 +35,20 @@ def ask_to_stop(objects: Objects, driver: str) -> None:
 
 
 def remove_dead(objects: Objects) -> None:
-    """What dead drivers have left. Half-written files go only if no other driver could be writing them."""
+    """Remove what dead drivers have left.
+
+    Half-written files go only if no other driver could be writing them.
+    """
     dead = [name for name in objects.names("running") if not heartbeat(objects, name.removesuffix(".json"))]
     if not dead:
         return
-    for path in (f"{folder}/{name}" for folder in ("claims", "stops") for name in objects.names(folder)):
-        with suppress(DamagedError):
-            if (claim := objects.get(path, Claim)) and not heartbeat(objects, claim.driver):
-                objects.delete(path)
+    for folder in ("claims", "stops"):
+        for name in objects.names(folder):
+            path = f"{folder}/{name}"
+            with suppress(DamagedError):
+                claim = objects.get(path, Claim)
+                if claim and not heartbeat(objects, claim.driver):
+                    objects.delete(path)
     unfinished = objects.unfinished_writes()
     if not drivers(objects):
         for file in unfinished:
@@ -52,20 +58,26 @@ def remove_dead(objects: Objects) -> None:
 
 
 class DriverLease:
+    """A context in which a driver writes its heartbeat and holds claims on trials."""
+
     def __init__(self, objects: Objects, sweep: str, stop: Callable[[], object]) -> None:
         """`stop` is called from another thread, once, if someone asks for that."""
-        self.id, self._objects, self._sweep, self._stop = uuid.uuid4().hex, objects, sweep, stop
+        self.id = uuid.uuid4().hex
+        self.settled = False
+        self._objects = objects
+        self._sweep = sweep
+        self._stop = stop
         self._claimed: set[str] = set()
-        self.settled, self._leaving = False, Event()
-        self._thread = Thread(target=self._keep_beating, daemon=True)
+        self._exiting = Event()
+        self._thread = Thread(target=self._heartbeat_loop, daemon=True)
 
     def __enter__(self) -> Self:
-        self._beat()
+        self._write_heartbeat()
         self._thread.start()
         return self
 
     def __exit__(self, *_: object) -> None:
-        self._leaving.set()
+        self._exiting.set()
         self._thread.join()
         with suppress(RunError):  # a later run removes what is left
             for trial in list(self._claimed):
@@ -74,14 +86,18 @@ class DriverLease:
             self._objects.delete(f"running/{self.id}.json")
 
     def claim(self, trial: str) -> bool:
-        """False while another live driver is training it. A claim only saves work: the manifest decides."""
-        path, own = f"claims/{trial}.json", Claim(driver=self.id)
-        if trial not in self._claimed and not self._objects.create(path, own):
+        """Claim a trial, and return False if another live driver has it.
+
+        A claim only saves work: the manifest decides.
+        """
+        path = f"claims/{trial}.json"
+        claim = Claim(driver=self.id)
+        if trial not in self._claimed and not self._objects.create(path, claim):
             with suppress(DamagedError):
                 other = self._objects.get(path, Claim)
                 if other is None or heartbeat(self._objects, other.driver):
                     return False
-            self._objects.put(path, own)
+            self._objects.put(path, claim)
         self._claimed.add(trial)
         return True
 
@@ -90,31 +106,40 @@ class DriverLease:
             self._claimed.discard(trial)
             self._objects.delete(f"claims/{trial}.json")
 
-    def _beat(self) -> None:
-        where = {"host": _host(), "process": os.getpid(), "settled": self.settled}
+    def _write_heartbeat(self) -> None:
         beat = Heartbeat(
-            driver=self.id, sweep=self._sweep, time=time.time(), trials=list(self._claimed.copy()), **where
+            driver=self.id,
+            sweep=self._sweep,
+            time=time.time(),
+            trials=list(self._claimed.copy()),
+            host=_host(),
+            process=os.getpid(),
+            settled=self.settled,
         )
         self._objects.put(f"running/{self.id}.json", beat)
 
-    def _keep_beating(self) -> None:
-        asked = False
-        while not self._leaving.wait(BEAT_SECONDS):
+    def _heartbeat_loop(self) -> None:
+        stop_requested = False
+        while not self._exiting.wait(HEARTBEAT_SECONDS):
             with suppress(Exception):  # a store that is failing is for training to report
-                self._beat()
-                if not asked and (asked := bool(self._objects.get(f"stops/{self.id}.json", Claim))):
+                self._write_heartbeat()
+                if not stop_requested and self._objects.get(f"stops/{self.id}.json", Claim):
+                    stop_requested = True
                     self._stop()
 
 
 def heartbeat(objects: Objects, driver: str) -> Heartbeat | None:
+    """A driver's latest heartbeat, or None if the driver is dead."""
     with suppress(DamagedError):
         beat = objects.get(f"running/{driver}.json", Heartbeat)
-        if beat and time.time() - beat.time < SILENCE and (beat.host != _host() or _lives(beat.process)):
+        if not beat or time.time() - beat.time >= HEARTBEAT_TIMEOUT_SECONDS:
+            return None
+        if beat.host != _host() or _is_alive(beat.process):  # only a local process can be looked up
             return beat
     return None
 
 
-def _lives(process: int) -> bool:
+def _is_alive(process: int) -> bool:
     with suppress(psutil.NoSuchProcess):
         return bool(psutil.Process(process).status() != psutil.STATUS_ZOMBIE)
     return False
@@ -122,7 +147,7 @@ def _lives(process: int) -> bool:
 
 @cache
 def _host() -> str:
-    """Where a process's id means the same. Containers can share a host's name, but not its first process."""
+    """A name for the scope of process ids. Containers can share a host's name, but not its first process."""
     with suppress(psutil.Error):  # a shared machine may hide other users' processes
         return f"{platform.node()} {psutil.Process(1).create_time():.0f}"
     return platform.node()

@@ -26,15 +26,18 @@ class Sweeps:
         return [file.removesuffix(".json") for file in self._objects.names("sweeps")]
 
     def get(self, name: str) -> Sweep:
-        found = self._objects.get(_path(Sweep, name), Sweep) if _is_name(name) else None
-        if found is None or found.name != name:
+        sweep = self._objects.get(_path(Sweep, name), Sweep) if _is_name(name) else None
+        if sweep is None or sweep.name != name:
             raise InputError(
                 f"There is no sweep {name} in {self._objects.location}. {suggest(name, self.names())}"
             )
-        return found
+        return sweep
 
     def find(self, kind: type[R], name: str) -> R | None:
-        """One of its records. One that is damaged counts as absent, since the next run writes it again."""
+        """One of a sweep's records, or None.
+
+        A damaged one counts as absent, since the next run writes it again.
+        """
         with suppress(DamagedError):
             return self._objects.get(_path(kind, name), kind) if _is_name(name) else None
         return None
@@ -43,24 +46,26 @@ class Sweeps:
         self._objects.put(_path(type(record), name), record)
 
     def replace(self, sweep: Sweep) -> None:
-        """The points that it had, and now lacks, become its earlier ones."""
+        """Store a sweep in place of its last version.
+
+        The points that it no longer has become its earlier ones.
+        """
         if before := self.find(Sweep, sweep.name):
-            gone = {
+            dropped = {
                 point.trial: EarlierPoint(params=point.params, stop_key=before.stops_of(point.trial))
                 for point in before.points
                 if point.trial not in sweep.trials
             }
-            if gone:
-                self.put(sweep.name, Earlier(points=self.earlier(sweep) | gone))
+            if dropped:
+                self.put(sweep.name, Earlier(points=self.earlier(sweep) | dropped))
         self.put(sweep.name, sweep)
 
     def earlier(self, sweep: Sweep) -> dict[str, EarlierPoint]:
-        found = self.find(Earlier, sweep.name)
-        return (
-            {trial: point for trial, point in found.points.items() if trial not in sweep.trials}
-            if found
-            else {}
-        )
+        """The points that the sweep once had and now lacks, by trial."""
+        record = self.find(Earlier, sweep.name)
+        if not record:
+            return {}
+        return {trial: point for trial, point in record.points.items() if trial not in sweep.trials}
 
     def forget(self, name: str) -> None:
         for kind in reversed(FOLDERS):

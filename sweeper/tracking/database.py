@@ -18,8 +18,11 @@ from sweeper.tracking.location import sqlite_uri
 
 
 def create(uri: str) -> None:
-    """Nothing happens to one that has tables, or that is not SQLite."""
-    if not uri.startswith("sqlite:///") or not (name := make_url(uri).database):
+    """Create MLflow's tables in a SQLite database that has none. Any other database is left alone."""
+    if not uri.startswith("sqlite:///"):
+        return
+    name = make_url(uri).database
+    if not name:
         return
     Path(name).parent.mkdir(parents=True, exist_ok=True)
     folder = os.open(Path(name).parent, os.O_RDONLY)
@@ -34,17 +37,17 @@ def create(uri: str) -> None:
 
 
 def _schema() -> str:
-    """As SQL. It is the same for every database of this MLflow, so it is cached."""
+    """MLflow's schema as SQL. It is the same for every database of one MLflow version, so it is cached."""
     cached = cache_folder() / f"mlflow-{mlflow.__version__}.sql"
     with suppress(OSError):
         if (text := cached.read_text()).endswith("COMMIT;"):
             return text
     with scratch.folder() as folder:
         mlflow.MlflowClient(sqlite_uri(folder / "new.db")).search_experiments()
-        with closing(sqlite3.connect(folder / "new.db")) as made:
-            # The default one has this folder's path, and is made again.
-            made.execute("DELETE FROM experiments")
-            text = "\n".join(made.iterdump())
+        with closing(sqlite3.connect(folder / "new.db")) as connection:
+            # The default experiment holds this folder's path. MLflow creates it again.
+            connection.execute("DELETE FROM experiments")
+            text = "\n".join(connection.iterdump())
     with suppress(OSError):
         cached.parent.mkdir(parents=True, exist_ok=True)
         cached.write_text(text)

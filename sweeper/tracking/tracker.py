@@ -19,20 +19,28 @@ from sweeper.tracking.location import address, quieten, tracking_uri
 if TYPE_CHECKING:
     from sweeper.tracking.view import View
 
-BURST_SECONDS = 1  # between bursts, so that a short trial is written once
+SYNC_INTERVAL_SECONDS = 1  # between rounds of syncing, so that a short trial is written once
 RETRY_SECONDS = 10
-PATIENCE_SECONDS = 30  # at the end, for MLflow to take one more trial
-LEAVING_SECONDS = 1.5
+STALL_TIMEOUT_SECONDS = 30  # at the end, for MLflow to take one more trial
+INTERRUPT_GRACE_SECONDS = 1.5
 
 
 class Tracker:
+    """Copies a sweep's trials from the store to MLflow as they change."""
+
     def __init__(self, store: Store, sweep: Sweep, lease: DriverLease, warn: Callable[[str], None]) -> None:
-        self._store, self._sweep, self._lease, self._warn = store, sweep, lease, warn
-        self._uri, self._turn = tracking_uri(), f"mlflow-{digest(sweep.name)}"
+        self._store = store
+        self._sweep = sweep
+        self._lease = lease
+        self._warn = warn
+        self._uri = tracking_uri()
+        self._claim_name = f"mlflow-{digest(sweep.name)}"
         quieten()  # now, as what is set while Ray runs is undone with it
         self._stale = dict.fromkeys(sweep.trials)
         self._running: set[str] = set()
-        self._closing, self._given_up, self._shown = False, False, 0
+        self._closing = False
+        self._given_up = False
+        self._synced_count = 0
         self._wake = Condition()
         self._view: View | None = None
         self._thread = Thread(target=self._work, daemon=True)
@@ -42,20 +50,24 @@ class Tracker:
             self._thread.start()
 
     def follow(self, sweep: Sweep) -> None:
-        """A search adds points as it goes."""
+        """Track a newer version of the sweep, since a search adds points as it goes."""
         with self._wake:
             self._stale |= {trial: None for trial in sweep.trials if trial not in self._sweep.trials}
             self._sweep = sweep
             self._wake.notify()
 
     def changed(self, trial: str, status: str) -> None:
+        """Note a trial's new status, and queue the trial to be synced."""
         with self._wake:
-            (self._running.add if status == "running" else self._running.discard)(trial)
+            if status == "running":
+                self._running.add(trial)
+            else:
+                self._running.discard(trial)
             self._stale[trial] = None
             self._wake.notify()
 
     def close(self) -> None:
-        """Wait for as long as MLflow keeps taking trials. After Ctrl-C, only for a moment."""
+        """Sync what is left, and warn if MLflow is still behind."""
         with self._wake:
             self._stale = dict.fromkeys(self._running) | self._stale
             self._running.clear()
@@ -63,20 +75,26 @@ class Tracker:
             self._wake.notify()
         if self._view or not signals.asked():
             self.start()
-            shown, since = self._shown, time.monotonic()
-            while self._thread.is_alive():
-                self._thread.join(0.1)
-                if signals.asked():
-                    self._thread.join(LEAVING_SECONDS)
-                if shown < self._shown:
-                    shown, since = self._shown, time.monotonic()
-                if signals.asked() or time.monotonic() > since + PATIENCE_SECONDS:
-                    break
+            self._wait_for_thread()
         if self._thread.is_alive() or self._stale:
             self._warn(
                 "MLflow is behind. Nothing is lost: run the sweep again, and it catches up from the store."
             )
         self._given_up = True
+
+    def _wait_for_thread(self) -> None:
+        """Wait for as long as MLflow keeps taking trials. After Ctrl-C, only for a moment."""
+        synced_count = self._synced_count
+        last_progress = time.monotonic()
+        while self._thread.is_alive():
+            self._thread.join(0.1)
+            if signals.asked():
+                self._thread.join(INTERRUPT_GRACE_SECONDS)
+            if synced_count < self._synced_count:
+                synced_count = self._synced_count
+                last_progress = time.monotonic()
+            if signals.asked() or time.monotonic() > last_progress + STALL_TIMEOUT_SECONDS:
+                return
 
     def attach(self, folder: Path, files: list[Path], state: str) -> None:
         """Log the report, once the thread has closed with MLflow up to date."""
@@ -84,71 +102,81 @@ class Tracker:
             try:
                 self._view.attach(folder, files, state)
             except Exception as error:
-                self._complain(error)
+                self._warn_of(error)
 
     def _work(self) -> None:
+        """The thread's loop: sync the stale trials in rounds, until the tracker is closed."""
         while not self._given_up:
             with self._wake:
                 self._wake.wait_for(lambda: self._stale or self._closing)
                 if not self._stale:
                     return
-                last_try, pause = self._closing, BURST_SECONDS
+                last_try = self._closing
+            pause = SYNC_INTERVAL_SECONDS
             try:
-                self._burst()
+                self._sync_stale()
             except Exception as error:
-                self._view, pause = None, RETRY_SECONDS  # what it knew of MLflow may no longer hold
-                self._complain(error)
+                self._view = None  # what it knew of MLflow may no longer hold
+                pause = RETRY_SECONDS
+                self._warn_of(error)
                 if last_try:
                     return
             with self._wake:
                 self._wake.wait_for(lambda: self._closing, pause)
 
-    def _burst(self) -> None:
-        """Drivers of one sweep take turns, so that no two make a run for one trial."""
+    def _sync_stale(self) -> None:
+        """Sync the trials that are stale now.
+
+        Drivers of one sweep take turns, so no two make a run for one trial.
+        """
         from sweeper.tracking.view import View
 
-        if not self._lease.claim(self._turn):
-            self._shown += 1  # the other is making progress for both
+        if not self._lease.claim(self._claim_name):
+            self._synced_count += 1  # the other is making progress for both
             time.sleep(0.2)
             return
         try:
-            links, name = self._store.sweeps.find(Links, self._sweep.name), self._sweep.name
+            name = self._sweep.name
+            links = self._store.sweeps.find(Links, name)
             if not (self._view and links and links.writer == self._lease.id):
                 self._store.sweeps.put(name, (links or Links()).model_copy(update={"writer": self._lease.id}))
                 self._view = View(self._uri, self._sweep)
-                self._show_the_rest(self._view)
+                self._sync_earlier_points(self._view)
             view = self._view
             for _ in range(len(self._stale)):
-                self._show_next(view)
+                self._sync_next(view)
             self._store.sweeps.put(name, view.links(self._sweep.trials, address(), self._lease.id))
         finally:
-            self._lease.release(self._turn)
+            self._lease.release(self._claim_name)
 
-    def _show_next(self, view: "View") -> None:
+    def _sync_next(self, view: "View") -> None:
+        """Sync the trial that has been stale for longest. If that fails, it is queued again."""
         with self._wake:
-            del self._stale[trial := next(iter(self._stale))]
-            sweep, running = self._sweep, {trial} & self._running
+            trial = next(iter(self._stale))
+            del self._stale[trial]
+            sweep = self._sweep
+            running = {trial} & self._running
         try:
             if trial in sweep.trials and not self._given_up:
-                view.show(trial, Results(self._store, sweep, running))
+                view.sync(trial, Results(self._store, sweep, running))
         except DamagedError:
             pass  # the driver has it trained again
         except Exception:
             with self._wake:
                 self._stale[trial] = None
             raise
-        self._shown += 1
+        self._synced_count += 1
 
-    def _show_the_rest(self, view: "View") -> None:
-        """The trials of the sweep's earlier points: those that MLflow lacks, or was left showing as running."""
-        wanted = [id for id in self._store.sweeps.earlier(self._sweep) if view.is_behind(id)]
-        former = Results(self._store, with_earlier(self._store, self._sweep, wanted), ())
-        for trial in wanted:
-            if trial in former.sweep.trials:
-                view.show(trial, former)
+    def _sync_earlier_points(self, view: "View") -> None:
+        """Sync the trials of the sweep's earlier points that MLflow lacks, or was left showing as running."""
+        behind = [id for id in self._store.sweeps.earlier(self._sweep) if view.is_behind(id)]
+        earlier = Results(self._store, with_earlier(self._store, self._sweep, behind), ())
+        for trial in behind:
+            if trial in earlier.sweep.trials:
+                view.sync(trial, earlier)
             elif trial not in self._store.running(self._sweep.name):
                 view.abandon(trial)
-            self._shown += 1
+            self._synced_count += 1
 
-    def _complain(self, error: Exception) -> None:
+    def _warn_of(self, error: Exception) -> None:
         self._warn(scrub(f"MLflow can't be written to: {str(error).strip()[:200]}"))

@@ -11,6 +11,7 @@ from typing import Any
 from sweeper.analysis.outcome import Outcome
 from sweeper.analysis.results import Results
 from sweeper.analysis.samples import label, text
+from sweeper.contract.dotted import flatten
 from sweeper.planning.identity import digest
 from sweeper.store.records import Links, Result, Sweep
 from sweeper.tracking.location import quieten
@@ -30,13 +31,18 @@ STATUS = {
     "diverged": "FAILED",
     "failed": "FAILED",
 }
-MAX_A_CALL, FEW_A_CALL, LONGEST_VALUE = 1000, 100, 6000  # MLflow's limits: on all, and on params or tags
+# MLflow's limits
+MAX_BATCH_SIZE = 1000  # params, metrics and tags together
+MAX_PARAMS_OR_TAGS = 100  # in one batch
+MAX_VALUE_LENGTH = 6000
 
 Logged = dict[tuple[str, int], float | None]  # by metric and step
 
 
 @dataclass
 class _Run:
+    """What is known of a trial's MLflow run."""
+
     id: str
     params: dict[str, str] = field(default_factory=dict)
     state: str = ""  # a digest of what it showed when it was last whole
@@ -46,21 +52,27 @@ class _Run:
 
 
 def answers(uri: str) -> None:
-    """Raise unless MLflow does."""
+    """Raise an error unless MLflow answers at this URI."""
     MlflowClient(uri).search_experiments(max_results=1)
 
 
 class View:
+    """A sweep's MLflow experiment, with a run for each trial."""
+
     def __init__(self, uri: str, sweep: Sweep) -> None:
         logging.getLogger("mlflow").setLevel(logging.CRITICAL)
         database.create(uri)
-        self._client = client = MlflowClient(uri)
-        self._sweep, self._labels = sweep, _labels(sweep)
-        found = client.get_experiment_by_name(sweep.name)
-        if found and found.lifecycle_stage == "deleted":
-            client.restore_experiment(found.experiment_id)
+        client = MlflowClient(uri)
+        self._client = client
+        self._sweep = sweep
+        self._labels = _labels(sweep)
+        experiment = client.get_experiment_by_name(sweep.name)
+        if experiment and experiment.lifecycle_stage == "deleted":
+            client.restore_experiment(experiment.experiment_id)
         note = {"mlflow.note.content": sweep.description, "mlflow.experimentKind": "custom_model_development"}
-        self._experiment = found.experiment_id if found else client.create_experiment(sweep.name, tags=note)
+        self._experiment = (
+            experiment.experiment_id if experiment else client.create_experiment(sweep.name, tags=note)
+        )
         self._runs: dict[str, _Run] = {}
         for run in self._search():
             if (trial := run.data.tags.get("sweeper.trial")) in self._runs:
@@ -79,12 +91,15 @@ class View:
             if not (token := page.token):
                 return
 
-    def show(self, trial: str, results: Results) -> None:
-        outcome, run = results.outcome(trial), self._runs.get(trial)
+    def sync(self, trial: str, results: Results) -> None:
+        """Create or update a trial's run so that it shows what the store has."""
+        outcome = results.outcome(trial)
+        run = self._runs.get(trial)
         if outcome.status == "pending" and not run:
             return
         if trial not in self._labels:
-            self._sweep, self._labels = results.sweep, _labels(results.sweep)
+            self._sweep = results.sweep
+            self._labels = _labels(results.sweep)
         name, axes = self._labels[trial]
         params = _params(outcome, axes)
         tags = _tags(outcome, results.warnings(trial)) | {"mlflow.runName": name}
@@ -99,35 +114,37 @@ class View:
         if run and self._contradicts(run, params, metrics, outcome.ended):
             self._client.delete_run(run.id)
             run = None
-        tags = {key: value[:LONGEST_VALUE] for key, value in tags.items()} | {"sweeper.state": state}
+        tags = {key: value[:MAX_VALUE_LENGTH] for key, value in tags.items()} | {"sweeper.state": state}
         if not run:
             start = min((metric.timestamp for metric in metrics.values()), default=None)
-            made = self._client.create_run(self._experiment, start, tags | {"sweeper.trial": trial}, name)
-            run, tags = _Run(made.info.run_id, logged={}), {}  # until its status is set, no state counts
+            created = self._client.create_run(self._experiment, start, tags | {"sweeper.trial": trial}, name)
+            run = _Run(created.info.run_id, logged={})
+            tags = {}  # they are logged already, and until the run's status is set, no state counts
             self._runs[trial] = run
         logged = self._logged(run)
-        new = {at: metric for at, metric in metrics.items() if at not in logged}
-        self._log(
-            run.id,
-            [Param(*pair) for pair in params.items() if pair[0] not in run.params],
-            list(new.values()),
-            tags,
-        )
+        new_points = {point: metric for point, metric in metrics.items() if point not in logged}
+        new_params = [Param(key, value) for key, value in params.items() if key not in run.params]
+        self._log(run.id, new_params, list(new_points.values()), tags)
         if status != run.status:
             if outcome.status == "running":
                 self._client.update_run(run.id, status)
             else:
-                self._client.set_terminated(run.id, status, _ended(outcome))
-        run.params, run.state, run.status = params, state, status
+                self._client.set_terminated(run.id, status, _end_time(outcome))
+        run.params = params
+        run.state = state
+        run.status = status
         run.metrics = list({*run.metrics, *(key for key, _ in metrics)})
-        run.logged = (
-            logged | {at: _comparable(m) for at, m in new.items()} if outcome.status == "running" else None
-        )
+        if outcome.status == "running":
+            run.logged = logged | {point: _comparable(metric) for point, metric in new_points.items()}
+        else:
+            run.logged = None
 
     def is_behind(self, trial: str) -> bool:
+        """Whether MLflow lacks this trial's run, or shows it as running."""
         return trial not in self._runs or self._runs[trial].status == "RUNNING"
 
     def abandon(self, trial: str) -> None:
+        """Mark a trial's run as killed, if it has one."""
         if run := self._runs.get(trial):
             self._client.set_terminated(run.id, "KILLED")
             run.status = "KILLED"
@@ -135,26 +152,39 @@ class View:
     def _contradicts(
         self, run: _Run, params: dict[str, str], metrics: dict[tuple[str, int], Metric], ended: bool
     ) -> bool:
-        """MLflow can't change a param or remove a point. A trial that is training steps again may yet have them."""
-        return any(params.get(key, value) != value for key, value in run.params.items()) or any(
-            _comparable(metrics[at]) != value if at in metrics else ended
-            for at, value in self._logged(run).items()
-        )
+        """Whether a run holds a param or a point that the store does not.
+
+        MLflow can't change or remove one.
+        """
+        if any(params.get(key, value) != value for key, value in run.params.items()):
+            return True
+        for point, value in self._logged(run).items():
+            if point in metrics:
+                if _comparable(metrics[point]) != value:
+                    return True
+            elif ended:  # until then, a trial that is repeating steps may yet reach the point
+                return True
+        return False
 
     def _log(self, run: str, params: list[Param], metrics: list[Metric], tags: dict[str, str]) -> None:
-        """In as few calls as the limits allow. The tags come last, as they say that the rest is there."""
-        sizes: list[tuple[int, list[Any]]] = [(FEW_A_CALL, params), (MAX_A_CALL - 2 * FEW_A_CALL, metrics)]
-        sizes += [(FEW_A_CALL, [RunTag(*pair) for pair in tags.items()])]
-        pieces = [[items[at : at + size] for at in range(0, len(items), size)] for size, items in sizes]
-        for own, points, labels in reversed(list(zip_longest(*map(reversed, pieces), fillvalue=()))):
-            self._client.log_batch(run, points, own, labels, synchronous=True)
+        """Log in as few calls as MLflow's limits allow.
+
+        The tags come last, as they say that the rest is there.
+        """
+        param_batches = _batches(params, MAX_PARAMS_OR_TAGS)
+        metric_batches = _batches(metrics, MAX_BATCH_SIZE - 2 * MAX_PARAMS_OR_TAGS)
+        tag_batches = _batches([RunTag(key, value) for key, value in tags.items()], MAX_PARAMS_OR_TAGS)
+        # Paired off from the end, so that the last call has the last batch of each.
+        calls = list(zip_longest(param_batches[::-1], metric_batches[::-1], tag_batches[::-1], fillvalue=()))
+        for param_batch, metric_batch, tag_batch in reversed(calls):
+            self._client.log_batch(run, metric_batch, param_batch, tag_batch, synchronous=True)
 
     def links(self, trials: Iterable[str], base: str = "", writer: str = "") -> Links:
         runs = {trial: self._runs[trial].id for trial in trials if trial in self._runs}
         return Links(base=base, experiment=self._experiment, runs=runs, writer=writer)
 
     def attach(self, folder: Path, files: Iterable[Path], state: str) -> None:
-        """Only runs hold files, and each run is a trial. So the first point's takes the report."""
+        """Log the report's files to the first point's run, since only runs hold files and each run is a trial."""
         first = self._sweep.points[0].trial
         if first not in self._runs:
             return
@@ -170,6 +200,7 @@ class View:
             self._client.set_tag(run, "sweeper.report", state)
 
     def _logged(self, run: _Run) -> Logged:
+        """The points that MLflow has for a run."""
         if run.logged is None:
             histories = (self._client.get_metric_history(run.id, name) for name in run.metrics)
             run.logged = {
@@ -178,12 +209,16 @@ class View:
         return run.logged
 
 
+def _batches(items: list[Any], size: int) -> list[list[Any]]:
+    return [items[start : start + size] for start in range(0, len(items), size)]
+
+
 def _comparable(metric: Metric) -> float | None:
-    """MLflow stores infinity as the largest float, so such values are not compared."""
+    """A point's value, or None if it is not finite: MLflow stores infinity as the largest float."""
     return metric.value if abs(metric.value) < 1e308 else None
 
 
-def _ended(outcome: Outcome) -> int | None:
+def _end_time(outcome: Outcome) -> int | None:
     return outcome.commit.time if outcome.commit else None
 
 
@@ -192,20 +227,17 @@ def _metrics(outcome: Outcome) -> Iterator[Metric]:
         for step, value, time in zip(curve.steps, curve.values, curve.times, strict=True):
             yield Metric(name, value, time, step)
     for name, figure in outcome.summary.items():
-        yield Metric(name, float(figure), _ended(outcome) or 0, 0)
+        yield Metric(name, float(figure), _end_time(outcome) or 0, 0)
 
 
 def _params(outcome: Outcome, axes: dict[str, Any]) -> dict[str, str]:
-    def flatten(values: dict[str, Any], prefix: str) -> Iterator[tuple[str, str]]:
-        for key, value in values.items():
-            if isinstance(value, dict) and value:
-                yield from flatten(value, f"{prefix}{key}.")
-            else:
-                yield re.sub(r"[^\w .-]", "_", f"{prefix}{key}")[:250], text(value)[:LONGEST_VALUE]
-
-    return dict(
-        pair for values in (outcome.spec.facts, axes, outcome.spec.config) for pair in flatten(values, "")
-    )
+    """A run's params: the trial's facts, axis values and config, under names that MLflow accepts."""
+    params = {}
+    for values in (outcome.spec.facts, axes, outcome.spec.config):
+        for key, value in flatten(values):
+            name = re.sub(r"[^\w .-]", "_", key)[:250]
+            params[name] = text(value)[:MAX_VALUE_LENGTH]
+    return params
 
 
 def _tags(outcome: Outcome, warnings: list[str]) -> dict[str, str]:
@@ -214,14 +246,12 @@ def _tags(outcome: Outcome, warnings: list[str]) -> dict[str, str]:
         "trainable": outcome.spec.trainable,
         "warnings": " ".join(warnings),
         "error": outcome.failure.error if outcome.failure else "",
-        **(
-            {"stopped": outcome.commit.reason}
-            if isinstance(outcome.commit, Result) and outcome.commit.reason
-            else {}
-        ),
-        **(outcome.commit.info if outcome.commit else {}),
-        **{f"needs.{name}": id for name, id in outcome.spec.needs.items()},
     }
+    if isinstance(outcome.commit, Result) and outcome.commit.reason:
+        tags["stopped"] = outcome.commit.reason
+    if outcome.commit:
+        tags |= outcome.commit.info
+    tags |= {f"needs.{name}": id for name, id in outcome.spec.needs.items()}
     return {f"sweeper.{name}": value for name, value in tags.items()}
 
 
