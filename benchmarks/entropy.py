@@ -144,9 +144,9 @@ def _hidden(net: GPT, tokens: Tensor, depth: int) -> Tensor:
 def stock(overrides: list[str]) -> None:
     from sweeper.cluster import session
     from sweeper.planning.slots import Slots
-    from sweeper.tracking.location import quieten, tracking_uri
+    from sweeper.tracking.location import configure_environment, tracking_uri
 
-    quieten()
+    configure_environment()
     from mlflow import MlflowClient
 
     need, *trials = engine.plan("entropy_plateau", set=overrides)["trials"]

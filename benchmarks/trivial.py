@@ -65,9 +65,9 @@ def _check(folder: Path, trials: int) -> None:
 def stock(trials: int) -> None:
     from sweeper.cluster import session
     from sweeper.planning.slots import Slots
-    from sweeper.tracking.location import quieten, tracking_uri
+    from sweeper.tracking.location import configure_environment, tracking_uri
 
-    quieten()
+    configure_environment()
     with session.private(Slots(count=len(os.sched_getaffinity(0)), cpu=1, gpu=0, hardware="CPU", stack=None)):
         from ray import tune
         from ray.air.integrations.mlflow import MLflowLoggerCallback

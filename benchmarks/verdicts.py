@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from sweeper.analysis.claims import decide
-from sweeper.analysis.statistics import DIVERGED, ENDLESS
+from sweeper.analysis.statistics import DIVERGED, UNBOUNDED
 from sweeper.analysis.wording import table
 from sweeper.space import report
 from sweeper.store.settings import Claim
@@ -62,7 +62,7 @@ def rates(scenario: Scenario, sweeps: int) -> dict[str, float]:
         lengths = MEDIAN * np.array(scenario.factors)[:, None] * np.exp(SPREAD * noise)
         seen = np.minimum(lengths, scenario.steps)
         seen = np.log(seen) if claim.times else seen
-        intervals = np.stack([seen, np.where(lengths > scenario.steps, ENDLESS, seen)], -1)
+        intervals = np.stack([seen, np.where(lengths > scenario.steps, UNBOUNDED, seen)], -1)
         intervals[random.random(shape) < scenario.diverging] = DIVERGED, math.inf
         found[decide(claim, list(intervals))[0]] += 1
     return {verdict: found[verdict] / sweeps for verdict in ("holds", "fails", "inconclusive")}

@@ -16,10 +16,10 @@ def main() -> None:
     # Importing torch, Ray and MLflow makes millions of lasting objects. Searching them for garbage as they are
     # made, and tearing them down at exit, would add seconds.
     gc.set_threshold(200_000)
-    signals.own()
+    signals.install_handlers()
     sys.stdout.reconfigure(encoding="utf-8")  # type: ignore[union-attr]
     status, message = _run()
-    if signals.asked() and status:  # whatever error it has turned into on its way here
+    if signals.stop_requested() and status:  # whatever error it has turned into on its way here
         status, message = signals.INTERRUPTED, f"Interrupted. {AGAIN}" if "run" in sys.argv else ""
     with suppress(OSError, KeyboardInterrupt):
         if message:
@@ -30,7 +30,7 @@ def main() -> None:
         sys.stdout.flush()
     except OSError:  # a full disk, or a pipe that has closed
         status = status or 1
-    signals.leave(status)
+    signals.exit_now(status)
 
 
 def _run() -> tuple[int, str]:

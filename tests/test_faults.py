@@ -33,13 +33,15 @@ def test_a_lost_shared_checkpoint_is_made_again_by_the_stack_that_made_it(projec
     leaders, followers = ({member.trial for member in stack} for stack in log.placement.stacks)
     for id in followers:
         (project.folder / "sweeps" / "trials" / f"{id}.json").unlink()
-        plan.store.checkpoints.drop(plan.graph[id].mark(10), kept=True)
+        plan.store.checkpoints.drop(plan.graph[id].checkpoint_id(10), kept=True)
     (state,) = project.folder.glob(
-        f"sweeps/{plan.store.checkpoints.at(plan.graph[id].mark(4)).prefix}*state*"
+        f"sweeps/{plan.store.checkpoints.at(plan.graph[id].checkpoint_id(4)).prefix}*state*"
     )
     state.write_bytes(b"cut")
     for id in leaders if earlier_ones_too else ():
-        (project.folder / "sweeps" / "checkpoints" / plan.graph[id].mark(2).key / "2.latest.json").touch()
+        (
+            project.folder / "sweeps" / "checkpoints" / plan.graph[id].checkpoint_id(2).key / "2.latest.json"
+        ).touch()
     project.train(space)
     assert list(sweeper.results("counting").loss) == [406, 406, 412, 412]
     assert {trial for trial, step, _ in counted_steps(project) if int(step) <= 4} == leaders
@@ -152,7 +154,7 @@ def test_a_second_ctrl_c_ends_it_while_a_library_holds_the_main_thread():
     program = f"""
         import sqlite3
         from sweeper.host import signals
-        signals.own()
+        signals.install_handlers()
         print(flush=True)
         sqlite3.connect(":memory:").execute({endless!r}).fetchall()
     """
@@ -177,7 +179,7 @@ def test_a_trial_whose_folder_is_cleared_away_under_it_is_not_stored_without_its
         def train(config, trial):
             (trial.outputs / "weights").write_text("1")
             if not os.path.exists({str(project.folder / "again")!r}):
-                scratch.remove_own()
+                scratch.remove_all()
                 {then}
             trial.report({{"loss": 1}}, step=1)
     """

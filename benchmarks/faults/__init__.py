@@ -18,7 +18,7 @@ from threading import Lock
 from typing import NamedTuple
 
 from sweeper.analysis.wording import table
-from sweeper.tracking.location import quieten
+from sweeper.tracking.location import configure_environment
 
 TRANSFORMER_EVERY = 10
 
@@ -31,7 +31,7 @@ class Ending(NamedTuple):
 
 def show(seeds: range, only: list[str], jobs: int) -> bool:
     """Whether every promise was kept. A breach's folder and log stay, to be looked into."""
-    quieten()
+    configure_environment()
     from benchmarks.faults.audit import Stored, audit
     from benchmarks.faults.injuries import FAULTS
     from benchmarks.faults.scene import Scene

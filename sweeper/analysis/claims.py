@@ -11,7 +11,7 @@ import numpy as np
 from sweeper.analysis import statistics
 from sweeper.analysis.results import Results
 from sweeper.analysis.samples import Sample, group_by_repeats, grouped, label, text, worst_end
-from sweeper.analysis.statistics import DIVERGED, ENDLESS, Effect, Intervals
+from sweeper.analysis.statistics import DIVERGED, UNBOUNDED, Effect, Intervals
 from sweeper.contract.errors import suggest
 from sweeper.store.settings import Claim, Selector, Value
 
@@ -217,7 +217,7 @@ def _intervals(group: Group, claim: Claim, worst: str | None) -> Intervals:
         least, most = measure.least, measure.value
         if claim.times:
             least, most = _log(least), _log(most)
-        rows.append((least, ENDLESS if measure.censored else most))
+        rows.append((least, UNBOUNDED if measure.censored else most))
     return np.array(rows)
 
 

@@ -43,7 +43,7 @@ class Outcome:
         if failure:
             status = "failed"
         outcome = cls(spec, status, failure=failure)
-        checkpoints = store.checkpoints.along(spec)
+        checkpoints = store.checkpoints.for_trial(spec)
         with suppress(DamagedError):  # a worker may have just replaced it
             commit = store.checkpoints.at(checkpoints[-1]) if checkpoints else store.progress(spec.id)
             if commit:

@@ -19,7 +19,7 @@ from sweeper.analysis.values import Measure
 
 ALPHA = 0.05  # for each end of an interval
 # Finite stand-ins, so that differences of them keep their order.
-ENDLESS = 1e200  # the upper bound of a censored value
+UNBOUNDED = 1e200  # the upper bound of a censored value
 DIVERGED = 1e300
 EXACT_PAIRS = 2500
 
@@ -129,4 +129,4 @@ def _effect(lows: NDArray[np.float64], highs: NDArray[np.float64], k: int) -> Ef
     least = float(lows[lower_middle]) / 2 + float(lows[upper_middle]) / 2
     most = float(highs[lower_middle]) / 2 + float(highs[upper_middle]) / 2
     bounds = (least, most, float(lows[k - 1]), float(highs[-k]))
-    return Effect(*(math.copysign(math.inf, x) if abs(x) > math.sqrt(ENDLESS) else x for x in bounds))
+    return Effect(*(math.copysign(math.inf, x) if abs(x) > math.sqrt(UNBOUNDED) else x for x in bounds))

@@ -77,9 +77,9 @@ def _mlflow() -> str:
     uri = location.tracking_uri()
     if uri.startswith("sqlite:///") and not Path(uri.removeprefix("sqlite:///")).exists():
         return f"{uri} will be made by the first run."
-    from sweeper.tracking.view import answers
+    from sweeper.tracking.view import check_connection
 
-    answers(uri)
+    check_connection(uri)
     return f"{scrub(uri)} answers."
 
 
@@ -90,4 +90,4 @@ def _cluster(address: str | None) -> str:
         with service.client(address) as jobs:
             return f"{scrub(address)} takes jobs, and knows of {len(jobs.list_jobs()):,}."
     with session.existing(address, 1):
-        return f"It has {slots.census(session.nodes().values())}."
+        return f"It has {slots.describe_nodes(session.nodes().values())}."

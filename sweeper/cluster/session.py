@@ -57,12 +57,12 @@ AUTOSCALER_SECONDS = 20  # it looks at what is wanted every 5
 @contextmanager
 def private(slots: Slots) -> Iterator[None]:
     """Run a Ray on this machine: on loopback, with a token, contacting nothing and leaving nothing."""
-    if len(os.fsencode(scratch.short())) > LONGEST_FOLDER:
+    if len(os.fsencode(scratch.ray_temp_root())) > LONGEST_FOLDER:
         raise InputError(f"RAY_TMPDIR may have {LONGEST_FOLDER} bytes, as Ray puts sockets far below it.")
     gpus = {"CUDA_VISIBLE_DEVICES": ",".join(slots.devices)}  # Ray gives each worker one of these
     with scratch.janitor(), ExitStack() as exits:
         for tries_left in reversed(range(START_TRIES)):
-            folder = exits.enter_context(scratch.folder(scratch.short()))
+            folder = exits.enter_context(scratch.folder(scratch.ray_temp_root()))
             exits.enter_context(_session(PRIVATE | WORKERS | device.environment(slots.cpu) | gpus))
             try:
                 _start(slots, folder)
@@ -70,7 +70,7 @@ def private(slots: Slots) -> Iterator[None]:
             except Exception as error:  # Ray raises a plain Exception when its node is slow to start
                 scratch.kill_writers(folder)
                 exits.close()
-                if not tries_left or signals.asked():
+                if not tries_left or signals.stop_requested():
                     raise RunError(
                         f"Ray did not start on this machine in {START_TRIES} tries. The machine may be too busy, or"
                         f" short of memory or disk. Ray's last error: {_first_line(error)}"
@@ -239,7 +239,7 @@ def check_nodes(store: str, driver: str, slots: Slots) -> None:
             return " ".join([*faults, "Or set resources.gpu to 0."])
         return None
 
-    gpus_to_use = {id: node.gpus for id, node in nodes().items() if slots.gpu and slots.on([node])}
+    gpus_to_use = {id: node.gpus for id, node in nodes().items() if slots.gpu and slots.capacity([node])}
     asked = {
         node["NodeManagerAddress"]: ray.remote(find_fault)
         .options(num_cpus=0, scheduling_strategy=NodeAffinitySchedulingStrategy(node["NodeID"], soft=True))

@@ -133,12 +133,12 @@ class JobSearcher(Searcher, tune.Stopper):
 
     def stop_all(self) -> bool:
         """Whether to end every Tune trial, which then checkpoints as it is cleaned up. Tune asks at each step."""
-        return bool(signals.asked() or self.error or self._source.gave_up)
+        return bool(signals.stop_requested() or self.error or self._source.gave_up)
 
     def _tick(self) -> None:
         with self._keeping_errors():
             if time.monotonic() > self._counted_at + COUNT_NODES_SECONDS:  # nodes join and leave
-                self._slots_present = self._slots.on(list(session.nodes().values()))
+                self._slots_present = self._slots.capacity(list(session.nodes().values()))
                 self._counted_at = time.monotonic()
             if self._home and not self._slots_present:
                 raise RunError("Ray has died on this machine. It may have run out of memory.")
@@ -187,5 +187,5 @@ def fit(source: JobSource, slots: Slots, folder: Path, is_private: bool) -> tune
     if searcher.error:
         raise searcher.error
     if not (source.is_done or source.gave_up):  # as after SIGUSR1, which Tune takes for an interrupt
-        signals.ask()
+        signals.request_stop()
     return grid

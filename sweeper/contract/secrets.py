@@ -24,7 +24,7 @@ def scrub(text: str) -> str:
     return text
 
 
-class Scrubbed:
+class ScrubbedStream:
     """A text stream whose writes are scrubbed."""
 
     def __init__(self, stream: TextIO) -> None:

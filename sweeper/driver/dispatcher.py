@@ -86,7 +86,7 @@ class Dispatcher:
     def tick(self, slots: int) -> None:
         """Fill the outbox with all the jobs that can now start on so many slots."""
         events_before = -1
-        while events_before < self._events and not signals.asked():
+        while events_before < self._events and not signals.stop_requested():
             events_before = self._events
             if self._search.end_if_due():
                 self._tell(events.SearchEnded(self._search.sweep.trials.keys()))

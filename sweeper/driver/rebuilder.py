@@ -54,7 +54,7 @@ class CheckpointRebuilder:
             return ()
         earlier = {}
         for id in ids:
-            stored = self._plan.store.checkpoints.along(graph[id])
+            stored = self._plan.store.checkpoints.for_trial(graph[id])
             earlier[id] = {other.step: other for other in stored if other.step < checkpoint.step}
         start = max(set.intersection(*map(set, earlier.values())), default=None)
         self._rebuilding[job] = checkpoint

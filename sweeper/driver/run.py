@@ -44,14 +44,14 @@ def run(space: SearchSpace, address: str | None) -> Answer:
     while True:
         try:
             plan = _prepare(space)
-            with signals.deferred(), plan.store.lease(space.name, signals.ask) as lease:
+            with signals.deferred(), plan.store.lease(space.name, signals.request_stop) as lease:
                 sweep, tracker, gave_up = _train(plan, lease, address)
             rounds += 1
             results = Results(plan.store, sweep, running=())
             if _is_whole(results) or gave_up or rounds == MAX_ROUNDS:
                 break
         except DamagedError as damage:
-            if damage.manifest == "format.json" or not Store().set_aside(damage):
+            if damage.manifest == "format.json" or not Store().quarantine(damage):
                 raise
         say("Part of the store was damaged or is gone, and is trained again.")
     _compute_values(plan, results)
@@ -62,13 +62,13 @@ def check_script(plan: Plan) -> None:
     """Raise if the sweep's command names a program or a file that is not there."""
     script = plan.trainable.script
     if script and script.missing:
-        raise plan.space.blame("command", script.missing, quiet=True)
+        raise plan.space.error_at("command", script.missing, quiet=True)
 
 
 def _prepare(space: SearchSpace) -> Plan:
     """Plan the sweep and download its data. The store is created only once the plan has proved sound."""
     store = Store()
-    scratch.remove_abandoned(scratch.short(), scratch.usual())
+    scratch.remove_abandoned(scratch.ray_temp_root(), scratch.temp_root())
     store.recover()
     plan = make_plan(space, store)
     _check_submission(plan)
@@ -90,7 +90,7 @@ def _train(plan: Plan, lease: DriverLease, address: str | None) -> Round:
         tracker = Tracker(plan.store, plan.sweep, lease, progress.warned)
         exits.callback(tracker.close)
         if not (plan.members or plan.sampler.left):
-            search = SearchController(plan, None, progress.warned, tracker.follow)
+            search = SearchController(plan, None, progress.warned, tracker.update_sweep)
             search.start()
             search.end_if_due()
             return Round(search.sweep, tracker)
@@ -99,13 +99,13 @@ def _train(plan: Plan, lease: DriverLease, address: str | None) -> Round:
         if address:
             exits.enter_context(session.existing(address, plan.space.sections.resources.cpu))
         placement = place(plan, _join_cluster(plan, lease) if address else slots.local(plan.space))
-        search = SearchController(plan, placement, progress.warned, tracker.follow)
+        search = SearchController(plan, placement, progress.warned, tracker.update_sweep)
         search.start()
         dispatcher = Dispatcher(
             plan, placement, search, lease, None if address else folder, progress, tracker.changed
         )
         dispatcher.tick(placement.slots.count)
-        if dispatcher.is_done or signals.asked():
+        if dispatcher.is_done or signals.stop_requested():
             return Round(search.sweep, tracker)
 
         say(describe_placement(plan, placement))
@@ -138,7 +138,7 @@ def _is_whole(results: Results) -> bool:
             is_whole &= results.outcome(trial).status != "pending"
         except DamagedError as damage:
             is_whole = False
-            results.store.set_aside(damage)
+            results.store.quarantine(damage)
     return is_whole
 
 

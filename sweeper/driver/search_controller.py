@@ -198,7 +198,7 @@ class SearchController:
                 and not any(sample.measure(name) for sample in done)
             ):
                 rule = f"names {name}, which was not reported. {suggest(name, done[0].outcome.metrics)}"
-                raise self._plan.space.blame("search.metric", rule, quiet=True)
+                raise self._plan.space.error_at("search.metric", rule, quiet=True)
 
     def _watch_for_target(self, first_proposal: int) -> None:
         if self._settings.target is None:

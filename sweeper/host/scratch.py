@@ -22,7 +22,7 @@ def folder(within: str | Path | None = None) -> Iterator[Path]:
 
     This process holds a lock on the folder, which the system releases however the process ends.
     """
-    within = within or usual()
+    within = within or temp_root()
     while True:
         path = Path(tempfile.mkdtemp(prefix=PREFIX, dir=within))
         with suppress(FileNotFoundError), _opened(path) as handle:  # until it is locked, it looks abandoned
@@ -38,19 +38,19 @@ def folder(within: str | Path | None = None) -> Iterator[Path]:
         os.close(_locks.pop(path))
 
 
-def is_whole(path: Path) -> bool:
+def is_intact(path: Path) -> bool:
     """Whether one of this process's folders has lost nothing. One that is in another's goes when that does."""
     with suppress(FileNotFoundError):
         return os.path.samestat(path.stat(), os.fstat(_locks[path]))
     return False
 
 
-def usual() -> str:
+def temp_root() -> str:
     """The system's folder for temporary files."""
     return tempfile.gettempdir()
 
 
-def short() -> str:
+def ray_temp_root() -> str:
     """Where Ray's folder goes. It holds sockets, whose paths may have only 103 bytes."""
     return os.environ.get("RAY_TMPDIR") or "/tmp"
 
@@ -73,7 +73,7 @@ def janitor() -> Iterator[None]:
     )
     options: Any = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL, "process_group": 0}
     with subprocess.Popen(
-        [sys.executable, "-Pc", program, short(), usual()], stdin=subprocess.PIPE, **options
+        [sys.executable, "-Pc", program, ray_temp_root(), temp_root()], stdin=subprocess.PIPE, **options
     ) as process:
         try:
             yield
@@ -81,7 +81,7 @@ def janitor() -> Iterator[None]:
             process.kill()
 
 
-def remove_own() -> None:
+def remove_all() -> None:
     """Remove all of this process's temporary folders."""
     for path in list(_locks):
         _remove(path)

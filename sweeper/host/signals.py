@@ -27,19 +27,19 @@ class _State:
 _state = _State()
 
 
-def asked() -> bool:
+def stop_requested() -> bool:
     """Whether the sweep has been asked to stop."""
     return _state.asked_at is not None
 
 
-def ask() -> None:
+def request_stop() -> None:
     """Ask the sweep to stop, as a first signal does."""
     _state.asked_at = _state.asked_at or time.monotonic()
     if _state.owned:
         _start_exit_timer()
 
 
-def own() -> None:
+def install_handlers() -> None:
     """Take over the process's signals. This is for the command, which may end its whole process."""
     _state.owned = True
     for number in _handled_signals():
@@ -54,7 +54,7 @@ def own() -> None:
 def deferred() -> Iterator[None]:
     """Defer the first signal.
 
-    Within this context it only makes `asked` true, and KeyboardInterrupt comes at the end.
+    Within this context it only makes `stop_requested` true, and KeyboardInterrupt comes at the end.
     """
     with ExitStack() as undo:
         if threading.current_thread() is threading.main_thread():
@@ -65,7 +65,7 @@ def deferred() -> Iterator[None]:
         try:
             yield
         finally:
-            interrupted = asked()
+            interrupted = stop_requested()
             _state.deferring = False
             if not _state.owned:
                 _state.asked_at = None
@@ -73,10 +73,10 @@ def deferred() -> Iterator[None]:
                 raise KeyboardInterrupt
 
 
-def leave(status: int) -> NoReturn:
+def exit_now(status: int) -> NoReturn:
     """End the command without waiting for its threads, or tearing down its modules."""
     atexit._run_exitfuncs()
-    scratch.remove_own()
+    scratch.remove_all()
     os._exit(status)
 
 
@@ -87,7 +87,7 @@ def kill_and_exit() -> NoReturn:
     for process in psutil.Process().children(recursive=True):
         with suppress(psutil.Error):
             process.kill()
-    scratch.remove_own()
+    scratch.remove_all()
     os._exit(INTERRUPTED)
 
 
@@ -124,7 +124,7 @@ def _start_exit_timer() -> None:
 
 def _handle(*_: object) -> None:
     if _state.asked_at is None:
-        ask()
+        request_stop()
         if not _state.deferring:
             raise KeyboardInterrupt
     elif time.monotonic() - _state.asked_at > DEBOUNCE_SECONDS:

@@ -14,21 +14,23 @@ from sweeper.store.store import Store
 def check_trial(space: SearchSpace, trial: PlannedTrial) -> None:
     keep, stop = space.sections.keep, space.sections.stop
     if keep and keep.log and trial.steps is None:
-        raise space.blame(
+        raise space.error_at(
             "keep.log", "needs the run's length, and a function's is not known. Use every or at."
         )
     if keep and keep.every and (trial.steps or 0) // keep.every > MAX_KEPT:
-        raise space.blame("keep.every", f"keeps over {MAX_KEPT:,} steps of a trial, the most there may be.")
+        raise space.error_at(
+            "keep.every", f"keeps over {MAX_KEPT:,} steps of a trial, the most there may be."
+        )
     if stop and stop.flops and not (trial.steps and "flops" in trial.spec.facts):
-        raise space.blame("stop.flops", "needs a stacked trainable whose `describe` gives its flops.")
+        raise space.error_at("stop.flops", "needs a stacked trainable whose `describe` gives its flops.")
     if stop and stop.after_plateau is not None and not trial.spec.plateau:
-        raise space.blame("stop.after_plateau", "needs a `plateau:` section.")
+        raise space.error_at("stop.after_plateau", "needs a `plateau:` section.")
 
 
 def check_needs(space: SearchSpace, trials: Sequence[PlannedTrial]) -> None:
     for need in space.sources.keys() - {name for trial in trials for name in trial.needs}:
         rule = f"is not a need that {trials[0].trainable.name} asks for at any point."
-        raise space.blame(
+        raise space.error_at(
             f"needs.{need}", f"{rule} A donor is `donor`, and needs a transfer.depth.", quiet=True
         )
 

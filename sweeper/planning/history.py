@@ -35,7 +35,7 @@ def segments_left(
     usable: Container[int] | None = None,
 ) -> list[Segment]:
     """What is left to train of a trial, given its `result` if it has finished. It starts only at `usable` steps."""
-    stored = tuple(store.checkpoints.along(spec))
+    stored = tuple(store.checkpoints.for_trial(spec))
     checkpoints = [checkpoint for checkpoint in stored if usable is None or checkpoint.step in usable]
     if spec.steps:
         last = spec.steps

@@ -64,7 +64,7 @@ class Planner:
             starts = list(self._starts.joined(starts[0]))
         if not starts:
             rule = f"has no point that goes with {point.params}. Add it there, or under `set`."
-            raise self._space.blame("needs", rule, quiet=True)
+            raise self._space.error_at("needs", rule, quiet=True)
         for params, needs in starts:
             settings = dict(point.settings)
             for name, need in needs.items():

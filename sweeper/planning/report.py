@@ -25,14 +25,14 @@ def check_axes(space: SearchSpace, specs: Iterable[Spec]) -> None:
     for field, axis, values in mentions:
         if axis not in known:
             rule = f"names {axis}, and that is no axis or field. {suggest(axis, space.declared)}"
-            raise space.blame(field, rule, quiet=True)
+            raise space.error_at(field, rule, quiet=True)
         arms = space.declared.get(axis)
         if not arms:
             continue
         for value in values:
             if str(value) not in arms:
                 rule = f"names {value}, and that is no arm of {axis}. {suggest(str(value), arms)}"
-                raise space.blame(field, rule, quiet=True)
+                raise space.error_at(field, rule, quiet=True)
 
 
 def functions(space: SearchSpace) -> tuple[dict[str, Callable[..., Any]], list[Snapshot | None]]:
@@ -51,5 +51,5 @@ def functions(space: SearchSpace) -> tuple[dict[str, Callable[..., Any]], list[S
                 snapshots.append(snapshot)
             except Exception as error:
                 rule = f"can't be loaded. {describe_error(error)}"
-                raise space.blame(f"report.values.{name}.function", rule) from None
+                raise space.error_at(f"report.values.{name}.function", rule) from None
     return loaded, snapshots

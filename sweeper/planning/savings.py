@@ -60,8 +60,8 @@ def kept_weights(graph: TrialGraph) -> tuple[int, int | None]:
         if keep and trial.steps and (stack := trial.trainable.stack):
             steps = steps_to_keep(keep, trial.steps)
             weights_bytes, state_bytes = stack.disk(trial.config) or (0, 0)
-            weights |= {trial.spec.mark(step): weights_bytes for step in steps if step < trial.steps}
-            states |= {trial.spec.mark(step): state_bytes for step in anchors(steps, trial.steps)}
+            weights |= {trial.spec.checkpoint_id(step): weights_bytes for step in steps if step < trial.steps}
+            states |= {trial.spec.checkpoint_id(step): state_bytes for step in anchors(steps, trial.steps)}
     if not all(weights.values()):
         return len(weights), None
     return len(weights), sum(weights.values()) + sum(states.values())

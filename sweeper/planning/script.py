@@ -52,7 +52,7 @@ def _within(folder: Path, space: SearchSpace) -> Script:
         for before, word in zip(["", *script.command], script.command, strict=False):
             _add(script, word, before)
     except (SyntaxError, UnicodeDecodeError) as error:
-        raise space.blame("command", f"names Python that can't be read: {error}.", quiet=True) from None
+        raise space.error_at("command", f"names Python that can't be read: {error}.", quiet=True) from None
     return script
 
 

@@ -55,7 +55,7 @@ class Slots:
         """Where the speed of a stack of this shape on such a slot is kept."""
         return digest([self.hardware, self.cpu, self.gpu, shape, *more])
 
-    def on(self, nodes: Sequence[Node]) -> int:
+    def capacity(self, nodes: Sequence[Node]) -> int:
         """How many such slots these nodes hold. A share never spans two GPUs."""
         total = 0
         for node in nodes:
@@ -79,7 +79,7 @@ def local(space: SearchSpace) -> Slots:
     chosen = [gpu for gpu in present if gpu.is_a(resources.accelerator or gpu.name)]
     node = Node(joblib.cpu_count(), len(chosen))
     for candidate in _candidate_slots(space):
-        capacity = candidate.on([node])
+        capacity = candidate.capacity([node])
         if not capacity:
             continue
         if candidate.gpu:
@@ -111,20 +111,20 @@ def on_cluster(space: SearchSpace, nodes: Sequence[Node], grows: Callable[[Slots
         slots = replace(
             candidate, accelerator=accelerator, hardware=accelerator or f"cluster {candidate.device}"
         )
-        capacity = slots.on(nodes)
+        capacity = slots.capacity(nodes)
         if capacity or (grows and grows(slots)):
             count = resources.slots or max(capacity, AUTOSCALER_SLOTS)
             return _with_gpu_sharing(
                 replace(slots, count=count if grows else min(count, capacity)), space, nodes
             )
     autoscaler = ", and its autoscaler adds no such node" if grows else ""
-    raise _unsatisfiable(space, f"The cluster has {census(nodes)}{autoscaler}.")
+    raise _unsatisfiable(space, f"The cluster has {describe_nodes(nodes)}{autoscaler}.")
 
 
 def _with_gpu_sharing(slots: Slots, space: SearchSpace, nodes: Sequence[Node]) -> Slots:
     """Under `gpu: auto`, let as many jobs share a GPU as there are cores beside it."""
     resources = space.sections.resources
-    hosts = [node for node in nodes if slots.on([node])]
+    hosts = [node for node in nodes if slots.capacity([node])]
     if resources.gpu != "auto" or not slots.gpu or not hosts:
         return slots
     per_gpu = min(int(node.cpus // slots.cpu // node.gpus) for node in hosts)
@@ -133,7 +133,7 @@ def _with_gpu_sharing(slots: Slots, space: SearchSpace, nodes: Sequence[Node]) -
     return replace(slots, per_gpu=max(1, per_gpu))
 
 
-def census(nodes: Iterable[Node]) -> str:
+def describe_nodes(nodes: Iterable[Node]) -> str:
     """The nodes as text, with equal ones counted together."""
     kinds = sorted(Counter(map(str, nodes)).items())
     return "; ".join(f"{number} {'nodes' if number > 1 else 'node'} of {node}" for node, number in kinds)
@@ -164,4 +164,4 @@ def _unsatisfiable(space: SearchSpace, available: str) -> Exception:
     words = ", ".join(
         f"{name}: {value:g}" if name != "accelerator" else f"{name}: {value}" for name, value in asked.items()
     )
-    return space.blame("resources", f"asks for {words or 'a core'}, which can't be met. {available}")
+    return space.error_at("resources", f"asks for {words or 'a core'}, which can't be met. {available}")

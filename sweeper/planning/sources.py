@@ -66,12 +66,12 @@ def inherit(
     inherited = {name for start in starts.all for name in start.params}
     own_space = Space(axes={name: axis for name, axis in space.space.axes.items() if name not in inherited})
     if sources:
-        points_per_start = own_space.count() if search.method == "grid" else search.cap
+        points_per_start = own_space.count() if search.method == "grid" else search.max_points
         if len(starts.all) * points_per_start > MAX_POINTS:
             rule = f"makes over {MAX_POINTS:,} points, the most that a sweep may have."
-            raise space.blame("needs", rule, quiet=True)
+            raise space.error_at("needs", rule, quiet=True)
     if search.learns and (unrepeated := inherited - set(search.repeats)):
-        raise space.blame(
+        raise space.error_at(
             "search.method", f"can't choose among the inherited {min(unrepeated)}. Add it to search.repeats."
         )
     return starts
@@ -92,17 +92,21 @@ def _starts(
     for point in points:
         spec = specs[point.trial]
         if isinstance(step, int) and spec.steps and step > spec.steps:
-            raise space.blame(f"needs.{need}.step", f"is past the end of its trials, at step {spec.steps:,}.")
+            raise space.error_at(
+                f"needs.{need}.step", f"is past the end of its trials, at step {spec.steps:,}."
+            )
         if not isinstance(step, Steps):
             yield Start(point.params, {need: Taken(spec, kept if step is None else step)})
         elif spec.steps is None and (step.log or step.every):
-            raise space.blame(
+            raise space.error_at(
                 f"needs.{need}.step", "must list its steps, as a function's length is not known."
             )
         elif step.every and (spec.steps or 0) // step.every > MAX_KEPT:
-            raise space.blame(f"needs.{need}.step", f"makes over {MAX_KEPT:,} steps, the most there may be.")
+            raise space.error_at(
+                f"needs.{need}.step", f"makes over {MAX_KEPT:,} steps, the most there may be."
+            )
         elif step.at and spec.steps and step.at[-1] > spec.steps:
-            raise space.blame(
+            raise space.error_at(
                 f"needs.{need}.step", f"goes past the end of its trials, at step {spec.steps:,}.", quiet=True
             )
         else:

@@ -40,10 +40,10 @@ class Sampler:
         if search.method == "grid":
             yield from self._grid()
             return
-        for draws in islice(chain.from_iterable(self.state.batches), search.cap):
+        for draws in islice(chain.from_iterable(self.state.batches), search.max_points):
             yield self._accept(self._points(draws))
         if not search.in_rounds:
-            yield from self.ask(search.cap)
+            yield from self.ask(search.max_points)
         elif not self.count:
             yield from self.ask(
                 self.state.population if search.method == "cmaes" else search.batch or STARTUP
@@ -52,7 +52,7 @@ class Sampler:
     def _grid(self) -> Iterable[Proposal]:
         """A grid's points. If it may end early, each comes with its repeats, so that they are kept together."""
         search = self._search
-        points = islice(expand(self._space), search.cap)
+        points = islice(expand(self._space), search.max_points)
         if search.target is None and search.seconds is None:
             return ([point] for point in points)
         proposals: dict[str, Proposal] = {}
@@ -64,7 +64,7 @@ class Sampler:
     @property
     def left(self) -> int:
         """The number of proposals still to come."""
-        return 0 if self._is_exhausted else self._search.cap - self.count
+        return 0 if self._is_exhausted else self._search.max_points - self.count
 
     def stop(self) -> None:
         """Propose nothing more."""
@@ -77,7 +77,7 @@ class Sampler:
             return self.state.population
         if search.batch or not search.learns:
             return search.batch or filling
-        horizon = 2 * self.count if search.trials == "endless" else search.cap
+        horizon = 2 * self.count if search.trials == "endless" else search.max_points
         return min(filling, max(slots, horizon // MIN_ROUNDS))
 
     def ask(

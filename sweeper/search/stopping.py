@@ -148,7 +148,7 @@ def _judge_rung(
     cutoff = halving.cutoff(rule, [arrival.cost for arrival in arrivals.values()], list(earlier.values()))
     stopped = {}
     for id, arrival in arrivals.items():
-        stops.arrive(rung, id, arrival.cost)
+        stops.record_rung(rung, id, arrival.cost)
         if cutoff is not None and arrival.cost >= cutoff:
             stopped[id] = StopDecision(arrival.step, "Halving ended it.")
     return stopped

@@ -37,7 +37,7 @@ class SearchSpace:
         """The search space's file, and the files of the search spaces that it needs."""
         return [self.file, *(file for source in self.sources.values() for file in source.files)]
 
-    def blame(self, field: str, rule: str, quiet: bool = False) -> InputError:
+    def error_at(self, field: str, rule: str, quiet: bool = False) -> InputError:
         """An error at a section's key."""
         return blame(field, rule, self.written, self.file, quiet=quiet)
 
@@ -111,10 +111,10 @@ def _load_source(
     field = f"needs.{need}.from"
     beside = space.file.parent / Path(source.file).expanduser()
     if not beside.is_file() and source.file.removesuffix(".yaml") not in shipped():
-        raise space.blame(field, f"is no shipped search space, and there is no file {beside.resolve()}.")
+        raise space.error_at(field, f"is no shipped search space, and there is no file {beside.resolve()}.")
     path = beside if beside.is_file() else shipped()[source.file.removesuffix(".yaml")]
     if path.resolve() in dependents:
-        raise space.blame(field, "needs this search space in turn.")
+        raise space.error_at(field, "needs this search space in turn.")
     if source.scale:
         scale = source.scale
     else:
@@ -145,7 +145,7 @@ def _check_search(space: SearchSpace) -> None:
         _check_repeats(space, repeated.values())
         count = Space(axes=repeated).count()
         if search.trials != "endless":
-            count *= search.cap
+            count *= search.max_points
     if count > axes.MAX_POINTS:
         many = f"{count:,}" if count < 1e18 else "countless"
         raise InputError(f"{space.file}: the axes make {many} points. A sweep may have {axes.MAX_POINTS:,}.")
@@ -165,7 +165,7 @@ def _check_repeats(space: SearchSpace, repeated: Iterable[axes.Axis]) -> None:
         for name in space.sections.search.repeats:
             if name not in space.declared:
                 rule = f"names {name}, and that is no axis. {suggest(name, space.declared)}"
-                raise space.blame("search.repeats", rule, quiet=True)
+                raise space.error_at("search.repeats", rule, quiet=True)
     for axis in repeated:
         for arm in axis.arms.values():
             if inner := _first_sampled(arm):

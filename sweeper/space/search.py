@@ -100,7 +100,7 @@ class Search(Config):
         return self.method in ("tpe", "cmaes")
 
     @property
-    def cap(self) -> int:
+    def max_points(self) -> int:
         """The most points that the search may propose."""
         return self.trials if isinstance(self.trials, int) else MAX_POINTS
 

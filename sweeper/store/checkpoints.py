@@ -24,7 +24,7 @@ class Checkpoints:
             steps[key].append(contents.step_of(file))
         return dict(steps)
 
-    def along(self, spec: Spec) -> list[CheckpointId]:
+    def for_trial(self, spec: Spec) -> list[CheckpointId]:
         """The stored checkpoints that a trial can resume from."""
         return along(spec.route, lambda key: map(contents.step_of, self._objects.names(f"checkpoints/{key}")))
 

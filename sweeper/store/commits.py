@@ -31,12 +31,14 @@ class Commits:
     def __init__(self, objects: Objects) -> None:
         self.objects = objects
         self.writer = "unknown"  # a driver's id, and after a hyphen that of its job
-        self.vouch: Callable[[], None] = lambda: None  # raises if the files listed may not be all there were
+        self.check_files: Callable[[], None] = lambda: (
+            None
+        )  # raises if the files listed may not be all there were
         self._journal: Journal | None = None
         self._files: dict[str, bytes | Path] = {}
 
     @contextmanager
-    def together(self) -> Iterator[Journal]:
+    def transaction(self) -> Iterator[Journal]:
         """Open a transaction: what is committed and withdrawn within it happens at its end, all of it or none."""
         if self._journal:
             yield self._journal
@@ -45,7 +47,7 @@ class Commits:
         try:
             yield journal
             if journal.manifests or journal.withdrawn:
-                self.vouch()
+                self.check_files()
                 path = f"journal/{self.writer}-{uuid.uuid4().hex}.json"
                 self.objects.put(path, journal)
                 for name, content in self._files.items():
@@ -65,14 +67,14 @@ class Commits:
             for name, content in files.items()
         }
         manifest = manifest.model_copy(update={"prefix": f"files/{uuid.uuid4().hex}", "files": digests})
-        with self.together() as journal:
+        with self.transaction() as journal:
             if path not in journal.manifests:
                 journal.manifests[path] = manifest.model_dump_json()
                 self._files |= dict(zip(paths(manifest).values(), files.values(), strict=True))
 
     def withdraw(self, path: str) -> None:
         """Remove a manifest and its files."""
-        with self.together() as journal:
+        with self.transaction() as journal:
             try:
                 if manifest := self.objects.get(path, Commit):
                     journal.withdrawn[path] = list(paths(manifest).values())

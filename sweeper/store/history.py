@@ -24,7 +24,7 @@ class History:
         return {
             checkpoint.step
             for checkpoint in stored
-            if checkpoint.step <= spec.route[-1].step and spec.mark(checkpoint.step) == checkpoint
+            if checkpoint.step <= spec.route[-1].step and spec.checkpoint_id(checkpoint.step) == checkpoint
         }
 
     def missing(self, spec: Spec, steps: Iterable[int]) -> list[int]:
@@ -49,4 +49,4 @@ class History:
 
 
 def _path(spec: Spec, step: int) -> str:
-    return f"history/{spec.mark(step).key}/{step}.json"
+    return f"history/{spec.checkpoint_id(step).key}/{step}.json"

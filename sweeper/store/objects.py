@@ -139,7 +139,11 @@ class Objects:
                 transient = (
                     self.patient and not self.folder and isinstance(error, GenericError | ConnectionError)
                 )
-                if not transient or signals.asked() or time.monotonic() > began + RETRY_TIMEOUT_SECONDS:
+                if (
+                    not transient
+                    or signals.stop_requested()
+                    or time.monotonic() > began + RETRY_TIMEOUT_SECONDS
+                ):
                     reason = str(error).strip().splitlines()[0]
                     raise RunError(f"The store {self.location} has failed: {reason}") from None
             pause = min(2 * pause, 2)

@@ -47,7 +47,7 @@ class Spec(Record):
         """Every rule by name. The rule NAME gives the values NAME_steps and NAME_censored."""
         return ({"plateau": self.plateau} if self.plateau else {}) | self.other_plateaus
 
-    def mark(self, step: int) -> CheckpointId:
+    def checkpoint_id(self, step: int) -> CheckpointId:
         return CheckpointId(next(key for key, until in self.route if step <= until), step)
 
 

@@ -36,6 +36,6 @@ class Stops:
         )
         return {trial: float(cost) for trial, cost in pairs}
 
-    def arrive(self, rung: int, trial: str, cost: float) -> None:
+    def record_rung(self, rung: int, trial: str, cost: float) -> None:
         """Record a trial's cost at a rung."""
         self._objects.put(f"{self._rungs}/{rung}/{trial}={str(cost).replace('+', '')}.json", Record())

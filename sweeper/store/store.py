@@ -135,7 +135,7 @@ class Store:
         result = self.result(spec.id)
         return result if result and step == (spec.steps or result.step) else None
 
-    def set_aside(self, damage: DamagedError) -> bool:
+    def quarantine(self, damage: DamagedError) -> bool:
         """Move a damaged manifest out of the way, so that its trial trains again. Its files stay until `gc`."""
         if damage.manifest:
             with suppress(FileNotFoundError):

@@ -9,7 +9,7 @@ from sweeper.contract.secrets import QUIET
 PORT = 5000  # as a plain `mlflow ui` has
 
 
-def quieten() -> None:
+def configure_environment() -> None:
     """Turn off MLflow's telemetry, printing and retries. Call it before MLflow is imported.
 
     With its own retries, a server that is down would cost minutes.

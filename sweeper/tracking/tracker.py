@@ -14,7 +14,7 @@ from sweeper.store.lease import DriverLease
 from sweeper.store.objects import DamagedError
 from sweeper.store.records import Links, Sweep
 from sweeper.store.store import Store
-from sweeper.tracking.location import address, quieten, tracking_uri
+from sweeper.tracking.location import address, configure_environment, tracking_uri
 
 if TYPE_CHECKING:
     from sweeper.tracking.view import View
@@ -35,7 +35,7 @@ class Tracker:
         self._warn = warn
         self._uri = tracking_uri()
         self._claim_name = f"mlflow-{digest(sweep.name)}"
-        quieten()  # now, as what is set while Ray runs is undone with it
+        configure_environment()  # now, as what is set while Ray runs is undone with it
         self._stale = dict.fromkeys(sweep.trials)
         self._running: set[str] = set()
         self._closing = False
@@ -49,7 +49,7 @@ class Tracker:
         if not self._thread.ident:
             self._thread.start()
 
-    def follow(self, sweep: Sweep) -> None:
+    def update_sweep(self, sweep: Sweep) -> None:
         """Track a newer version of the sweep, since a search adds points as it goes."""
         with self._wake:
             self._stale |= {trial: None for trial in sweep.trials if trial not in self._sweep.trials}
@@ -73,7 +73,7 @@ class Tracker:
             self._running.clear()
             self._closing = True
             self._wake.notify()
-        if self._view or not signals.asked():
+        if self._view or not signals.stop_requested():
             self.start()
             self._wait_for_thread()
         if self._thread.is_alive() or self._stale:
@@ -88,12 +88,12 @@ class Tracker:
         last_progress = time.monotonic()
         while self._thread.is_alive():
             self._thread.join(0.1)
-            if signals.asked():
+            if signals.stop_requested():
                 self._thread.join(INTERRUPT_GRACE_SECONDS)
             if synced_count < self._synced_count:
                 synced_count = self._synced_count
                 last_progress = time.monotonic()
-            if signals.asked() or time.monotonic() > last_progress + STALL_TIMEOUT_SECONDS:
+            if signals.stop_requested() or time.monotonic() > last_progress + STALL_TIMEOUT_SECONDS:
                 return
 
     def attach(self, folder: Path, files: list[Path], state: str) -> None:

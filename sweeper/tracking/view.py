@@ -14,9 +14,9 @@ from sweeper.analysis.samples import label, text
 from sweeper.contract.dotted import flatten
 from sweeper.planning.identity import digest
 from sweeper.store.records import Links, Result, Sweep
-from sweeper.tracking.location import quieten
+from sweeper.tracking.location import configure_environment
 
-quieten()
+configure_environment()
 
 from mlflow import MlflowClient  # noqa: E402
 from mlflow.entities import Metric, Param, Run, RunTag  # noqa: E402
@@ -51,7 +51,7 @@ class _Run:
     logged: Logged | None = None  # read from MLflow when first needed
 
 
-def answers(uri: str) -> None:
+def check_connection(uri: str) -> None:
     """Raise an error unless MLflow answers at this URI."""
     MlflowClient(uri).search_experiments(max_results=1)
 

@@ -97,7 +97,7 @@ def serve(descriptor: int) -> None:
             os.close(job_descriptor)
     if child:
         _reap(child)
-    signals.leave(0)
+    signals.exit_now(0)
 
 
 def kill_group(leader: int) -> None:

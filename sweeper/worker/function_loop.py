@@ -51,7 +51,7 @@ class FunctionLoop(JobLoop):
             self._record_skipped_steps()
         if self.job.until is not None and (self._reached_until or trial.member.replay):
             return results.Paused()
-        with self.store.commits.together():
+        with self.store.commits.transaction():
             self.store.save_progress(trial.id, None)
             if not self._decision:
                 trial.finish(self.seconds_each)

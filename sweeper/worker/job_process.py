@@ -10,7 +10,7 @@ from multiprocessing.connection import Connection
 from threading import Lock, Thread
 from typing import NoReturn
 
-from sweeper.contract.secrets import Scrubbed
+from sweeper.contract.secrets import ScrubbedStream
 from sweeper.host import signals
 from sweeper.script.sweeper_code import TextLoader
 from sweeper.worker import preload
@@ -29,7 +29,7 @@ def main(connection: Connection) -> NoReturn:
     except BaseException:
         traceback.print_exc()
         os._exit(1)
-    signals.leave(0)
+    signals.exit_now(0)
 
 
 def _run(connection: Connection) -> None:
@@ -39,7 +39,7 @@ def _run(connection: Connection) -> None:
     job, traceback_file = connection.recv()
 
     # Only this node knows its secrets.
-    sys.stdout, sys.stderr = Scrubbed(sys.stdout), Scrubbed(sys.stderr)
+    sys.stdout, sys.stderr = ScrubbedStream(sys.stdout), ScrubbedStream(sys.stderr)
     tracebacks = os.open(traceback_file, os.O_WRONLY | os.O_APPEND)
     faulthandler.enable(tracebacks)
     faulthandler.register(DUMP_SIGNAL, tracebacks)

@@ -95,7 +95,7 @@ class RecordedTrial(Trial):
 
     def save(self, state: Any, step: int, anchor: bool = False) -> None:
         """Store a checkpoint. An `anchor` stays for replays, as does one that other trials start from."""
-        checkpoint = self.spec.mark(step)
+        checkpoint = self.spec.checkpoint_id(step)
         kept = anchor or checkpoint in self.member.keeps
         if self.member.replay and not kept:
             return

@@ -86,7 +86,7 @@ class JobRunner:
         self._store.commits.writer = self.job.writer
         try:
             with scratch.folder(self.job.scratch) as folder:
-                self._store.commits.vouch = partial(_check_folder, folder)
+                self._store.commits.check_files = partial(_check_folder, folder)
                 return self._train(folder)
         except BaseException as error:
             return self._classify(error)
@@ -100,7 +100,7 @@ class JobRunner:
                 return results.Paused()
             case script_process.ScriptError():
                 return results.Raised(Failure(error=scrub(str(error)), traceback=scrub(error.output)))
-            case DamagedError() if self._store.set_aside(error):
+            case DamagedError() if self._store.quarantine(error):
                 return results.NeedDamaged()
             case DamagedError():
                 return results.Raised(Failure(error=scrub(str(error))))
@@ -178,7 +178,7 @@ def _call_train(trainable: Trainable, config: Any, trial: RecordedTrial) -> obje
 
 def _check_folder(folder: Path) -> None:
     """Raise if a job's folder is being cleared away, as when the job outlives its driver by a moment."""
-    if not scratch.is_whole(folder):
+    if not scratch.is_intact(folder):
         raise RunError(f"A worker's temporary folder was removed: {folder}")
 
 

@@ -85,7 +85,7 @@ class StackLoop(JobLoop):
     def _save(self, step: int) -> None:
         """Checkpoint all the members at once, so that the stack can always resume as it is."""
         began = time.monotonic()
-        with self.store.commits.together():
+        with self.store.commits.transaction():
             for member, trial in enumerate(self.trials):
                 if step != trial.spec.steps or trial.member.keeps:
                     trial.save(self._stack.state(member), step)
@@ -107,7 +107,7 @@ class StackLoop(JobLoop):
         if not decisions:
             return None
         survivors = []
-        with self.store.commits.together():
+        with self.store.commits.transaction():
             for member, trial in enumerate(self.trials):
                 if trial.diverged:
                     trial.finish(self.seconds_each)
@@ -145,7 +145,7 @@ class StackLoop(JobLoop):
         decisions = self.stop_decisions(step)
         self._stack.finish()
         self.check_device()
-        with self.store.commits.together():
+        with self.store.commits.transaction():
             for trial in self.trials:
                 if trial.id in decisions:  # since the last check. It is finished for other sweeps
                     trial.stop(decisions[trial.id], self.stops, self.seconds_each, overshot=True)

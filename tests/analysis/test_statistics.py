@@ -9,7 +9,7 @@ from scipy import stats
 
 from benchmarks import verdicts
 from sweeper.analysis import statistics
-from sweeper.analysis.statistics import ENDLESS
+from sweeper.analysis.statistics import UNBOUNDED
 from sweeper.analysis.values import Measure
 from tests.support import ROOT
 
@@ -65,7 +65,8 @@ lengths = st.lists(st.integers(1, 100), min_size=3, max_size=6)
 def test_censoring_only_ever_widens_the_interval(groups, steps):
     whole = statistics.shift([exact(group) for group in groups])
     cut = [
-        np.array([(steps, ENDLESS) if x > steps else (x, x) for x in group], dtype=float) for group in groups
+        np.array([(steps, UNBOUNDED) if x > steps else (x, x) for x in group], dtype=float)
+        for group in groups
     ]
     censored = statistics.shift(cut)
     assert (

@@ -9,7 +9,8 @@ import pytest
 import torch
 
 import sweeper
-from sweeper import InputError, doctor
+from sweeper import InputError
+from sweeper.cli import doctor
 from sweeper.cluster import node
 from sweeper.planning import gpus, slots
 from sweeper.planning.placement import place
@@ -97,7 +98,7 @@ def test_a_gpu_that_cannot_be_used_is_passed_over_and_said_to_be(
     assert placement.slots.device == ("cuda" if usable else "cpu")
     assert reason in describe_placement(plan, placement)
     devices = next(doctor.examine(None))
-    assert not devices.well and reason in devices.words
+    assert not devices.passed and reason in devices.message
     monkeypatch.setenv("RAY_AUTH_TOKEN", "any")
     assert f"--num-gpus={len(usable)}" in node.command([], None)[0]
     if not usable:

@@ -67,7 +67,7 @@ def interfering(monkeypatch, at, action):
 
 
 def commit_a_pair(store, step):
-    with store.commits.together():
+    with store.commits.transaction():
         for name in "ab":
             manifest = Commit(step=step, time=0, info={}, warnings=[])
             store.commits.commit(f"progress/{name}{step}.json", manifest, {"x": b"1", "y": b"2"})

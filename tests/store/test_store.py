@@ -46,7 +46,7 @@ def test_a_checkpoint_brings_back_state_curves_and_outputs(store, tmp_path):
     store.checkpoints.save(CheckpointId("k", 3), trial_in(tmp_path / "before", 1.5), {"n": 1}, kept=False)
     store.checkpoints.save(CheckpointId("k", 12), trial_in(tmp_path / "beyond", 2.5), {"n": 2}, kept=True)
     after = Trial(tmp_path / "after")
-    assert store.checkpoints.restore(store.checkpoints.along(SPEC)[-1], after) == (3, {"n": 1})
+    assert store.checkpoints.restore(store.checkpoints.for_trial(SPEC)[-1], after) == (3, {"n": 1})
     assert curves(after) == {"loss": [(3, 1.5)]}
     assert (after.outputs / "sub" / "é #1?.txt").read_text() == "1.5"
 
