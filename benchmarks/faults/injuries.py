@@ -22,14 +22,21 @@ def kill_worker(scene: Scene) -> bool:
     scene.start()
     workers = []
     if scene.reach(*DURING):
-        with suppress(psutil.Error, IndexError):
-            workers = [process for process in scene.processes() if "Trainable" in process.cmdline()[0]]
-            for worker in scene.random.sample(
-                workers, scene.random.randint(min(1, len(workers)), len(workers))
-            ):
+        workers = list(filter(_is_worker, scene.processes()))
+        count = scene.random.randint(min(1, len(workers)), len(workers))
+        for worker in scene.random.sample(workers, count):
+            with suppress(psutil.NoSuchProcess):
                 worker.kill()
     scene.ends(0)
     return bool(workers)
+
+
+def _is_worker(process: psutil.Process) -> bool:
+    """Whether it is one of Tune's actors, a fork server, or a job's process, which has its server's command."""
+    with suppress(psutil.Error):
+        command = " ".join(process.cmdline())
+        return "JobTrainable" in command or "fork_server" in command
+    return False
 
 
 def kill_driver(scene: Scene, *moments: str) -> bool:

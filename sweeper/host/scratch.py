@@ -98,7 +98,7 @@ def _remove(path: Path) -> None:
 
 
 def kill_writers(folder: Path) -> None:
-    """Kill the processes that are writing in a folder.
+    """Kill the other processes that are writing in a folder.
 
     Ray's agents outlast a killed driver by a minute, and are known by the logs that they write there.
     """
@@ -107,7 +107,8 @@ def kill_writers(folder: Path) -> None:
     for process in psutil.process_iter():
         with suppress(psutil.Error):
             written = (file.path for file in process.open_files() if getattr(file, "mode", "r") != "r")
-            if any(Path(path).is_relative_to(folder.resolve()) for path in written):
+            is_writer = any(Path(path).is_relative_to(folder.resolve()) for path in written)
+            if is_writer and process.pid != os.getpid():
                 process.kill()
 
 

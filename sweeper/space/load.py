@@ -18,6 +18,8 @@ from sweeper.store.settings import NAME
 
 Overrides = Sequence[str] | Mapping[str, Any]
 Changes = list[tuple[str, Node]]
+# A file's top-level entries, its scales, and its translation if it is a W&B file
+Contents = tuple[dict[str, Node], dict[str, Node], wandb.Translation | None]
 
 
 @dataclass(frozen=True)
@@ -46,9 +48,21 @@ def load(file: str | Path, scale: str | None = None, overrides: Overrides = ()) 
     return _load(find(file), scale, _parse_overrides(overrides), ())
 
 
+def from_mapping(values: Mapping[str, Any], path: Path) -> SearchSpace:
+    """Load a search space that is given in Python, as if it were the file at `path`."""
+    top = Node.of(values, path.name).entries("a search space")
+    return _build(path, (top, {}, None), None, [], ())
+
+
 def _load(path: Path, scale: str | None, changes: Changes, dependents: tuple[Path, ...]) -> SearchSpace:
     """Load one file. `dependents` are the files that need it, directly or not."""
-    top, scales, translation = _read(path)
+    return _build(path, _read(path), scale, changes, dependents)
+
+
+def _build(
+    path: Path, contents: Contents, scale: str | None, changes: Changes, dependents: tuple[Path, ...]
+) -> SearchSpace:
+    top, scales, translation = contents
     layers = Layers(sections={"name": Node(path.stem, str(path))})
     layers.add(top)
     if scale is not None:
@@ -92,8 +106,7 @@ def _load(path: Path, scale: str | None, changes: Changes, dependents: tuple[Pat
     return space
 
 
-def _read(path: Path) -> tuple[dict[str, Node], dict[str, Node], wandb.Translation | None]:
-    """A file's top-level entries, its scales, and its translation if it is a W&B file."""
+def _read(path: Path) -> Contents:
     top = dict(document.read(path).entries("a search space"))
     translation = None
     if wandb.is_wandb(top):

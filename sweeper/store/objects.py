@@ -59,7 +59,8 @@ class Objects:
         paths = []
         for directory, _, files in os.walk(top):
             paths += [f"{directory[len(top) :]}/{file}".lstrip("/") for file in files]
-        return sorted(path for path in paths if "#" not in path and not path.startswith("."))
+        # Unfinished writes have a # in their names, and a file manager leaves hidden files such as .DS_Store.
+        return sorted(path for path in paths if "#" not in path and "/." not in f"/{path}")
 
     def read(self, path: str) -> bytes:
         if self.folder:
