@@ -1,15 +1,21 @@
-"""A built-in trainable's id holds its version in place of its code. These fail when its results change.
+"""These tests fail when results change while the trial ids that they are stored under do not.
 
-If a change is meant, raise that trainable's `version`, and record the new number under it. If the change is in
-the loop or the transformer, raise `sweeper.nn.Loop.revision` too, which stands for them in users' ids.
+A built-in trainable's id holds its `version` in place of its code. A user's trial id holds
+`sweeper.nn.Loop.revision` in place of the code of the loop and the transformer. If a change is meant, raise the
+number that stands for the changed code, and record the new results under it. Never edit a recorded result.
 """
 
 import math
+import sys
+from types import ModuleType
 
 import pytest
-from safetensors.torch import save_file
+from safetensors.torch import load_file, save_file
 
 import sweeper
+from sweeper.nn import Loop
+from sweeper.nn.module import stack_of
+from sweeper.nn.source import Source
 from tests.support import TINY_REGRESSION, make_stack, values
 from tests.trainables.language.tiny import save_checkpoint, save_treebank
 from trainables import construction, hidden_factor, pythia, regression, sst_icl, tokenizer, word_selection
@@ -24,6 +30,16 @@ RECORDED = {
     ("tokenizer", 1): 1501.97799775,
     ("pythia", 1): 21.3212116891,
 }
+RECORDED_BY_REVISION = {
+    1: {
+        "module together": [394.654398553, 395.935576162, 400.171496922, 383.86775178],
+        "module by seed": [395.361089104, 396.479611569, 400.623940356, 384.346110712],
+        "module apart": [396.479611569, 400.623940356],
+        "task gelu": [470.751023802, 462.304109568, 462.027057561, 464.810103521, 463.155930615],
+        "task gelu_tanh": [439.601650324, 448.095006277, 459.308505721, 463.837043729, 451.994425296],
+        "task relu": [436.005386458, 448.667158312, 459.307360813, 463.841015671, 448.080999543],
+    },
+}
 SMALL = {
     "model": {"layers": 2, "heads": 2, "width": 16, "dropout": 0.1},
     "train": {"steps": 20, "batch": 4, "lr": 1e-2, "test_sequences": 16, "precision": "float64"},
@@ -34,9 +50,14 @@ IMAGES = SMALL | {
 }
 
 
+def checksum(numbers):
+    """A sum with uneven weights, so that it depends on the order too."""
+    return sum(number * (2 + math.sin(index)) for index, number in enumerate(numbers))
+
+
 def check(module, trial, tolerance=1e-8):
-    found = sum(value * (2 + math.sin(place)) for place, value in enumerate(values(trial)))
-    assert found == pytest.approx(RECORDED[module.__name__.rpartition(".")[2], module.version], rel=tolerance)
+    name = module.__name__.rpartition(".")[2]
+    assert checksum(values(trial)) == pytest.approx(RECORDED[name, module.version], rel=tolerance)
 
 
 def trained(module, config, folder, needs=None):
@@ -91,3 +112,157 @@ def test_tokenizer(tmp_path):
     trial = trained(tokenizer, config, tmp_path)
     trial.report({"spread": tokenizer.load_tokens(trial.outputs).std()})
     check(tokenizer, trial, tolerance=1e-4)  # 50 steps in float32
+
+
+# A user's files. They are written out here, so that no edit to another test can move the recorded results.
+USER_MODULE = """
+import random
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+from torch import nn
+
+import sweeper
+
+
+class Config(sweeper.nn.Config):
+    dropout: float = 0
+
+
+def normal(*shape):
+    return torch.randn(shape, dtype=torch.float64)
+
+
+def data():
+    return normal(40, 6), torch.randint(3, (40,))
+
+
+def model(config):
+    layers = nn.Linear(6, 8, bias=False), nn.BatchNorm1d(8), nn.Tanh(), nn.Dropout(config.dropout)
+    module = nn.Sequential(*layers, nn.Linear(8, 3)).double()
+    for weight in module.parameters():
+        weight.data = normal(*weight.shape) / 2
+    return module
+
+
+def groups(model, config):
+    return [{"params": model[:-1].parameters()}, {"params": model[-1].parameters(), "lr": config.train.lr / 2}]
+
+
+def batch(config, data):
+    rows = torch.randperm(40)[: config.train.batch]
+    return data[0][rows] + (np.random.rand() - random.random()) / 10, data[1][rows]
+
+
+def loss(model, batch, step):
+    logits = model(batch[0])
+    return F.cross_entropy(logits, batch[1]) + logits.square().mean() / (10 + step)
+
+
+def evaluate(model, data):
+    return {"test_loss": F.cross_entropy(model(data[0] + normal(40, 6) / 10), data[1])}
+"""
+USER_TASK = """
+import torch.nn.functional as F
+
+from trainables import transformer
+
+
+class Config(transformer.Config):
+    ids: bool = True
+
+
+@transformer.trainable
+class Task(transformer.Task):
+    read = slice(2, None)
+
+    def __init__(self, config, draw):
+        super().__init__(config, draw)
+        self.labels = draw.permutations(5)
+
+    @classmethod
+    def interface(cls, config):
+        return transformer.Interface(5, 6, None if config.ids else 5, ids=config.ids)
+
+    def sample(self, draw, count, step):
+        ids = draw.integers(5, count, 6)
+        features = F.one_hot(ids, 5) * draw.uniform(count, 6, 1) + draw.normal(count, 6, 5) / 10
+        return ids if self.config.ids else features, self.labels[ids[:, :-2]]
+
+    def loss(self, predictions, targets):
+        return F.cross_entropy(predictions.mT, targets)
+
+    def measure(self, model, tokens, targets):
+        return {"module_loss": self.loss(model(tokens, self.read), targets)}
+"""
+USER_TRAIN = {"steps": 20, "batch": 8, "lr": 0.02, "precision": "float64", "log_every": 3, "eval_every": 8}
+SGD = {"optimizer": "sgd", "momentum": 0.8, "weight_decay": 0.05}
+MEMBERS = [
+    {},
+    {"train": {"schedule": "cosine", "warmup": 4, "weight_decay": 0.3, "clip": 0.3, "betas": [0.8, 0.95]}},
+    {"seed": 1, "train": SGD | {"schedule": "linear", "final_fraction": 0.2, "clip": 0.5}},
+    {
+        "seed": 1,
+        "train": SGD | {"warmup": 6, "decay": "matrices"},
+        "seeds": {"init": 2, "pool": 3, "eval": 4},
+    },
+]
+
+
+def import_user_file(source, monkeypatch):
+    module = ModuleType("mine")
+    monkeypatch.setitem(sys.modules, "mine", module)
+    exec(source, vars(module))
+    return module
+
+
+def train_members(module, members, folder, config, needs=None):
+    """Train the members in one stack, and return their trials."""
+    stack = make_stack(module, members, folder, config, needs)
+    assert stack.revision == Loop.revision
+    stack.advance(0, USER_TRAIN["steps"])
+    stack.finish()
+    return stack.trials
+
+
+def check_revision(name, trials):
+    """Compare a checksum of each trial's curves, their steps and its final weights with the recorded one."""
+    checksums = []
+    for trial in trials:
+        steps = [step for metric in sorted(trial.curves) for step in trial.curves[metric].steps]
+        weights = load_file(trial.outputs / "weights.safetensors")
+        numbers = [number for key in sorted(weights) for number in weights[key].flatten().tolist()]
+        checksums.append(checksum([*values(trial), *steps, *numbers]))
+    recorded = RECORDED_BY_REVISION.get(Loop.revision, {}).get(name)
+    assert recorded, f"Record {name!r}: {checksums} under revision {Loop.revision}."
+    advice = "Users' results have changed. If that is meant, raise sweeper.nn.Loop.revision."
+    assert checksums == pytest.approx(recorded, rel=0, abs=1e-7), advice
+
+
+@pytest.mark.parametrize(
+    ("mode", "dropout", "members"),
+    [("together", 0, MEMBERS), ("by seed", 0.2, MEMBERS), ("apart", 0.2, MEMBERS[1:3])],
+)
+def test_a_users_module_gives_the_results_of_the_loops_revision(
+    mode, dropout, members, tmp_path, monkeypatch
+):
+    module = import_user_file(USER_MODULE, monkeypatch)
+    module.Stack = stack_of(Source(module))
+    trials = train_members(module, members, tmp_path, {"train": USER_TRAIN, "dropout": dropout})
+    assert trials[0].info["stacked"] == mode
+    check_revision(f"module {mode}", trials)
+
+
+@pytest.mark.parametrize(("activation", "ids"), [("gelu", True), ("gelu_tanh", False), ("relu", False)])
+def test_a_users_task_gives_the_results_of_the_loops_revision(activation, ids, tmp_path, monkeypatch):
+    module = import_user_file(USER_TASK, monkeypatch)
+    config = {
+        "model": {"layers": 2, "heads": 2, "width": 8, "dropout": 0.1, "activation": activation},
+        "train": USER_TRAIN | {"test_sequences": 20},
+        "ids": ids,
+    }
+    trials = train_members(module, MEMBERS, tmp_path, config)
+    recipient = {"transfer": {"depth": 2, "freeze": True}}
+    recipients = train_members(module, [recipient], tmp_path, config, {"donor": trials[0].outputs})
+    check_revision(f"task {activation}", [*trials, *recipients])
