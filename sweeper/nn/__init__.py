@@ -2,6 +2,7 @@
 
 from sweeper.nn.config import Config, Seeds, Train, Varies
 from sweeper.nn.determinism import deterministic
+from sweeper.nn.layout import FlatLayout
 from sweeper.nn.loop import Loop
 from sweeper.nn.optimizer import Optimizer
 from sweeper.nn.python_state import globals_of
@@ -10,6 +11,7 @@ from sweeper.nn.source import reseed
 
 __all__ = [
     "Config",
+    "FlatLayout",
     "Loop",
     "Optimizer",
     "Seeds",

@@ -97,7 +97,10 @@ class Arrangement:
         weights = self._optimizer.flat.clone()  # a forward pass may change them, as `max_norm` does
         try:
             self.feed(batches, 0)
-            return [[self.backward()], list(self._members[0].views(self._optimizer.grad.clone()).values())]
+            return [
+                [self.backward()],
+                list(self._members[0].layout.views(self._optimizer.grad.clone()).values()),
+            ]
         finally:
             self._optimizer.flat.copy_(weights)
 

@@ -15,8 +15,7 @@ from torch import Tensor, nn
 from torch.nn.utils.parametrize import type_before_parametrizations
 
 from sweeper.nn.config import Train
-
-ALIGN = 16  # elements; so a parameter is aligned alike at every place in a stack
+from sweeper.nn.layout import FlatLayout
 
 
 class Member:
@@ -25,8 +24,7 @@ class Member:
             raise TypeError(f"`model` must return an nn.Module, and it returned {type(module).__name__}.")
         self.module = module.to(device, dtype)
         self.weights, self.buffers = dict(module.named_parameters()), dict(module.named_buffers())
-        self._spans = [-(-weight.numel() // ALIGN) * ALIGN for weight in self.weights.values()]
-        self.size = sum(self._spans)
+        self.layout = FlatLayout({name: weight.shape for name, weight in self.weights.items()})
         self._homes: list[tuple[Tensor, Tensor]] = []  # each parameter, and its view of the row
         self.trained = [name for name, weight in self.weights.items() if weight.requires_grad]
         if not self.trained:
@@ -44,13 +42,8 @@ class Member:
         for table, key, name in self._places:
             table[key] = self.buffers.get(name, table[key])
 
-    def views(self, rows: Tensor) -> dict[str, Tensor]:
-        """Each parameter as a view of `rows`, with its leading axes."""
-        spans = zip(self.weights.items(), rows[..., : self.size].split(self._spans, -1), strict=True)
-        return {name: span[..., : w.numel()].view(rows.shape[:-1] + w.shape) for (name, w), span in spans}
-
     def move_to(self, row: Tensor) -> None:
-        self._homes = [(self.weights[name], view) for name, view in self.views(row).items()]
+        self._homes = [(self.weights[name], view) for name, view in self.layout.views(row).items()]
         self.reattach()
 
     def reattach(self) -> None:
@@ -68,7 +61,7 @@ class Member:
     ) -> None:
         """Fill its rows for the optimizer. `groups` are as `torch.optim` takes them."""
         names = {id(weight): name for name, weight in self.weights.items()}
-        pace, decay = self.views(paces), self.views(decays)
+        pace, decay = self.layout.views(paces), self.layout.views(decays)
         if groups is None:
             groups = [{"params": self.weights.values()}]
         for group in groups:

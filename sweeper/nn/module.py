@@ -76,7 +76,7 @@ class Modules(Loop[Config]):
         return Member(module, self.dtype, self.device)
 
     def _make_optimizer(self, like: Tensor) -> Optimizer:
-        size = max(member.size for member in self.members)
+        size = max(member.layout.size for member in self.members)
         flat = like.new_zeros(len(self.members), size)
         paces, decays = torch.ones_like(flat), torch.zeros_like(flat)
         for place, (member, config) in enumerate(zip(self.members, self.configs, strict=True)):
@@ -177,7 +177,7 @@ class Modules(Loop[Config]):
             return {name: float(value) for name, value in metrics.items()}
 
     def named(self, row: Tensor, member: int) -> dict[str, Tensor]:
-        return self.members[member].views(row)
+        return self.members[member].layout.views(row)
 
     def state(self, member: int) -> dict[str, Any]:
         buffers = {name: buffer.cpu() for name, buffer in self.members[member].buffers.items()}

@@ -25,7 +25,7 @@ class Alone:
     def __init__(self, places: Sequence[int], members: Sequence[Member], optimizer: Optimizer) -> None:
         self.places, self.members = tuple(places), [members[place] for place in places]
         self._flat, self._first = optimizer.flat, self.members[0]
-        self._grads = self._first.views(optimizer.grad)
+        self._grads = self._first.layout.views(optimizer.grad)
         self._buffers: dict[str, Tensor] = {}
         self._leaves: list[Any] = []  # of the batch
         self._form: object = None  # of the batch on a GPU: all but its tensors' values
@@ -97,7 +97,7 @@ class Team(Alone):
         super().__init__(places, members, optimizer)
         device = self._flat.device
         self._rows = slice(None) if len(places) == len(members) else torch.tensor(places, device=device)
-        self._weights = self._first.views(self._flat)
+        self._weights = self._first.layout.views(self._flat)
         self._order = torch.arange(len(places), device=device)
         self._randomness = "same" if draws else "error"
 

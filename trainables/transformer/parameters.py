@@ -7,10 +7,9 @@ from dataclasses import dataclass, field
 import torch
 from torch import Tensor
 
+from sweeper.nn import FlatLayout
 from trainables.streams import Stream, normal, uniform
 from trainables.transformer.config import Model
-
-ALIGN = 16  # elements; vector units and cuBLAS are fastest on aligned rows
 
 
 @dataclass(frozen=True)
@@ -24,8 +23,8 @@ class Interface:
     extra_heads: Mapping[str, int] = field(default_factory=dict)  # their outputs, for extra losses
 
 
-class Layout:
-    """A stack's parameters are one (members, size) tensor, so the optimizer handles one tensor, not hundreds.
+class Layout(FlatLayout):
+    """The names and shapes of a transformer's parameters.
 
     Matrices are (in, out). Those of the blocks have a leading layer axis.
     """
@@ -38,24 +37,18 @@ class Layout:
         if not model.qkv_bias:
             del block["qkv.bias"]
         table = {"embeddings.tokens": (interface.inputs, d)}
-        self.shapes: dict[str, tuple[int, ...]] = {
+        shapes: dict[str, tuple[int, ...]] = {
             **(table if interface.ids else _linear("embeddings.input", interface.inputs, d)),
             "embeddings.positions": (interface.length, d),
             **{f"blocks.{name}": (model.layers, *shape) for name, shape in block.items()},
             **_norm("norm", d),
             **(_linear("head", d, interface.outputs) if interface.outputs else {}),
         }
-        self.count = sum(map(math.prod, self.shapes.values()))  # the extra heads are not the model's
+        self.count = sum(map(math.prod, shapes.values()))  # the extra heads are not the model's
         self.block_count = model.layers * sum(map(math.prod, block.values()))
         for name, outputs in interface.extra_heads.items():
-            self.shapes |= _linear(name, d, outputs)
-        self._spans = [-(-math.prod(shape) // ALIGN) * ALIGN for shape in self.shapes.values()]
-        self.size = sum(self._spans)
-
-    def views(self, flat: Tensor) -> dict[str, Tensor]:
-        """Each parameter as a view of `flat`, with its leading axes."""
-        spans = zip(self.shapes.items(), flat.split(self._spans, -1), strict=True)
-        return {name: span[..., : math.prod(shape)].unflatten(-1, shape) for (name, shape), span in spans}
+            shapes |= _linear(name, d, outputs)
+        super().__init__(shapes)
 
     def named(self, row: Tensor) -> dict[str, Tensor]:
         """One member's parameters as views, layer by layer: `blocks.0.qkv.weight` and so on."""
