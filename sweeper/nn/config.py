@@ -22,7 +22,7 @@ Draw = Literal["init", "batches", "pool", "eval"]
 BETAS, EPS = (0.9, 0.999), 1e-8
 
 Varies = object()
-"""`Annotated[T, Varies]` lets stacked modules differ in a field. Any other field splits stacks."""
+"""`Annotated[T, Varies]` lets the members of a stack differ in a field. Any other field splits stacks."""
 
 
 class Seeds(config.Config):

@@ -105,10 +105,6 @@ class Classification(Training[C], Generic[C, S]):
         gain = accuracy - self.accuracy_in_another_context(count)
         return {"test_loss": loss, "accuracy": accuracy, "context_gain": gain}
 
-    @classmethod
-    def shape(cls, config: C) -> list[Any]:
-        return [*super().shape(config), cast(Train, config.train).eval_sequences]
-
 
 def cross_entropy(logits: Tensor, labels: Tensor) -> Tensor:
     """At every position. A few classes go first, as a softmax over a short last axis is slow on a CPU."""

@@ -11,6 +11,7 @@ from pydantic import BeforeValidator, Field, NonNegativeInt, PositiveInt
 from torch import Tensor
 
 import sweeper
+from sweeper.nn import Varies
 from trainables.streams import Stream, uniform
 
 MAX_MAPPINGS = 2**20
@@ -24,11 +25,15 @@ def _count_or_all(mappings: Any) -> Any:
 
 
 class MappedTask(sweeper.Config):
-    mappings: Annotated[int | Literal["all"], BeforeValidator(_count_or_all)] = Field(
+    mappings: Annotated[int | Literal["all"], BeforeValidator(_count_or_all), Varies] = Field(
         "all", description="The pool's size. Pools are nested, and their first is the fixed mapping."
     )
-    fixed_share: float = Field(0, ge=0, le=1, description="Mixing: this share has the fixed mapping.")
-    fixed_steps: NonNegativeInt = Field(0, description="Warm-up: steps on the fixed mapping alone.")
+    fixed_share: Annotated[float, Varies] = Field(
+        0, ge=0, le=1, description="Mixing: this share has the fixed mapping."
+    )
+    fixed_steps: Annotated[NonNegativeInt, Varies] = Field(
+        0, description="Warm-up: steps on the fixed mapping alone."
+    )
     sequences: PositiveInt | None = Field(
         100_000, le=2**31, description="The training set, gone through in epochs; null for ever new ones."
     )

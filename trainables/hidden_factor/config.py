@@ -16,6 +16,7 @@ from pydantic import (
 
 import sweeper
 from sweeper import FieldError
+from sweeper.nn import Varies
 from trainables import transformer
 from trainables.classification import MappedTask, Train
 from trainables.tokenizer import Config as Tokenizer
@@ -54,8 +55,12 @@ class Task(MappedTask):
     labels: Literal["own", "shared"] = Field(
         "own", description="A mapping permutes each factor's own range, or is one-to-one into the largest."
     )
-    weights_loss: NonNegativeFloat = Field(0, description="Weight of a loss on each image's factors (Eq. 5).")
-    context_loss: NonNegativeFloat = Field(0, description="Weight of a loss on the hidden factor (Eq. 6).")
+    weights_loss: Annotated[NonNegativeFloat, Varies] = Field(
+        0, description="Weight of a loss on each image's factors (Eq. 5)."
+    )
+    context_loss: Annotated[NonNegativeFloat, Varies] = Field(
+        0, description="Weight of a loss on the hidden factor (Eq. 6)."
+    )
 
     @property
     def sizes(self) -> list[int]:

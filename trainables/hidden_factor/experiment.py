@@ -3,7 +3,6 @@
 import json
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
 
 import torch
 import torch.nn.functional as F
@@ -19,7 +18,6 @@ from trainables.tokenizer import load_tokens
 from trainables.transformer import Interface, probe
 
 BY_EXAMPLES = "accuracy_by_examples.json"
-PER_MEMBER = {"mappings", "fixed_share", "fixed_steps", "weights_loss", "context_loss"}
 
 
 def accuracy_by_examples(outputs: Path) -> list[float]:
@@ -119,11 +117,6 @@ class Stack(Classification[Config, Sequences]):
 
         fit, test = seen(False, self.config.probe.sequences), seen(True, self.settings.eval_size)
         return probe.score(*fit, *test, [len(self.config.task.sizes)])
-
-    @classmethod
-    def shape(cls, config: Config) -> list[Any]:
-        task = config.task.model_dump(exclude=PER_MEMBER)
-        return [*super().shape(config), task, config.probe, config.tokenizer]
 
     @classmethod
     def probed(cls, config: Config) -> int:

@@ -6,6 +6,7 @@ from pydantic import AfterValidator, Field, NonNegativeFloat, PositiveInt, model
 
 import sweeper
 from sweeper import FieldError
+from sweeper.nn import Varies
 from trainables import transformer
 from trainables.transformer.config import Activation, Fraction
 
@@ -18,14 +19,14 @@ class Task(sweeper.Config):
 
     dim: PositiveInt = Field(10, description="Size of x.")
     pairs: PositiveInt = Field(50, description="Examples in a sequence.")
-    pool: PositiveInt | Literal["all"] = Field(
+    pool: Annotated[PositiveInt | Literal["all"], Varies] = Field(
         1024, description="Training tasks. Pools are nested. With `all`, every sequence has a new task."
     )
-    prior: Literal["sphere", "gaussian"] = Field(
+    prior: Annotated[Literal["sphere", "gaussian"], Varies] = Field(
         "sphere", description="Of w: uniform on the unit sphere, or standard normal."
     )
-    replacement: bool = Field(False, description="Whether a batch may hold a task twice.")
-    noise: NonNegativeFloat = Field(0, description="σ, the noise's deviation.")
+    replacement: Annotated[bool, Varies] = Field(False, description="Whether a batch may hold a task twice.")
+    noise: Annotated[NonNegativeFloat, Varies] = Field(0, description="σ, the noise's deviation.")
     references: bool = Field(
         False, description="At each evaluation, compare with ridge and with the pool's posterior mean."
     )

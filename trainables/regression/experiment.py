@@ -121,8 +121,9 @@ class Stack(Training[Config]):
 
     @classmethod
     def shape(cls, config: Config) -> list[Any]:
-        """Members report the same metrics."""
-        return [*super().shape(config), config.task.references and [config.task.has_posterior]]
+        """Add whether the posterior is reported, since the members of a stack report the same metrics."""
+        reports_posterior = config.task.references and config.task.has_posterior
+        return [*super().shape(config), reports_posterior]
 
 
 def _posterior(x: Tensor, y: Tensor, task: Task, seed: int) -> Tensor:

@@ -65,11 +65,6 @@ class Stack(Classification[Config, Sequences]):
         return super().measure(step, last) | {"seen_accuracy": seen[:, 0]}
 
     @classmethod
-    def shape(cls, config: Config) -> list[Any]:
-        task = config.task
-        return [*super().shape(config), task.sequences, task.reviews, task.trees, task.tokenizer]
-
-    @classmethod
     def prefixes(cls, config: Config) -> list[sweeper.Prefix]:
         return warm_up_prefixes(super().prefixes(config))
 

@@ -31,9 +31,13 @@ class Model(sweeper.Config):
     dropout: Fraction = Field(0, description="On attention's weights, and on both outputs of a block.")
     activation: Activation = Field("gelu", description="The MLP's. GPT-2's own is `gelu_tanh`.")
     qkv_bias: bool = Field(True, description="Whether queries, keys and values have a bias.")
-    weight_std: PositiveFloat = Field(0.02, description="Matrices start normal, with this deviation.")
-    position_std: NonNegativeFloat = Field(0.02, description="The same for the positions.")
-    input_std: PositiveFloat | None = Field(
+    weight_std: Annotated[PositiveFloat, nn.Varies] = Field(
+        0.02, description="Matrices start normal, with this deviation."
+    )
+    position_std: Annotated[NonNegativeFloat, nn.Varies] = Field(
+        0.02, description="The same for the positions."
+    )
+    input_std: Annotated[PositiveFloat | None, nn.Varies] = Field(
         None,
         description="The same for the input layer; null is as `nn.Linear`, or `weight_std` for token ids.",
     )
@@ -99,7 +103,7 @@ def components(layers: int) -> list[str]:
 class Config(nn.Config):
     model: Model = Model()
     train: Train = Train()
-    transfer: Transfer = Transfer()
+    transfer: Annotated[Transfer, nn.Varies] = Transfer()
 
     @field_validator("transfer")
     @classmethod

@@ -161,13 +161,6 @@ class TaskStack(Training[Any]):
                 trial.report(task.measure(model, tokens, targets), step)
 
     @classmethod
-    def shape(cls, config: Config) -> list[Any]:
-        """Each of the task's own fields splits stacks, unless it is marked `Varies`."""
-        known = ("model", "transfer", "train.steps")  # `Training` says which of these may differ
-        common = {name: value for name, value in nn.split(config)[0].items() if name not in known}
-        return [*super().shape(config), common]
-
-    @classmethod
     def prefixes(cls, config: Config) -> list[sweeper.Prefix]:
         return super().prefixes(config) if cls.task.continues else []
 

@@ -2,6 +2,8 @@
 
 from abc import abstractmethod
 from collections.abc import Callable, Iterator, Sequence
+from functools import cache
+from operator import attrgetter
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -9,7 +11,7 @@ import torch
 from torch import Tensor
 
 import sweeper
-from sweeper.nn import Loop, Optimizer, deterministic
+from sweeper.nn import Loop, Optimizer, deterministic, split
 from trainables.streams import Stream
 from trainables.transformer import kernels, transfer
 from trainables.transformer.blocks import Options
@@ -130,9 +132,12 @@ class Training(Loop[C]):
 
     @classmethod
     def shape(cls, config: C) -> list[Any]:
-        model = config.model.model_dump(exclude={"weight_std", "position_std", "input_std"})
-        train = config.train.model_dump(include={"batch", "precision", "eval_every", "test_sequences"})
-        return [model, train, vars(cls.interface(config))]
+        """Return what the members of a stack must share: the interface, and each field not marked `Varies`."""
+        common, _ = split(config)
+        for name in _always_common():
+            common[name] = attrgetter(name)(config)
+        del common["train.steps"]
+        return [common, vars(cls.interface(config))]
 
     @classmethod
     def size(cls, config: C, device: str) -> int:
@@ -174,6 +179,13 @@ class Training(Loop[C]):
         """The backward pass stops at the lowest component that any member trains."""
         frozen = _frozen(config)
         return tuple(int(part in frozen) for part in components(config.model.layers)) if frozen else ()
+
+
+@cache
+def _always_common() -> list[str]:
+    """Return the fields that the transformer itself needs in common, even if a subclass marks them `Varies`."""
+    common, _ = split(Config())
+    return list(common)
 
 
 def _low(config: Config) -> torch.dtype:

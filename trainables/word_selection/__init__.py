@@ -1,14 +1,14 @@
 """WordSelection (Fu et al., 2024): of four words, copy the one at the position that the examples show."""
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Annotated
 
 import torch
 from pydantic import Field, NonNegativeFloat, PositiveInt, field_validator
 from torch import Tensor
 
 import sweeper
-from sweeper.nn import Seeds
+from sweeper.nn import Seeds, Varies
 from trainables import transformer
 from trainables.classification import Classification, above_chance, cross_entropy, from_context
 from trainables.language import Model, Train
@@ -32,7 +32,9 @@ class Task(sweeper.Config):
     sequences: PositiveInt | None = Field(
         100_000, le=2**31, description="The training set, gone through in epochs; null for ever new ones."
     )
-    weights_loss: NonNegativeFloat = Field(0, description="Weight of a loss on each of the four words.")
+    weights_loss: Annotated[NonNegativeFloat, Varies] = Field(
+        0, description="Weight of a loss on each of the four words."
+    )
 
 
 class Config(transformer.Config):
@@ -73,10 +75,6 @@ class Stack(Classification[Config, Sequences]):
             return None
         logits = self.model.head(states, "weights_head").unflatten(-1, (CHOICES, -1))
         return self._weights_loss * cross_entropy(logits, batch.words).mean((1, 2, 3))
-
-    @classmethod
-    def shape(cls, config: Config) -> list[Any]:
-        return [*super().shape(config), config.task.sequences]
 
     @classmethod
     def kind(cls, config: Config) -> tuple[int, ...]:
