@@ -61,7 +61,7 @@ def train(point: dict[str, Any], tokens: Path, uri: str) -> dict[str, Any]:
     config = hidden_factor.Config.model_validate(point["trial"]["config"])
     settings, seed, sizes = config.train, [config.seed], config.task.sizes
     layout = Layout(config.model, hidden_factor.Stack.interface(config))
-    net = from_weights(config.model, layout.named(layout.initial(config.model, config.seed, 0).float()))
+    net = from_weights(config.model, layout.named_views(layout.initial(config.model, config.seed, 0).float()))
     optimizer = torch.optim.AdamW(net.parameters(), settings.lr, weight_decay=0, fused=True)
     data = Data([config], tokenizer.load_tokens(tokens), torch.float32, "cpu")
 

@@ -28,7 +28,7 @@ def model(config: Config, interface: Interface, device: str, generation: int = 0
     """With the weights that sweeper starts from."""
     layout = Layout(config.model, interface)
     weights = layout.initial(config.model, config.seed, generation).float()
-    return from_weights(config.model, layout.named(weights)).to(device).train()
+    return from_weights(config.model, layout.named_views(weights)).to(device).train()
 
 
 def loss(config: Config, net: GPT, batch: Batch) -> Tensor:

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from sweeper.contract.errors import FastPathError
-from sweeper.nn.footprint import Footprint
+from sweeper.nn.tensor_tracker import TensorTracker
 
 Step = Callable[[], Tensor]
 
@@ -29,17 +29,17 @@ class ReplayDiffersError(Exception):
 class Graph:
     """A captured step. A call replays it and returns a copy of its result, without waiting for the GPU."""
 
-    def __init__(self, step: Step, stream: torch.cuda.Stream, footprint: Footprint) -> None:
+    def __init__(self, step: Step, stream: torch.cuda.Stream, tracker: TensorTracker) -> None:
         self._graph = torch.cuda.CUDAGraph()
         try:
-            with torch.cuda.graph(self._graph, stream=stream, capture_error_mode="thread_local"), footprint:
+            with torch.cuda.graph(self._graph, stream=stream, capture_error_mode="thread_local"), tracker:
                 self._result = step()
         except torch.OutOfMemoryError:
             raise
         except Exception as error:
             raise FastPathError("Its step could not be captured as a CUDA graph.") from error
         # A graph knows only addresses. Whatever it reads must stay alive, even if its owner replaces it.
-        self._inputs = footprint.storages
+        self._inputs = tracker.storages
 
     def __call__(self) -> Tensor:
         self._graph.replay()
@@ -52,20 +52,20 @@ def capture(step: Step, state: Sequence[Tensor], checked_steps: int = CHECKED_ST
     `state` is what the step updates. The plain steps come first, for two reasons: a capture that fails leaves
     CUDA unusable, so waits must be found before it, and the GPU may not hold both a graph and a plain step.
     """
-    footprint, stream = Footprint(state), _side_stream()
+    tracker, stream = TensorTracker(state), _side_stream()
     stream.wait_stream(torch.cuda.current_stream())
     try:
         with torch.cuda.stream(stream):
-            with footprint.undoing():
-                _observed(step, footprint, 1)  # kernels compile and caches fill, which may wait
-            with footprint.undoing():
+            with tracker.restoring():
+                _observed(step, tracker, 1)  # kernels compile and caches fill, which may wait
+            with tracker.restoring():
                 with _synchronizing_refused():
-                    results = _observed(step, footprint, checked_steps)
+                    results = _observed(step, tracker, checked_steps)
                 expected = _on_host([*results, *state])
     finally:
         torch.cuda.synchronize()  # whatever comes next runs on another stream
-    graph = Graph(step, stream, footprint)
-    with footprint.undoing():
+    graph = Graph(step, stream, tracker)
+    with tracker.restoring():
         results = [graph() for _ in range(checked_steps)]
         found = _on_host([*results, *state])
     for replayed, plain in zip(found, expected, strict=True):
@@ -80,9 +80,9 @@ def _side_stream() -> torch.cuda.Stream:
     return torch.cuda.Stream()
 
 
-def _observed(step: Step, footprint: Footprint, count: int) -> list[Tensor]:
+def _observed(step: Step, tracker: TensorTracker, count: int) -> list[Tensor]:
     """The results of so many plain steps, whose reads and writes go into the footprint."""
-    with footprint:
+    with tracker:
         return [step().clone() for _ in range(count)]
 
 

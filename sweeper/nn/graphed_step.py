@@ -23,7 +23,7 @@ class Trainer(Protocol):
 
     def user_objects(self) -> Sequence[object]: ...
 
-    def note_graph(self, obstacle: str | None) -> None: ...
+    def record_graph_status(self, reason: str | None) -> None: ...
 
     def warn(self, text: str) -> None: ...
 
@@ -62,7 +62,7 @@ class GraphedStep:
         objects, generators = self._python_state(), random_state()
         losses = self._trainer.train_step()
         self._watched += 1
-        self._trainer.note_graph("it ended before its step was captured")  # unless something follows
+        self._trainer.record_graph_status("it ended before its step was captured")  # unless something follows
         if random_state() != generators:
             self._run_plainly("the step draws random numbers")
         elif self._watched == WATCHED_STEPS and self._python_state() != objects:
@@ -86,12 +86,12 @@ class GraphedStep:
             )
         else:
             self._settled = self._python_state()
-            trainer.note_graph(None)
+            trainer.record_graph_status(None)
         return self._next()
 
     def _run_plainly(self, reason: str) -> None:
         self._next, self._restarts, self._watched = self._trainer.train_step, MAX_RESTARTS, 0
-        self._trainer.note_graph(reason)
+        self._trainer.record_graph_status(reason)
 
     def _python_state(self) -> PythonState:
         return PythonState(self._trainer.user_objects())

@@ -37,7 +37,7 @@ class Loop(Stack[C]):
         """Metrics (K,) at an evaluation, or at the `last` step. It must not change training."""
 
     @abstractmethod
-    def named(self, row: Tensor, member: int) -> dict[str, Tensor]:
+    def named_views(self, row: Tensor, member: int) -> dict[str, Tensor]:
         """One member's row of the optimizer, as a view for each parameter."""
 
     def __init__(self, configs: Sequence[C], trials: Sequence[Trial]) -> None:
@@ -70,12 +70,12 @@ class Loop(Stack[C]):
         """`train_step` as this device runs it best."""
         if self.device == "cpu":
             return self.train_step
-        if obstacle := self.graph_obstacle():
-            self.note_graph(obstacle)
+        if reason := self.why_no_graph():
+            self.record_graph_status(reason)
             return self.train_step
         return GraphedStep(self)
 
-    def graph_obstacle(self) -> str | None:
+    def why_no_graph(self) -> str | None:
         """Why the step can't be a CUDA graph, if that is known before it runs."""
         return None if self.trials[0].fast_paths else "a graph or a kernel had left the GPU unusable"
 
@@ -87,10 +87,10 @@ class Loop(Stack[C]):
         """The user's objects that a step runs or reads. They are watched for changes that a graph would miss."""
         return []
 
-    def note_graph(self, obstacle: str | None) -> None:
+    def record_graph_status(self, reason: str | None) -> None:
         """Record with each trial that its step is a CUDA graph, or why it is not."""
         for trial in self.trials:
-            trial.info["cuda_graph"] = f"no: {obstacle}" if obstacle else "yes"
+            trial.info["cuda_graph"] = f"no: {reason}" if reason else "yes"
 
     def steps_left(self) -> int:
         return self.config.train.steps - int(self._step)
@@ -140,17 +140,21 @@ class Loop(Stack[C]):
         self._evaluate(steps, last=True)
 
     def state(self, member: int) -> dict[str, Any]:
-        tensors = {part: self.named(rows[member].cpu(), member) for part, rows in self._rows().items()}
+        tensors = {part: self.named_views(rows[member].cpu(), member) for part, rows in self._rows().items()}
         return tensors | {"unlogged": self._unlogged[member]}
 
     def load(self, member: int, state: dict[str, Any]) -> None:
         for part, rows in self._rows().items():
-            for name, view in self.named(rows[member], member).items():
+            for name, view in self.named_views(rows[member], member).items():
                 view.copy_(state[part][name])
         self._unlogged[member] = list(state["unlogged"])
 
     def _rows(self) -> dict[str, Tensor]:
-        return {"weights": self.optimizer.flat, "mean": self.optimizer.mean, "square": self.optimizer.square}
+        return {
+            "weights": self.optimizer.flat,
+            "mean": self.optimizer.exp_avg,
+            "square": self.optimizer.exp_avg_sq,
+        }
 
     @classmethod
     def steps(cls, config: C) -> int:

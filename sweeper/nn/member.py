@@ -56,12 +56,12 @@ class Member:
             if weight.data_ptr() != home.data_ptr():
                 weight.data = home.copy_(weight.data)
 
-    def write_rates(
-        self, paces: Tensor, decays: Tensor, train: Train, groups: Iterable[Mapping[str, Any]] | None
+    def write_lr_scale_and_decay(
+        self, lr_scale: Tensor, decays: Tensor, train: Train, groups: Iterable[Mapping[str, Any]] | None
     ) -> None:
         """Fill its rows for the optimizer. `groups` are as `torch.optim` takes them."""
         names = {id(weight): name for name, weight in self.weights.items()}
-        pace, decay = self.layout.views(paces), self.layout.views(decays)
+        pace, decay = self.layout.views(lr_scale), self.layout.views(decays)
         if groups is None:
             groups = [{"params": self.weights.values()}]
         for group in groups:
@@ -80,7 +80,7 @@ class Member:
             pace[name].zero_()
 
     @contextmanager
-    def holding(self, tensors: dict[str, Tensor]) -> Iterator[None]:
+    def using_tensors(self, tensors: dict[str, Tensor]) -> Iterator[None]:
         """Lend the module other tensors. A buffer that it replaces is replaced in the dict."""
         places = [(table, key, name, table[key]) for table, key, name in self._places if name in tensors]
         for table, key, name, _ in places:
@@ -97,7 +97,7 @@ class Member:
         modes = [(part, part.training) for part in self.module.modules()]
         saved = [(tensor.data, tensor.data.clone()) for tensor in self.weights.values()]
         try:
-            with self.holding({name: buffer.clone() for name, buffer in self.buffers.items()}):
+            with self.using_tensors({name: buffer.clone() for name, buffer in self.buffers.items()}):
                 self.module.eval()
                 yield
         finally:
@@ -111,7 +111,7 @@ class Member:
         return all(weight.isfinite().all() for weight in self.weights.values())
 
 
-def obstacle(members: Sequence[Member]) -> str | None:
+def why_unstackable(members: Sequence[Member]) -> str | None:
     """Why these modules can't be run as one, if that shows without running them."""
     for name, part in members[0].module.named_modules(prefix="model"):
         if getattr(part, "padding_idx", None) is not None:

@@ -17,19 +17,22 @@ class Optimizer:
     SGD with momentum is Adam's update with a denominator of 1, so members may differ in optimizer too.
     """
 
-    def __init__(self, flat: Tensor, paces: Tensor, decays: Tensor, settings: Sequence[Train]) -> None:
+    def __init__(self, flat: Tensor, lr_scale: Tensor, decays: Tensor, settings: Sequence[Train]) -> None:
         """Each parameter's multiple of its member's learning rate, 0 if frozen, and its weight decay."""
-        self.flat, self.paces, self._settings = flat, paces, settings
-        self.grad, self.mean, self.square = (torch.zeros_like(flat) for _ in range(3))
+        self.flat, self.lr_scale, self._settings = flat, lr_scale, settings
+        self.grad, self.exp_avg, self.exp_avg_sq = (torch.zeros_like(flat) for _ in range(3))
         self.update: Callable[..., None] = self.plain_update
         self.paged = flat.is_cpu  # a CUDA graph can't look anything up in Python
         self._schedule = Schedule(self._column)
         sgd = self._column(lambda s: s.optimizer == "sgd").bool()
-        self._trains = None if paces.all() else paces.sign()
-        self._decays = decays * paces * ~sgd
-        self._in_effect = None if (paces == 1).all() else paces, self._decays if self._decays.any() else None
+        self._trains = None if lr_scale.all() else lr_scale.sign()
+        self._decays = decays * lr_scale * ~sgd
+        self._in_effect = (
+            None if (lr_scale == 1).all() else lr_scale,
+            self._decays if self._decays.any() else None,
+        )
         self._page: tuple[int, Sequence[Tensor]] = -1, ()
-        self._penalties = decays * paces.sign() * sgd if (decays * sgd).any() else None
+        self._penalties = decays * lr_scale.sign() * sgd if (decays * sgd).any() else None
         self._clip = self._column(lambda s: s.clip or math.inf) if any(s.clip for s in settings) else None
         self._eps = self._column(lambda s: s.eps).where(~sgd, 1)
         beta1 = self._column(lambda s: s.betas[0]).where(~sgd, self._column(lambda s: s.momentum))
@@ -47,8 +50,8 @@ class Optimizer:
         if self._penalties is not None:
             self.grad.addcmul_(self.flat, self._penalties)
         rates = self._looked_up(int(count)) if self.paged else self._rates_at(count)
-        each = self._in_effect if self.update is self.plain_update else (self.paces, self._decays)
-        self.update(self.flat, self.grad, self.mean, self.square, *each, rates)
+        each = self._in_effect if self.update is self.plain_update else (self.lr_scale, self._decays)
+        self.update(self.flat, self.grad, self.exp_avg, self.exp_avg_sq, *each, rates)
 
     def _looked_up(self, count: int) -> Tensor:
         """On a CPU, working out one update's rates would cost as much as the update."""
@@ -70,20 +73,22 @@ class Optimizer:
     def plain_update(
         flat: Tensor,
         grad: Tensor,
-        mean: Tensor,
-        square: Tensor,
-        paces: Tensor | None,
+        exp_avg: Tensor,
+        exp_avg_sq: Tensor,
+        lr_scale: Tensor | None,
         decays: Tensor | None,
         rates: Tensor,
     ) -> None:
         """In place. All are (K, size) but `rates`, which is (5, K, 1). A kernel may stand in for it."""
         lr, rate1, rate2, step_size, eps = rates.unbind()
-        mean.lerp_(grad, rate1)
-        square.lerp_(grad.square_(), rate2)
+        exp_avg.lerp_(grad, rate1)
+        exp_avg_sq.lerp_(grad.square_(), rate2)
         if decays is not None:
             flat.addcmul_(flat * lr, decays, value=-1)
-        steps = mean * step_size if paces is None else (mean * step_size).mul_(paces)
-        roots = square.rsqrt().reciprocal_()  # `sqrt` goes to MKL, which is slow at 0 and on AMD's processors
+        steps = exp_avg * step_size if lr_scale is None else (exp_avg * step_size).mul_(lr_scale)
+        roots = (
+            exp_avg_sq.rsqrt().reciprocal_()
+        )  # `sqrt` goes to MKL, which is slow at 0 and on AMD's processors
         flat.addcdiv_(steps, roots.add_(eps), value=-1)
 
     def _column(self, setting: Callable[[Train], float]) -> Tensor:

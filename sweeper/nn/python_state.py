@@ -12,10 +12,10 @@ from typing import Any
 import numpy as np
 import torch
 
-from sweeper.nn.settings import View
+from sweeper.nn.config_view import ConfigView
 
 PLAIN = (type(None), bool, int, float, complex, str, bytes, np.generic)
-OPAQUE = (torch.Tensor, View, type, ModuleType, FunctionType)  # known by identity alone
+OPAQUE = (torch.Tensor, ConfigView, type, ModuleType, FunctionType)  # known by identity alone
 MAX_ITEMS = 10_000  # a larger collection is taken to be data, and its items are not read
 
 
@@ -86,7 +86,7 @@ def globals_of(owner: ModuleType | type) -> list[object]:
     return [value for name, value in vars(owner).items() if not name.startswith("__")]
 
 
-def host_randomness() -> tuple[Any, ...]:
+def host_random_state() -> tuple[Any, ...]:
     """The state of the generators that `vmap` does not watch."""
     return random.getstate(), *(np.asarray(part).tobytes() for part in np.random.get_state())
 
@@ -94,4 +94,4 @@ def host_randomness() -> tuple[Any, ...]:
 def random_state() -> tuple[Any, ...]:
     """The state of every default generator."""
     of_torch = (torch.get_rng_state(), torch.cuda.get_rng_state())
-    return *host_randomness(), *(state.numpy().tobytes() for state in of_torch)
+    return *host_random_state(), *(state.numpy().tobytes() for state in of_torch)

@@ -15,10 +15,10 @@ from safetensors.torch import load_file
 
 from sweeper.contract.errors import InputError, suggest
 from sweeper.nn.config import Config
+from sweeper.nn.config_view import split
 from sweeper.nn.loop import Loop
-from sweeper.nn.settings import split
 
-OFFERED = {  # each function takes, by name, whichever of these it wants
+ARGUMENTS = {  # each function takes, by name, whichever of these it wants
     "data": ("config", "needs"),
     "model": ("config", "data", "needs"),
     "groups": ("model", "config"),
@@ -34,29 +34,35 @@ class Source:
     def __init__(self, module: ModuleType) -> None:
         self.module = module
         self.continues = getattr(module, "continues", False) is True
-        found = {name: getattr(module, name, None) for name in OFFERED}
-        self.wants = {name: _parameters(function) for name, function in found.items() if callable(function)}
+        found = {name: getattr(module, name, None) for name in ARGUMENTS}
+        self.parameters_of = {
+            name: _parameters(function) for name, function in found.items() if callable(function)
+        }
         self._counts: dict[str, tuple[int, int] | None] = {}
 
     def call(self, name: str, **offered: Any) -> Any:
         """None if the file has no such function."""
-        if name not in self.wants:
+        if name not in self.parameters_of:
             return None
-        return getattr(self.module, name)(**{key: offered[key] for key in self.wants[name] if key in offered})
+        return getattr(self.module, name)(
+            **{key: offered[key] for key in self.parameters_of[name] if key in offered}
+        )
 
     def fault(self) -> str | None:
         """What is wrong with the file, to follow its name."""
         for name in REQUIRED:
-            if name not in self.wants or isinstance(getattr(self.module, name), torch.nn.Module):
-                return f"has no function `{name}({', '.join(OFFERED[name])})`, which a module needs to train."
-        for name, parameters in self.wants.items():
+            if name not in self.parameters_of or isinstance(getattr(self.module, name), torch.nn.Module):
+                return (
+                    f"has no function `{name}({', '.join(ARGUMENTS[name])})`, which a module needs to train."
+                )
+        for name, parameters in self.parameters_of.items():
             for key, parameter in parameters.items():
-                if key not in OFFERED[name] and parameter.default is parameter.empty:
-                    advice = suggest(key, OFFERED[name])
+                if key not in ARGUMENTS[name] and parameter.default is parameter.empty:
+                    advice = suggest(key, ARGUMENTS[name])
                     return f"has a `{name}` that takes `{key}`, which it is not given. {advice}"
-                if key == "data" and key not in self.wants:
+                if key == "data" and key not in self.parameters_of:
                     return f"has a `{name}` that takes `data`, and no function `data(config)` to make it."
-            if "model" in OFFERED[name] and "model" not in parameters:
+            if "model" in ARGUMENTS[name] and "model" not in parameters:
                 return f"has a `{name}` that does not take `model`."
         config = getattr(self.module, "Config", None)
         if not (isinstance(config, type) and issubclass(config, Config)):
@@ -65,8 +71,8 @@ class Source:
 
     def load(self, config: dict[str, Any], outputs: Path) -> torch.nn.Module:
         """A stored trial's module, for a file that has no `load` of its own."""
-        if "needs" in self.wants["model"] or (
-            "data" in self.wants["model"] and "needs" in self.wants["data"]
+        if "needs" in self.parameters_of["model"] or (
+            "data" in self.parameters_of["model"] and "needs" in self.parameters_of["data"]
         ):
             raise InputError(
                 f"The model of {self.module.__name__} rests on needs. Write a `load(config, outputs)`."
@@ -79,7 +85,7 @@ class Source:
         """Parameters, and bytes of buffers. Planning reads no data, so it can't know a model that does."""
         if (key := repr(split(config)[0])) not in self._counts:
             self._counts[key] = None
-            if not {"data", "needs"} & self.wants["model"].keys():
+            if not {"data", "needs"} & self.parameters_of["model"].keys():
                 with suppress(Exception):  # training will raise it again, and report it in full
                     module = self._build(config)
                     parameters = sum(weight.numel() for weight in module.parameters())
@@ -92,7 +98,7 @@ class Source:
         try:
             with torch.random.fork_rng([torch.cuda.current_device()] if torch.cuda.is_initialized() else []):
                 reseed(config.seed_of("pool"), "data")
-                data = self.call("data", config=config) if "data" in self.wants["model"] else None
+                data = self.call("data", config=config) if "data" in self.parameters_of["model"] else None
                 reseed(config.seed_of("init"), "model")
                 module: torch.nn.Module = self.call("model", config=config, data=data)
         finally:

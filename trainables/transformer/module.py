@@ -117,7 +117,7 @@ class GPT(nn.Module):
 
 
 def from_weights(model: Model, weights: dict[str, Tensor]) -> GPT:
-    """`weights` are one member's, as `Layout.named` gives them."""
+    """`weights` are one member's, as `Layout.named_views` gives them."""
     ids, head = "embeddings.tokens" in weights, weights.get("head.bias")
     inputs = len(weights["embeddings.tokens" if ids else "embeddings.input.weight"])
     positions = weights["embeddings.positions"]

@@ -50,7 +50,7 @@ class Layout(FlatLayout):
             shapes |= _linear(name, d, outputs)
         super().__init__(shapes)
 
-    def named(self, row: Tensor) -> dict[str, Tensor]:
+    def named_views(self, row: Tensor) -> dict[str, Tensor]:
         """One member's parameters as views, layer by layer: `blocks.0.qkv.weight` and so on."""
         named: dict[str, Tensor] = {}
         for name, view in self.views(row).items():
@@ -65,7 +65,7 @@ class Layout(FlatLayout):
         row = torch.zeros(self.size, dtype=torch.float64)
         stds = {"embeddings.positions": model.position_std, "embeddings.input.weight": model.input_std}
         stds["embeddings.tokens"] = model.input_std or model.weight_std
-        for name, view in self.named(row).items():
+        for name, view in self.named_views(row).items():
             bits = Stream(f"init/{name}", [seed], [generation]).bits(0, view.numel()).view(view.shape)
             if name.startswith("embeddings.input") and model.input_std is None:
                 view.copy_((2 * uniform(bits) - 1) / self.interface.inputs**0.5)

@@ -157,7 +157,7 @@ class TaskStack(Training[Any]):
         members = zip(self.tasks, self.trials, self.model.flat, *self._test, strict=True)
         for task, trial, row, tokens, targets in members:
             if not trial.diverged:
-                model = from_weights(task.config.model, self.layout.named(row))
+                model = from_weights(task.config.model, self.layout.named_views(row))
                 trial.report(task.measure(model, tokens, targets), step)
 
     @classmethod

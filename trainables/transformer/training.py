@@ -74,7 +74,7 @@ class Training(Loop[C]):
             for view in transfer.parts(self.layout, trains, list(_frozen(config))).values():
                 view.zero_()
         decays = torch.zeros_like(row)
-        for view in self.layout.named(decays).values():
+        for view in self.layout.named_views(decays).values():
             view.fill_(config.train.decay_of(view.dim()))
         return row, trains, decays
 
@@ -105,8 +105,8 @@ class Training(Loop[C]):
                 self._grads[name].copy_(grad)
         return losses
 
-    def named(self, row: Tensor, member: int) -> dict[str, Tensor]:
-        return self.layout.named(row)
+    def named_views(self, row: Tensor, member: int) -> dict[str, Tensor]:
+        return self.layout.named_views(row)
 
     def finish(self) -> None:
         super().finish()

@@ -54,7 +54,7 @@ def generation_after(donor: Path | None) -> int:
 def parts(layout: Layout, row: Tensor, components: list[str]) -> dict[str, Tensor]:
     """The views of one member's row that belong to these components."""
     prefixes = tuple(f"{component}." for component in components)
-    return {name: view for name, view in layout.named(row).items() if name.startswith(prefixes)}
+    return {name: view for name, view in layout.named_views(row).items() if name.startswith(prefixes)}
 
 
 def receive(views: dict[str, Tensor], donor: Path) -> None:
@@ -64,5 +64,5 @@ def receive(views: dict[str, Tensor], donor: Path) -> None:
 
 
 def save_weights(layout: Layout, row: Tensor, generation: int, folder: Path) -> None:
-    tensors = {name: view.clone() for name, view in layout.named(row.cpu()).items()}
+    tensors = {name: view.clone() for name, view in layout.named_views(row.cpu()).items()}
     save_file(tensors, folder / WEIGHTS, {"generation": str(generation)})

@@ -30,7 +30,7 @@ def predicting(made, logits):
 def test_the_gain_is_accuracy_less_that_after_the_next_sequences_examples(name, tmp_path):
     settings = {"model.weight_std": 0.5, "train.test_sequences": 41}  # the last piece has one sequence
     made = stack(name, tmp_path, "cpu", settings)
-    model = from_weights(made.config.model, made.layout.named(made.model.flat[1]))
+    model = from_weights(made.config.model, made.layout.named_views(made.model.flat[1]))
     batch = made.sequences(made.stream("test", inherited=True), torch.arange(42)[None], True)
     tokens, labels, cut = batch.tokens[1], batch.labels[1, :, -1], -LAST_INPUT[name]
 

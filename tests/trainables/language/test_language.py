@@ -28,7 +28,7 @@ def test_the_logits_are_those_of_hugging_faces_gpt2_with_the_same_weights(tmp_pa
 
     stack = make_stack(word_selection, [{}, {"seed": 1}], tmp_path, TINY | {"task.words": 20})
     stack.advance(0, 20)  # so that no gain is 1, and no bias 0
-    named = stack.layout.named(stack.model.flat[1])
+    named = stack.layout.named_views(stack.model.flat[1])
     names = {
         "embeddings.tokens": "wte.weight", "embeddings.positions": "wpe.weight",
         "blocks": "h", "norm1": "ln_1",

@@ -110,7 +110,9 @@ def test_every_comparison_is_that_of_the_plain_model_with_scikit_learns_ridge_an
     stack = make_stack(regression, [{"task": task, "train.test_sequences": 4}], tmp_path, DOUBLE)
     stack.advance(0, 1)
     found = {name: curve.values[0] for name, curve in stack.trials[0].curves.items()}
-    model = Reference(stack.config.model, stack.layout.named(stack.layout.initial(stack.config.model, 0, 0)))
+    model = Reference(
+        stack.config.model, stack.layout.named_views(stack.layout.initial(stack.config.model, 0, 0))
+    )
     pool = pool_of(stack, 0).numpy()
     for name, test in stack.tests.items():
         xs, ys = test.x[0].numpy(), test.y[0].numpy()

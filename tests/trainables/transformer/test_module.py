@@ -12,7 +12,7 @@ from trainables.transformer.parameters import Layout
 
 MODEL = Model(layers=2, heads=3, width=12, weight_std=0.3)
 LAYOUT = Layout(MODEL, Interface(5, 7, 2))
-WEIGHTS = LAYOUT.named(LAYOUT.initial(MODEL, 0, 0))
+WEIGHTS = LAYOUT.named_views(LAYOUT.initial(MODEL, 0, 0))
 TOKENS, OTHERS = torch.randn(2, 4, 7, 5, dtype=torch.float64, generator=torch.Generator().manual_seed(0))
 
 

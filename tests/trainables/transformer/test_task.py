@@ -98,7 +98,7 @@ def test_each_member_trains_on_its_own_task_as_torchs_own_layers_would(project):
     seen = [[] for _ in VARIED]
     for task, batches in zip(stack.tasks, seen, strict=True):
         task.sample = lambda *given, s=task.sample, b=batches: b.append(s(*given)) or b[-1]
-    models = [Reference(stack.config.model, stack.layout.named(row)) for row in stack.model.flat]
+    models = [Reference(stack.config.model, stack.layout.named_views(row)) for row in stack.model.flat]
     losses = torch.stack([stack.train_step() for _ in range(12)], 1)
     for config, model, batches, own in zip(stack.configs, models, seen, losses, strict=True):
         optimizer = torch.optim.AdamW(model.parameters(), config.train.lr, weight_decay=0)

@@ -29,7 +29,7 @@ def test_each_member_follows_torchs_own_layers_and_adamw_step_for_step(tmp_path,
     base = DOUBLE | {"model.dropout": 0, "model.activation": activation, "model.qkv_bias": bias}
     stack = make_stack(regression, VARIED, tmp_path, base)
     models = [
-        Reference(c.model, stack.layout.named(row))
+        Reference(c.model, stack.layout.named_views(row))
         for c, row in zip(stack.configs, stack.model.flat, strict=True)
     ]
     optimizers = [
@@ -48,7 +48,7 @@ def test_each_member_follows_torchs_own_layers_and_adamw_step_for_step(tmp_path,
             optimizer.step()
             assert losses[k].item() == pytest.approx(loss.item(), rel=1e-10)
     for model, row in zip(models, stack.model.flat, strict=True):
-        for name, weight in stack.layout.named(row).items():
+        for name, weight in stack.layout.named_views(row).items():
             theirs = model.as_named()[name]
             torch.testing.assert_close(
                 weight, theirs.t() if name.endswith("weight") else theirs, rtol=0, atol=1e-8

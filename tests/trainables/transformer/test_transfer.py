@@ -24,7 +24,7 @@ def same_as_donor(stack, member, needs):
     """The components whose every weight is the donor's, given that no other weight is."""
     donor, own = (
         load_file(needs["donor"] / "weights.safetensors"),
-        stack.layout.named(stack.model.flat[member]),
+        stack.layout.named_views(stack.model.flat[member]),
     )
     same = {}
     for name, weight in own.items():
@@ -45,7 +45,7 @@ def test_each_arm_copies_exactly_the_components_that_the_paper_names(tmp_path):
     for member, (_, expected) in enumerate(arms):
         copied = same_as_donor(stack, member, needs)
         assert {part.replace("blocks.", "L").replace("embeddings", "emb") for part in copied} == set(expected)
-    assert not stack.optimizer.mean.any() and not stack.optimizer.square.any()
+    assert not stack.optimizer.exp_avg.any() and not stack.optimizer.exp_avg_sq.any()
 
 
 def test_frozen_weights_keep_their_bits_under_weight_decay_beside_members_that_train_them(tmp_path):

@@ -49,12 +49,13 @@ def blocks(kernels: Blocks, device: str, length: int, width: int, options: Optio
 @cache
 def adamw(kernel: Callable[..., None], device: str) -> str | None:
     random = torch.Generator().manual_seed(0)
-    flat, grad, mean, square, paces, decays = torch.randn(6, 3, 2000, generator=random)
-    rates = torch.rand(5, 3, 1, generator=random)
+    flat, grad, exp_avg, exp_avg_sq, lr_scale, decays = torch.randn(6, 3, 2000, generator=random)
+    coefficients = torch.rand(5, 3, 1, generator=random)
 
     def run(update: Callable[..., None], dtype: torch.dtype) -> list[Tensor]:
         tensors = [
-            t.to(device, dtype, copy=True) for t in (flat, grad, mean, square.abs(), paces, decays, rates)
+            t.to(device, dtype, copy=True)
+            for t in (flat, grad, exp_avg, exp_avg_sq.abs(), lr_scale, decays, coefficients)
         ]
         update(*tensors)
         return [tensors[0], *tensors[2:4]]

@@ -10,11 +10,17 @@ SPAN = 1024
 
 
 def update(
-    flat: Tensor, grad: Tensor, mean: Tensor, square: Tensor, paces: Tensor, decays: Tensor, rates: Tensor
+    flat: Tensor,
+    grad: Tensor,
+    exp_avg: Tensor,
+    exp_avg_sq: Tensor,
+    lr_scale: Tensor,
+    decays: Tensor,
+    coefficients: Tensor,
 ) -> None:
     members, size = flat.shape
     adamw[triton.cdiv(size, SPAN), members](
-        flat, grad, mean, square, paces, decays, rates, members, size, SPAN, **FUSE
+        flat, grad, exp_avg, exp_avg_sq, lr_scale, decays, coefficients, members, size, SPAN, **FUSE
     )
 
 
@@ -22,24 +28,30 @@ def update(
 def adamw(
     Flat: tl.tensor,
     Grad: tl.tensor,
-    Mean: tl.tensor,
-    Square: tl.tensor,
-    Paces: tl.tensor,
+    ExpAvg: tl.tensor,
+    ExpAvgSq: tl.tensor,
+    LrScale: tl.tensor,
     Decays: tl.tensor,
-    Rates: tl.tensor,
+    Coefficients: tl.tensor,
     K: int,
     size: int,
     SPAN: tl.constexpr,
 ) -> None:
     k, own = tl.program_id(1), tl.program_id(0) * SPAN + tl.arange(0, SPAN)
     at, ok = k.to(tl.int64) * size + own, own < size
-    lr, rate1, rate2 = tl.load(Rates + k), tl.load(Rates + K + k), tl.load(Rates + 2 * K + k)
-    step_size, eps = tl.load(Rates + 3 * K + k), tl.load(Rates + 4 * K + k)
+    lr, rate1, rate2 = (
+        tl.load(Coefficients + k),
+        tl.load(Coefficients + K + k),
+        tl.load(Coefficients + 2 * K + k),
+    )
+    step_size, eps = tl.load(Coefficients + 3 * K + k), tl.load(Coefficients + 4 * K + k)
     flat, grad = tl.load(Flat + at, ok, 0.0), tl.load(Grad + at, ok, 0.0)
-    mean, square = tl.load(Mean + at, ok, 0.0), tl.load(Square + at, ok, 0.0)
-    pace, decay = tl.load(Paces + at, ok, 0.0), tl.load(Decays + at, ok, 0.0)
-    mean += (grad - mean) * rate1
-    square += (grad * grad - square) * rate2
-    tl.store(Mean + at, mean, ok)
-    tl.store(Square + at, square, ok)
-    tl.store(Flat + at, flat - flat * lr * decay - mean * step_size * pace / (tl.sqrt_rn(square) + eps), ok)
+    exp_avg, exp_avg_sq = tl.load(ExpAvg + at, ok, 0.0), tl.load(ExpAvgSq + at, ok, 0.0)
+    scale, decay = tl.load(LrScale + at, ok, 0.0), tl.load(Decays + at, ok, 0.0)
+    exp_avg += (grad - exp_avg) * rate1
+    exp_avg_sq += (grad * grad - exp_avg_sq) * rate2
+    tl.store(ExpAvg + at, exp_avg, ok)
+    tl.store(ExpAvgSq + at, exp_avg_sq, ok)
+    tl.store(
+        Flat + at, flat - flat * lr * decay - exp_avg * step_size * scale / (tl.sqrt_rn(exp_avg_sq) + eps), ok
+    )

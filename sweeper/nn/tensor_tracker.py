@@ -13,7 +13,7 @@ from torch.utils._pytree import tree_leaves
 UNDECLARED_WRITES = ("running_mean", "running_var")
 
 
-class Footprint(TorchDispatchMode):
+class TensorTracker(TorchDispatchMode):
     """While it is entered, it notes each older tensor that an operation reads, and saves each that one changes.
 
     It does not see custom kernels, so what they change must be in `state`, which is saved on the host.
@@ -27,7 +27,7 @@ class Footprint(TorchDispatchMode):
         self._changed: dict[tuple[Any, ...], tuple[Tensor, Tensor]] = {}  # each view, and its first values
         self._allocated: set[int] = set()
 
-    def __enter__(self) -> "Footprint":
+    def __enter__(self) -> "TensorTracker":
         """All that exists by now counts as older. The first values that were saved before are kept."""
         self.storages, self._allocated = {}, set()
         super().__enter__()  # type: ignore[no-untyped-call]
@@ -50,7 +50,7 @@ class Footprint(TorchDispatchMode):
         return result
 
     @contextmanager
-    def undoing(self) -> Iterator[None]:
+    def restoring(self) -> Iterator[None]:
         """On leaving, put back the first values of the state and of all that has been seen to change."""
         try:
             yield

@@ -11,15 +11,15 @@ from torch import Tensor
 from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.utils._pytree import TreeSpec, tree_flatten, tree_unflatten
 
+from sweeper.nn.config_view import UnstackableError
 from sweeper.nn.member import Member
 from sweeper.nn.optimizer import Optimizer
-from sweeper.nn.settings import UnstackableError
 
 # Of a module, its batch, the members that it stands for, and its place among them.
 Loss = Callable[[torch.nn.Module, Any, tuple[int, ...], Tensor | None], Tensor]
 
 
-class Alone:
+class EagerGroup:
     """One member, in plain PyTorch. Its parameters and buffers are left as they were until `commit`."""
 
     def __init__(self, places: Sequence[int], members: Sequence[Member], optimizer: Optimizer) -> None:
@@ -29,9 +29,9 @@ class Alone:
         self._buffers: dict[str, Tensor] = {}
         self._leaves: list[Any] = []  # of the batch
         self._form: object = None  # of the batch on a GPU: all but its tensors' values
-        self.batch_moved = False  # whether the last batch is not where a CUDA graph would read it
+        self.batch_reallocated = False  # whether the last batch is not where a CUDA graph would read it
 
-    def feed(self, batches: Sequence[Any]) -> None:
+    def set_batches(self, batches: Sequence[Any]) -> None:
         """Take its own from every member's batch, as a copy, since a loss may change it in place."""
         leaves, tree = tree_flatten(batches[self.places[0]])
         self._hold(leaves, tree, shared=True)
@@ -42,26 +42,26 @@ class Alone:
         if self._flat.is_cuda:
             form = tree, shared, _forms(leaves)
             if form == self._form:
-                self.batch_moved = False
+                self.batch_reallocated = False
                 for held, leaf in zip(self._leaves, leaves, strict=True):
                     if isinstance(held, Tensor):
                         held.detach().copy_(leaf.detach(), non_blocking=True)
                 return
-            self.batch_moved, self._form = self._form is not None, form
-        self._leaves = [moved(leaf, self._flat, copy=shared) for leaf in leaves]
+            self.batch_reallocated, self._form = self._form is not None, form
+        self._leaves = [move_like(leaf, self._flat, copy=shared) for leaf in leaves]
 
     def _batch_leaves(self) -> list[Any]:
         """On a GPU these are copies: a graph is checked by several steps on one batch, which a loss may change."""
         if not self._flat.is_cuda:
             return self._leaves
-        return [moved(leaf, self._flat, copy=True) for leaf in self._leaves]
+        return [move_like(leaf, self._flat, copy=True) for leaf in self._leaves]
 
     def backward(self, loss: Loss) -> Tensor:
         """The members' losses. Their gradients go to the optimizer."""
         member, batch = self._first, tree_unflatten(self._batch_leaves(), self._tree)
         self._buffers = {name: buffer.clone() for name, buffer in member.buffers.items()}
         try:
-            with member.holding(self._buffers), self._attention():
+            with member.using_tensors(self._buffers), self._attention():
                 value = loss(member.module, batch, self.places, None)
         except Exception:
             member.reattach()
@@ -72,7 +72,7 @@ class Alone:
         member.reattach()
         return value.detach().to(self._flat.dtype)[None]
 
-    def commit(self) -> None:
+    def commit_buffers(self) -> None:
         for name, buffer in self._first.buffers.items():
             buffer.copy_(self._buffers[name].detach())
 
@@ -87,7 +87,7 @@ class Alone:
             self._grads[name][rows] = grad.to_dense()
 
 
-class Team(Alone):
+class VmapGroup(EagerGroup):
     """Several members under `vmap`, which runs the first one's module with the tensors of each."""
 
     def __init__(
@@ -101,7 +101,7 @@ class Team(Alone):
         self._order = torch.arange(len(places), device=device)
         self._randomness = "same" if draws else "error"
 
-    def feed(self, batches: Sequence[Any]) -> None:
+    def set_batches(self, batches: Sequence[Any]) -> None:
         distinct = {id(batches[place]): batches[place] for place in self.places}
         flattened = [tree_flatten(batch) for batch in distinct.values()]
         (leaves, tree), shared = flattened[0], len(distinct) == 1
@@ -130,7 +130,7 @@ class Team(Alone):
         def one(place: Tensor, *own: Tensor) -> tuple[Tensor, ...]:
             tensors = dict(zip(names, own, strict=False))
             batch = tree_unflatten(leaves if self._shared else own[len(names) :], self._tree)
-            with first.holding(tensors):
+            with first.using_tensors(tensors):
                 value = loss(first.module, batch, self.places, place)
             return value, *(tensors[name] for name in names[count:])
 
@@ -142,12 +142,12 @@ class Team(Alone):
         values: Tensor = losses.detach().to(self._flat.dtype)
         return values
 
-    def commit(self) -> None:
+    def commit_buffers(self) -> None:
         for name, rows in self._buffers.items():
             torch._foreach_copy_([member.buffers[name] for member in self.members], rows.detach().unbind())
 
 
-def moved(leaf: Any, like: Tensor, copy: bool = False) -> Any:
+def move_like(leaf: Any, like: Tensor, copy: bool = False) -> Any:
     """A tensor on the weights' device, and in their precision if it is of floats."""
     if not isinstance(leaf, Tensor):
         return leaf

@@ -38,18 +38,18 @@ def _marked(model: type) -> set[str]:
     return {name for name, info in fields if Varies in info.metadata}
 
 
-class Settings:
+class StackConfig:
     def __init__(self, configs: Sequence[BaseModel], hidden: Collection[str], like: Tensor) -> None:
         """Reading a field in `hidden` is an error. Numbers that differ become tensors `like` that one."""
         self._configs, self._hidden, self._like = configs, hidden, like
         self._common = split(configs[0])[0]
         self._varying = [split(config)[1] for config in configs]
         self._columns: dict[tuple[tuple[int, ...], str], Any] = {}
-        self._views: dict[str, View] = {}
+        self._views: dict[str, ConfigView] = {}
         self.reads: set[str] = set()
-        self.focus((0,))
+        self.select((0,))
 
-    def focus(self, members: tuple[int, ...], place: Tensor | None = None) -> Any:
+    def select(self, members: tuple[int, ...], place: Tensor | None = None) -> Any:
         """The config of one member, or under `vmap` that of the one at `place` among several."""
         self._members, self._place = members, place
         return self._view("")
@@ -99,18 +99,18 @@ class Settings:
                 raise UnstackableError(f"it reads {field}, in which they differ, and which is no number")
         return self._columns[key]
 
-    def _view(self, prefix: str) -> "View":
+    def _view(self, prefix: str) -> "ConfigView":
         if prefix not in self._views:
-            self._views[prefix] = View(self, prefix)
+            self._views[prefix] = ConfigView(self, prefix)
         return self._views[prefix]
 
 
-class View:
+class ConfigView:
     """Stands for a config, or a section of one. A module may keep it, and read it in `forward`."""
 
     __hash__ = None  # type: ignore[assignment]  # a cache keyed by it would give all members the first's answer
 
-    def __init__(self, settings: Settings, prefix: str) -> None:
+    def __init__(self, settings: StackConfig, prefix: str) -> None:
         self._settings, self._prefix = settings, prefix
 
     def __getattr__(self, name: str) -> Any:
@@ -118,17 +118,17 @@ class View:
             raise AttributeError(name)
         return self._settings.read(self._prefix, name)
 
-    def __deepcopy__(self, memo: object) -> "View":
+    def __deepcopy__(self, memo: object) -> "ConfigView":
         return self
 
 
-class Shared:
+class SharedCall:
     """Calls a function once for all the members to whom it must give the same answer.
 
     Those have equal `keys`, and agree on every field that the function has been seen to read.
     """
 
-    def __init__(self, settings: Settings, keys: Sequence[Hashable]) -> None:
+    def __init__(self, settings: StackConfig, keys: Sequence[Hashable]) -> None:
         self._settings, self._keys = settings, keys
         self._fields: set[str] = set()
         self._regroup()
@@ -136,17 +136,24 @@ class Shared:
     def __call__(self, function: Callable[[int, Any], Any]) -> list[Any]:
         """`function(member, config)`, for each member."""
         answers: dict[int, Any] = {}
-        while missing := [leader for leader in dict.fromkeys(self.leaders) if leader not in answers]:
+        while missing := [
+            representative
+            for representative in dict.fromkeys(self.representatives)
+            if representative not in answers
+        ]:
             self._settings.reads.clear()
-            answers |= {leader: function(leader, self._settings.focus((leader,))) for leader in missing}
+            answers |= {
+                representative: function(representative, self._settings.select((representative,)))
+                for representative in missing
+            }
             if not self._settings.reads <= self._fields:
                 self._fields |= self._settings.reads
                 self._regroup()
-        return [answers[leader] for leader in self.leaders]
+        return [answers[representative] for representative in self.representatives]
 
     def _regroup(self) -> None:
         first: dict[Hashable, int] = {}
-        self.leaders = [
+        self.representatives = [
             first.setdefault((key, self._settings.key(member, self._fields)), member)
             for member, key in enumerate(self._keys)
         ]
