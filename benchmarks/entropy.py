@@ -75,7 +75,9 @@ def train(point: dict[str, Any], tokens: Path, uri: str) -> dict[str, Any]:
     )
     fit = draw("probe", 0, config.probe.sequences, False)
     picks = torch.arange(config.probe.images)[:, None]
-    alone = [(data.shown(images, picks), images.values[: len(picks)]) for images in (data.train, data.test)]
+    alone = [
+        (data.image_tokens(images, picks), images.values[: len(picks)]) for images in (data.train, data.test)
+    ]
 
     score: Any = probe.score
 

@@ -27,8 +27,8 @@ class Tokenizer(sweeper.Input):
 
     @model_validator(mode="before")
     @classmethod
-    def _from_name(cls, given: Any) -> Any:
-        return {"name": given} if isinstance(given, str) else given
+    def _from_name(cls, value: Any) -> Any:
+        return {"name": value} if isinstance(value, str) else value
 
     @model_validator(mode="after")
     def _locate(self, info: ValidationInfo) -> Self:
@@ -41,23 +41,25 @@ class Tokenizer(sweeper.Input):
             return self
         folder = self.resolve(self.name, info)
         if folder.is_dir():
-            chosen = folder / self.revision
-            chosen = folder if self.revision == "main" and not chosen.is_dir() else chosen
-            if not self._is_whole(chosen):
+            revision_folder = folder / self.revision
+            revision_folder = (
+                folder if self.revision == "main" and not revision_folder.is_dir() else revision_folder
+            )
+            if not self._is_complete(revision_folder):
                 wanted = "tokenizer.json" + ", config.json or the weights" * self.has_weights
-                raise ValueError(f"is not whole: {chosen} lacks {wanted}.")
-            self._local = sweeper.File.model_validate(chosen.resolve())
+                raise ValueError(f"is not whole: {revision_folder} lacks {wanted}.")
+            self._local = sweeper.File.model_validate(revision_folder.resolve())
         elif re.fullmatch(r"\w[\w.-]*(/\w[\w.-]*)?", self.name):
             from huggingface_hub import try_to_load_from_cache
 
-            found = try_to_load_from_cache(self.name, TOKENIZER_FILES[0], revision=self.revision)
-            if isinstance(found, str) and self._is_whole(Path(found).parent):
-                self._cached = Path(found).parent
+            cached_file = try_to_load_from_cache(self.name, TOKENIZER_FILES[0], revision=self.revision)
+            if isinstance(cached_file, str) and self._is_complete(Path(cached_file).parent):
+                self._cached = Path(cached_file).parent
         else:
             raise sweeper.FieldError("name", "is neither a folder nor a name on the hub.")
         return self
 
-    def _is_whole(self, folder: Path) -> bool:
+    def _is_complete(self, folder: Path) -> bool:
         """A download that was cut off leaves a snapshot with files missing."""
         layouts: list[list[str]] = [] if self.has_weights else [[]]
         for name in WEIGHTS if self.has_weights else ():
@@ -85,7 +87,7 @@ class Tokenizer(sweeper.Input):
         return [self._local] if self._local else []
 
     def prepare(self) -> None:
-        if self._cached and not self._is_whole(self._cached):
+        if self._cached and not self._is_complete(self._cached):
             self._cached = self._download(self._cached.name)
 
     def fetch(self) -> None:
@@ -101,7 +103,9 @@ class Tokenizer(sweeper.Input):
                 kinds = [glob for name, glob in WEIGHTS.items() if {name, f"{name}.index.json"} & set(files)]
                 patterns += ["*.json", *kinds[:1]]
             folder = Path(snapshot_download(self.name, revision=revision, allow_patterns=patterns))
-            reason = None if self._is_whole(folder) else "it lacks a tokenizer.json, a config.json or weights"
+            reason = (
+                None if self._is_complete(folder) else "it lacks a tokenizer.json, a config.json or weights"
+            )
         except Exception as error:  # the hub's own errors, and those of whichever HTTP client it has
             reason = f"{type(error).__name__}: {''.join(str(error).strip().splitlines()[:1])}"
         if reason:

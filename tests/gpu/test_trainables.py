@@ -49,7 +49,7 @@ def test_the_tokenizer_follows_the_cpu(network, tmp_path, monkeypatch):
     flat = lambda scenes, side: (torch.zeros(len(scenes), side**2).long(), torch.ones(len(scenes), side**2))
     monkeypatch.setattr("trainables.tokenizer.renderer._trace", flat)
     monkeypatch.setattr(
-        tokenizer.images.Rendered, "every", lambda self: [self._draw(60_000 * torch.arange(8))]
+        tokenizer.images.RenderedImages, "chunks", lambda self: [self._render(60_000 * torch.arange(8))]
     )
 
     def tokens(device):

@@ -68,7 +68,7 @@ FAULTS = {
     "a counter in Python": (in_the_loss(counting), WRONG),
     "a replaced tensor": ((regression.Stack, "measure", replacing_a_tensor), (FreedMemoryError, "freed")),
     "a warm-up that is not undone": ((loop, "GraphedStep", WarmedUpForGood), WRONG),
-    "a result left on the GPU": ((regression.Stack, "_guesses", guesses_left_on_the_gpu), MIXED),
+    "a result left on the GPU": ((regression.Stack, "_predictions", guesses_left_on_the_gpu), MIXED),
 }
 
 

@@ -14,7 +14,7 @@ class Epochs:
     def __init__(self, count: int | None, batch: int, stream: Stream) -> None:
         device = stream.keys.device
         self._count, self._stream = count, stream
-        self._places = torch.arange(batch, device=device)[None]
+        self._batch_offsets = torch.arange(batch, device=device)[None]
         if count:
             # i -> (a i + b) mod count is a permutation when a is coprime to count. That is shuffle enough,
             # since the sequences are independent draws.
@@ -22,9 +22,9 @@ class Epochs:
             self._strides = torch.tensor([a for a in candidates if math.gcd(a, count) == 1], device=device)
 
     def rows(self, step: Tensor) -> Tensor:
-        places = step * self._places.shape[1] + self._places
+        positions = step * self._batch_offsets.shape[1] + self._batch_offsets
         if not self._count:
-            return places
-        a, b = self._stream.bits(places // self._count, 2).unbind(-1)
+            return positions
+        a, b = self._stream.bits(positions // self._count, 2).unbind(-1)
         stride = self._strides[a % len(self._strides)]
-        return (stride * (places % self._count) + b % self._count) % self._count
+        return (stride * (positions % self._count) + b % self._count) % self._count

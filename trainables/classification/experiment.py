@@ -34,7 +34,7 @@ class Classification(Training[C], Generic[C, S]):
     """The loss is on every example, and accuracy on the last. The config has a `task.sequences`."""
 
     @property
-    def settings(self) -> Train:
+    def train_config(self) -> Train:
         return cast(Train, self.config.train)
 
     @property
@@ -71,16 +71,16 @@ class Classification(Training[C], Generic[C, S]):
     def test_set(self, held_out: bool = True, count: int | None = None, first: int = 0) -> Iterator[S]:
         """Sequences in the test setting, piece by piece: of held-out inputs, or else of training inputs."""
         stream = self.stream("test" if held_out else "probe", inherited=True)
-        for rows in self.chunks(count or self.settings.test_sequences):
+        for rows in self.chunks(count or self.train_config.test_sequences):
             yield self.sequences(stream, first + rows, held_out)
 
     def test_size(self, last: bool) -> int:
         """The number of sequences in the `last` evaluation, or in an earlier one."""
-        return self.settings.test_sequences if last else self.settings.eval_size
+        return self.train_config.test_sequences if last else self.train_config.eval_size
 
     def scores(self, read: slice, held_out: bool = True, count: int | None = None) -> tuple[Tensor, Tensor]:
         """Loss and accuracy (K, positions) on the first `count` sequences of the test set."""
-        count, sums = count or self.settings.test_sequences, []
+        count, sums = count or self.train_config.test_sequences, []
         for batch in self.test_set(held_out, count):
             logits = self.model.head(self.model.hidden(batch.tokens, read))
             labels = batch.labels[..., -logits.shape[2] :]

@@ -15,7 +15,7 @@ from sweeper.nn import Varies
 from trainables.streams import Stream, uniform
 
 MAX_MAPPINGS = 2**20
-PIECE = 2**14
+CHUNK = 2**14
 
 
 def _count_or_all(mappings: Any) -> Any:
@@ -49,22 +49,24 @@ class MappedTask(sweeper.Config):
         return self.sizes
 
     @property
-    def possible(self) -> int:
+    def possible_mappings(self) -> int:
         return math.prod(map(math.perm, self.ranges, self.sizes))
 
     @property
     def entropy(self) -> float:
-        return math.log(self.possible if self.mappings == "all" else self.mappings)
+        return math.log(self.possible_mappings if self.mappings == "all" else self.mappings)
 
     @property
     def chance(self) -> float:
         """The accuracy of guessing within the right range, blind to the inputs."""
         return sum(1 / labels for labels in self.ranges) / len(self.ranges)
 
-    def normal(self: Self) -> Self:
+    def normalised(self: Self) -> Self:
         """The one form of equivalent tasks."""
-        task = self.model_copy(update={"mappings": "all"}) if self.mappings == self.possible else self
-        if task.mappings != "all" and task.mappings > (most := min(task.possible, MAX_MAPPINGS)):
+        task = (
+            self.model_copy(update={"mappings": "all"}) if self.mappings == self.possible_mappings else self
+        )
+        if task.mappings != "all" and task.mappings > (most := min(task.possible_mappings, MAX_MAPPINGS)):
             raise sweeper.FieldError(
                 "mappings", f"is more than the {most:,} that a pool can hold. Try `all`."
             )
@@ -101,7 +103,7 @@ class Pools:
         self._random = torch.tensor([[task.mappings == "all"] for task in tasks], device=device)
         self._fixed_share = torch.tensor([[t.fixed_share] for t in tasks], dtype=torch.float64, device=device)
         self._fixed_steps = torch.tensor([[task.fixed_steps] for task in tasks], device=device)
-        self.bits = 3 + max(tasks[0].ranges)  # random numbers that a draw takes
+        self.bits_per_draw = 3 + max(tasks[0].ranges)  # random numbers that a draw takes
 
     def draw(self, bits: Tensor, step: Tensor | None) -> tuple[Tensor, Tensor]:
         """Hidden factors (K, B), and the label of each of their values (K, B, V).
@@ -131,7 +133,7 @@ def pool(task: MappedTask, seed: int, count: int) -> Tensor:
     distinct = np.empty(0, np.int64)
     while len(distinct) < count:
         more = []
-        for rows in torch.arange(len(drawn), max(count, 2 * len(drawn))).split(PIECE):
+        for rows in torch.arange(len(drawn), max(count, 2 * len(drawn))).split(CHUNK):
             bits = stream.bits(rows[None], used.numel()).view(-1, *used.shape)
             more.append((shuffle(bits, torch.tensor(task.ranges)) * used).byte().flatten(1).numpy())
         drawn = np.concatenate([drawn, *more])

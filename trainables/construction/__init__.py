@@ -12,14 +12,14 @@ from trainables import hidden_factor
 from trainables.classification import Pools
 from trainables.construction.formula import published
 from trainables.construction.layers import MAX_PAIRS, Construction
-from trainables.hidden_factor.bayes import posterior, share_right
+from trainables.hidden_factor.bayes import expected_accuracy, posterior
 from trainables.hidden_factor.config import Task
 from trainables.hidden_factor.experiment import accuracy_by_examples
 from trainables.streams import Stream
 
 version = 1
 headline = ("images", *(f"{name}_by_examples" for name in ("construction", "bayes", "published", "trained")))
-PIECE = 256
+CHUNK = 256
 
 
 class Config(hidden_factor.Config):
@@ -49,21 +49,21 @@ def describe(config: Config) -> dict[str, float | str]:
 def draw(task: Task, seed: int, rows: Tensor) -> tuple[Tensor, Tensor, Tensor]:
     """Sequences as their true factors: values (B, N, F), labels (B, N) and the hidden factor (B,)."""
     pools, sizes = Pools([task], [seed], "cpu"), torch.tensor(task.sizes)
-    bits = Stream("construction", [seed]).bits(rows[None], pools.bits + task.pairs * len(sizes))
-    (factor,), (mapping,) = pools.draw(bits[..., : pools.bits], None)
-    values = bits[0, :, pools.bits :].unflatten(1, (task.pairs, -1)) % sizes
+    bits = Stream("construction", [seed]).bits(rows[None], pools.bits_per_draw + task.pairs * len(sizes))
+    (factor,), (mapping,) = pools.draw(bits[..., : pools.bits_per_draw], None)
+    values = bits[0, :, pools.bits_per_draw :].unflatten(1, (task.pairs, -1)) % sizes
     return values, mapping.gather(1, values.take_along_dim(factor[:, None, None], 2)[..., 0]), factor
 
 
 def train(config: Config, trial: sweeper.Trial) -> None:
     task = config.task
     construction, pieces = Construction(task.sizes, max(task.ranges), task.pairs), []
-    for rows in torch.arange(config.train.test_sequences).split(PIECE):
+    for rows in torch.arange(config.train.test_sequences).split(CHUNK):
         values, labels, factor = draw(task, config.seed_of("eval"), rows)
         logits, candidates = construction(values, labels)
-        context = share_right(candidates.double(), factor[:, None].expand_as(labels))
-        best = share_right(posterior(values, labels, task.ranges), labels)
-        pieces.append(torch.stack([share_right(logits, labels), context, best]))
+        context = expected_accuracy(candidates.double(), factor[:, None].expand_as(labels))
+        best = expected_accuracy(posterior(values, labels, task.ranges), labels)
+        pieces.append(torch.stack([expected_accuracy(logits, labels), context, best]))
     names = ("construction", "context_score", "bayes")
     curves = dict(zip(names, torch.cat(pieces, 1).mean(1).tolist(), strict=True))
     # The formula is for factors of one size. It is averaged over the hidden factor's.

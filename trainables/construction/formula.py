@@ -6,7 +6,7 @@ from math import comb
 
 def published(factors: int, values: int, pairs: int) -> Iterator[float]:
     """Proposition E.3's accuracy after 0, 1, 2... examples, as printed. It is not a valid probability."""
-    found = 0.0
+    p_factor_found = 0.0
     for i in range(pairs):
         error = 0.0
         for j in range(i + 1):
@@ -16,5 +16,7 @@ def published(factors: int, values: int, pairs: int) -> Iterator[float]:
                 for k in range(2, factors + 1)
             )
             error += comb(i, j) * sum(ties)
-        found += (1 - found) * (1 - error)
-        yield (values - 1) * (values ** (i - 1) - (values - 1) ** (i - 1)) / values**i * found + 1 / values
+        p_factor_found += (1 - p_factor_found) * (1 - error)
+        yield (values - 1) * (
+            values ** (i - 1) - (values - 1) ** (i - 1)
+        ) / values**i * p_factor_found + 1 / values

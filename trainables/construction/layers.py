@@ -51,14 +51,15 @@ class Construction:
         self._position = position
         self._total = total
         self._logit = logit
-        nothing = identity[:, :0]
+        empty = identity[:, :0]
 
         # 1. Each token's code says which pairs so far match it: an image's for each factor, and a label's.
         powers = position @ 2.0 ** (torch.arange(2 * pairs, dtype=torch.float64)[:, None] // 2)
         matching = [
-            Head(one, one, powers, code[:, [e]].T) for e, one in enumerate(feature.split(list(sizes), 1))
+            Head(factor_slot, factor_slot, powers, code[:, [e]].T)
+            for e, factor_slot in enumerate(feature.split(list(sizes), 1))
         ]
-        first = Layer([*matching, Head(label, label, powers, label_code.T)], nothing, nothing.T)
+        first = Layer([*matching, Head(label, label, powers, label_code.T)], empty, empty.T)
 
         # 2. A label copies its image's codes and features. A factor whose code differs is not the hidden one.
         copy = Head(
@@ -81,7 +82,7 @@ class Construction:
             first,
             second,
             third,
-            Layer([Head(feature, feature, label, logit.T)], nothing, nothing.T),
+            Layer([Head(feature, feature, label, logit.T)], empty, empty.T),
         ]
 
     def __call__(self, values: Tensor, labels: Tensor) -> tuple[Tensor, Tensor]:
@@ -90,6 +91,8 @@ class Construction:
             F.one_hot(value, size) for value, size in zip(values.unbind(-1), self._sizes, strict=True)
         ]
         images = torch.cat(features, -1).double() @ self._feature.T  # a perfect weights component
-        said = F.one_hot(labels, self._labels).double() @ self._label.T
-        h = forward(torch.stack([images, said], 2).flatten(1, 2) + self._position.T, self.layers)[:, ::2]
+        label_tokens = F.one_hot(labels, self._labels).double() @ self._label.T
+        h = forward(torch.stack([images, label_tokens], 2).flatten(1, 2) + self._position.T, self.layers)[
+            :, ::2
+        ]
         return h @ self._logit, h @ self._total == 0

@@ -83,7 +83,7 @@ class Probe(sweeper.Config):
 
 class Config(transformer.Config):
     train: Train = Train()
-    task: Annotated[Task, AfterValidator(Task.normal)] = Task()
+    task: Annotated[Task, AfterValidator(Task.normalised)] = Task()
     probe: Probe = Probe()
     tokenizer: Tokenizer = Tokenizer()
 

@@ -56,8 +56,8 @@ class Data:
 
     def sequences(self, stream: Stream, rows: Tensor, images: Images, step: Tensor | None) -> Sequences:
         """`step` is that of training, and None for the test setting's mappings."""
-        choices, picks = stream.bits(rows, self.pools.bits + self._pairs).split(
-            [self.pools.bits, self._pairs], -1
+        choices, picks = stream.bits(rows, self.pools.bits_per_draw + self._pairs).split(
+            [self.pools.bits_per_draw, self._pairs], -1
         )
         factor, mapping = self.pools.draw(choices, step)
         picks = picks % len(images.tokens)
@@ -65,9 +65,9 @@ class Data:
         labels = mapping.gather(2, values.take_along_dim(factor[..., None, None], 3)[..., 0])
         one_hot = labels[..., None] == torch.arange(self._labels, device=labels.device)
         said = F.pad(one_hot.to(images.tokens.dtype), (images.tokens.shape[1], 0))
-        tokens = torch.stack([self.shown(images, picks), said], 3).flatten(2, 3)[:, :, :-1]
+        tokens = torch.stack([self.image_tokens(images, picks), said], 3).flatten(2, 3)[:, :, :-1]
         return Sequences(tokens, labels, factor, values)
 
-    def shown(self, images: Images, picks: Tensor) -> Tensor:
+    def image_tokens(self, images: Images, picks: Tensor) -> Tensor:
         """Images as tokens. Labels have features of their own, so the input layer embeds both."""
         return F.pad(F.embedding(picks, images.tokens), (0, self._labels))

@@ -10,7 +10,7 @@ from torch import Tensor
 
 import sweeper
 from trainables.classification import LAST, Classification, cross_entropy, warm_up_prefixes
-from trainables.hidden_factor.bayes import context_free_ceiling, posterior, share_right
+from trainables.hidden_factor.bayes import context_free_ceiling, expected_accuracy, posterior
 from trainables.hidden_factor.config import Config
 from trainables.hidden_factor.data import Data, Images, Sequences
 from trainables.streams import Stream
@@ -83,12 +83,13 @@ class Stack(Classification[Config, Sequences]):
         for batch in self.test_set():
             members = zip(batch.values, batch.labels, strict=True)  # one at a time, as it compares all pairs
             right = [
-                share_right(posterior(v, labels, self.config.task.ranges), labels) for v, labels in members
+                expected_accuracy(posterior(v, labels, self.config.task.ranges), labels)
+                for v, labels in members
             ]
             best.append(torch.stack(right).sum(1))
         return {
             "accuracy_by_examples": (0, accuracy),
-            "bayes_by_examples": (0, torch.stack(best).sum(0) / self.settings.test_sequences),
+            "bayes_by_examples": (0, torch.stack(best).sum(0) / self.train_config.test_sequences),
             "weights_score_by_layer": (0, torch.stack([self.weights_score(depth) for depth in depths], 1)),
             "context_score_by_layer": (0, torch.stack([self.context_score(depth) for depth in depths], 1)),
         }
@@ -99,7 +100,7 @@ class Stack(Classification[Config, Sequences]):
         def alone(images: Images) -> tuple[Tensor, Tensor]:
             picks = torch.arange(min(self.config.probe.images, len(images.tokens)), device=self.device)
             picks = picks.expand(len(self.configs), -1)  # the split has shuffled them
-            shown = (self.data.shown(images, piece[..., None]) for piece in picks.split(1024, 1))
+            shown = (self.data.image_tokens(images, piece[..., None]) for piece in picks.split(1024, 1))
             states = [self.model.hidden(tokens, LAST, depth)[:, :, 0] for tokens in shown]
             return torch.cat(states, 1), F.embedding(picks, images.values)
 
@@ -115,11 +116,11 @@ class Stack(Classification[Config, Sequences]):
                 factors.append(batch.factor[..., None])
             return torch.cat(states, 1), torch.cat(factors, 1)
 
-        fit, test = seen(False, self.config.probe.sequences), seen(True, self.settings.eval_size)
+        fit, test = seen(False, self.config.probe.sequences), seen(True, self.train_config.eval_size)
         return probe.score(*fit, *test, [len(self.config.task.sizes)])
 
     @classmethod
-    def probed(cls, config: Config) -> int:
+    def probe_states(cls, config: Config) -> int:
         return max(2 * config.probe.images, config.probe.sequences + config.train.eval_size)
 
     @classmethod

@@ -10,8 +10,10 @@ from sweeper.nn import Varies
 from trainables import transformer
 from trainables.transformer.config import Activation, Fraction
 
-LISTED = 2**20  # the largest pool that is gone through task by task: for a batch, or for its posterior
-LARGEST = 2**32  # the rows of a stream
+MAX_ENUMERATED_POOL = (
+    2**20
+)  # the largest pool that is gone through task by task: for a batch, or for its posterior
+MAX_POOL = 2**32  # the rows of a stream
 
 
 class Task(sweeper.Config):
@@ -31,7 +33,7 @@ class Task(sweeper.Config):
         False, description="At each evaluation, compare with ridge and with the pool's posterior mean."
     )
 
-    def normal(self) -> Self:
+    def normalised(self) -> Self:
         """Without a pool there is nothing to put back."""
         return self.model_copy(update={"replacement": True}) if self.pool == "all" else self
 
@@ -48,7 +50,7 @@ class Task(sweeper.Config):
     @property
     def has_posterior(self) -> bool:
         """Whether the posterior mean can be had: as a sum over the pool, or as ridge."""
-        return self.prior == "gaussian" if self.pool == "all" else self.pool <= LISTED
+        return self.prior == "gaussian" if self.pool == "all" else self.pool <= MAX_ENUMERATED_POOL
 
 
 class Model(transformer.Model):
@@ -68,18 +70,20 @@ class Train(transformer.Train):
 class Config(transformer.Config):
     model: Model = Model()
     train: Train = Train()
-    task: Annotated[Task, AfterValidator(Task.normal)] = Task()
+    task: Annotated[Task, AfterValidator(Task.normalised)] = Task()
 
     @model_validator(mode="after")
     def _pool_fills_a_batch(self) -> Self:
         pool, batch, fix = self.task.pool, self.train.batch, "Set task.replacement to true."
         if pool == "all":
             return self
-        if pool > LARGEST:
-            raise FieldError("task.pool", f"is more than {LARGEST:,}. Try all.")
+        if pool > MAX_POOL:
+            raise FieldError("task.pool", f"is more than {MAX_POOL:,}. Try all.")
         if not self.task.replacement and pool < batch:
             rule = f"is less than train.batch, {batch}, and a batch holds no task twice. {fix}"
             raise FieldError("task.pool", rule)
-        if not self.task.replacement and pool > LISTED:
-            raise FieldError("task.pool", f"is more than the {LISTED:,} that a step can shuffle. {fix}")
+        if not self.task.replacement and pool > MAX_ENUMERATED_POOL:
+            raise FieldError(
+                "task.pool", f"is more than the {MAX_ENUMERATED_POOL:,} that a step can shuffle. {fix}"
+            )
         return self

@@ -20,28 +20,28 @@ class Pools:
         sizes = [1 if task.pool == "all" else task.pool for task in tasks]
         self._stream, self._dim = Stream("pool", seeds, device=device), tasks[0].dim
         self._sizes = column(sizes)
-        self._endless = column([task.pool == "all" for task in tasks])[..., None]
+        self._unlimited = column([task.pool == "all" for task in tasks])[..., None]
         self._gaussian = column([task.prior == "gaussian" for task in tasks])[..., None]
-        self._replaces = column([task.replacement for task in tasks])
+        self._with_replacement = column([task.replacement for task in tasks])
         shuffled = [size for size, task in zip(sizes, tasks, strict=True) if not task.replacement]
-        self._beyond = torch.arange(max(shuffled), device=device) >= self._sizes if shuffled else None
+        self._outside_pool = torch.arange(max(shuffled), device=device) >= self._sizes if shuffled else None
 
     def from_prior(self, stream: Stream, rows: Tensor) -> Tensor:
         """A task (K, rows, dim) for each of the stream's rows."""
         return self._tasks(stream.bits(rows, self._dim))
 
-    def listed(self, places: Tensor) -> Tensor:
+    def tasks_at(self, indices: Tensor) -> Tensor:
         """The pools' tasks (K, places, dim) at these places."""
-        return self.from_prior(self._stream, places)
+        return self.from_prior(self._stream, indices)
 
     def draw(self, stream: Stream, row: Tensor | int, count: int, training: bool) -> Tensor:
         """Tasks (K, count, dim) of the pools, by one row of the stream. A test set may always repeat them."""
-        lots = stream.bits(row, count * (1 + self._dim))
-        places, new = lots[:, :count] % self._sizes, lots[:, count:].unflatten(1, (count, -1))
-        if training and self._beyond is not None:
-            shuffled = stream.bits(row, self._beyond.shape[1]).masked_fill(self._beyond, -1)
-            places = places.where(self._replaces, shuffled.topk(count).indices)
-        return self._tasks(new.where(self._endless, self._stream.bits(places, self._dim)))
+        bits = stream.bits(row, count * (1 + self._dim))
+        indices, new_task_bits = bits[:, :count] % self._sizes, bits[:, count:].unflatten(1, (count, -1))
+        if training and self._outside_pool is not None:
+            shuffled = stream.bits(row, self._outside_pool.shape[1]).masked_fill(self._outside_pool, -1)
+            indices = indices.where(self._with_replacement, shuffled.topk(count).indices)
+        return self._tasks(new_task_bits.where(self._unlimited, self._stream.bits(indices, self._dim)))
 
     def _tasks(self, bits: Tensor) -> Tensor:
         w = normal(bits)

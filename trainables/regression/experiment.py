@@ -14,7 +14,7 @@ from trainables.streams import Stream
 from trainables.transformer import Hidden, Interface, Training
 
 XS, LAST = slice(0, None, 2), slice(-1, None)
-PIECE = 2**18  # guesses that the posterior holds at once: few enough for a core's cache
+CHUNK = 2**18  # guesses that the posterior holds at once: few enough for a core's cache
 
 
 class Sequences(NamedTuple):
@@ -32,8 +32,8 @@ class Stack(Training[Config]):
         super().__init__(configs, trials)
         self._noise = self.column(lambda c: c.task.noise, torch.float64)
         self.pools = data.Pools([c.task for c in configs], self.seeds("pool"), self.device)
-        self._picks, self._batches = self.stream("tasks"), self.stream("batches")
-        self._places = torch.arange(self.config.train.batch, device=self.device)[None]
+        self._task_stream, self._batch_stream = self.stream("tasks"), self.stream("batches")
+        self._batch_offsets = torch.arange(self.config.train.batch, device=self.device)[None]
         self.tests = self._test_sets()
         if self.config.task.references and not self.config.task.has_posterior:
             for trial in trials:
@@ -61,9 +61,9 @@ class Stack(Training[Config]):
     def batch(self, step: Tensor) -> tuple[Tensor, Tensor]:
         """Tokens and targets."""
         size = self.config.train.batch
-        w = self.pools.draw(self._picks, step, size, training=True)
+        w = self.pools.draw(self._task_stream, step, size, training=True)
         x, y = data.examples(
-            self._batches, step * size + self._places, w, self.config.task.pairs, self._noise
+            self._batch_stream, step * size + self._batch_offsets, w, self.config.task.pairs, self._noise
         )
         return data.tokens(x.to(self.dtype), y.to(self.dtype)), y.to(self.dtype)
 
@@ -76,11 +76,13 @@ class Stack(Training[Config]):
         metrics = {"test_loss": self._test_losses(LAST)[:, 0]}
         if self.config.task.references:
             for name, test in self.tests.items():
-                guesses = self._guesses(test, XS)
-                metrics[f"{name}_loss"] = _distance(guesses, test.y)
-                for reference, theirs in self._references[name].items():
-                    metrics[f"{name}_{reference}_loss"] = _distance(theirs, test.y)
-                    metrics[f"{name}_{reference}_distance"] = _distance(theirs, guesses)
+                predictions = self._predictions(test, XS)
+                metrics[f"{name}_loss"] = _mean_squared_error(predictions, test.y)
+                for reference, reference_predictions in self._references[name].items():
+                    metrics[f"{name}_{reference}_loss"] = _mean_squared_error(reference_predictions, test.y)
+                    metrics[f"{name}_{reference}_distance"] = _mean_squared_error(
+                        reference_predictions, predictions
+                    )
         return metrics
 
     def profile(self) -> dict[str, tuple[int, Tensor]]:
@@ -96,16 +98,18 @@ class Stack(Training[Config]):
             "ridge_by_position": (1, reference([c.task.penalty for c in self.configs])),
         }
 
-    def _guesses(self, test: Sequences, read: slice) -> Tensor:
+    def _predictions(self, test: Sequences, read: slice) -> Tensor:
         """(K, sequences, positions), on the CPU."""
-        pieces = self.chunks(self.config.train.test_sequences)
-        states = (self.model.hidden(test.tokens[:, rows[0]], read) for rows in pieces)
+        chunks = self.chunks(self.config.train.test_sequences)
+        states = (self.model.hidden(test.tokens[:, rows[0]], read) for rows in chunks)
         return torch.cat([self.model.head(state)[..., 0] for state in states], 1).cpu()
 
     def _test_losses(self, read: slice) -> Tensor:
         """(K, positions), on new tasks."""
-        guesses = self._guesses(self.tests["new"], read)
-        return (guesses - self.tests["new"].y[..., -guesses.shape[2] :].to(self.dtype)).square().mean(1)
+        predictions = self._predictions(self.tests["new"], read)
+        return (
+            (predictions - self.tests["new"].y[..., -predictions.shape[2] :].to(self.dtype)).square().mean(1)
+        )
 
     @cached_property
     def _references(self) -> dict[str, dict[str, Tensor]]:
@@ -129,9 +133,11 @@ class Stack(Training[Config]):
 def _posterior(x: Tensor, y: Tensor, task: Task, seed: int) -> Tensor:
     if task.pool == "all":  # and so Gaussian
         return references.ridge(x, y, task.penalty)
-    pools, pieces = data.Pools([task], [seed], "cpu"), torch.arange(task.pool).split(-(-PIECE // y.numel()))
-    return references.posterior_mean(x, y, (pools.listed(places[None])[0] for places in pieces), task.noise)
+    pools, chunks = data.Pools([task], [seed], "cpu"), torch.arange(task.pool).split(-(-CHUNK // y.numel()))
+    return references.posterior_mean(
+        x, y, (pools.tasks_at(indices[None])[0] for indices in chunks), task.noise
+    )
 
 
-def _distance(a: Tensor, b: Tensor) -> Tensor:
+def _mean_squared_error(a: Tensor, b: Tensor) -> Tensor:
     return (a - b).square().mean((1, 2))

@@ -6,26 +6,28 @@ import torch
 from torch import Tensor
 
 # Without noise, ridge tends to least squares of least norm, and the posterior to the task that fits best.
-LEAST = 1e-9
+MIN_VARIANCE = 1e-9
 
 
 def ridge(x: Tensor, y: Tensor, penalty: float) -> Tensor:
     """One factorisation serves every position: the errors are the innovations of y under the kernel x·x."""
-    kernel = x @ x.mT + max(penalty, LEAST) * torch.eye(x.shape[-2], dtype=x.dtype)
-    root: Tensor = torch.linalg.cholesky(kernel)
-    white: Tensor = torch.linalg.solve_triangular(root, y[..., None], upper=False)[..., 0]
-    return y - white * root.diagonal(dim1=-2, dim2=-1)
+    kernel = x @ x.mT + max(penalty, MIN_VARIANCE) * torch.eye(x.shape[-2], dtype=x.dtype)
+    cholesky: Tensor = torch.linalg.cholesky(kernel)
+    whitened: Tensor = torch.linalg.solve_triangular(cholesky, y[..., None], upper=False)[..., 0]
+    return y - whitened * cholesky.diagonal(dim1=-2, dim2=-1)
 
 
 def posterior_mean(x: Tensor, y: Tensor, pool: Iterable[Tensor], noise: float) -> Tensor:
     """Under a uniform prior on a pool, which comes in pieces (tasks, dim): the dMMSE of Raventós et al."""
-    mean, evidence = torch.zeros_like(y), torch.full_like(y, -torch.inf)
+    mean, log_evidence = torch.zeros_like(y), torch.full_like(y, -torch.inf)
     for w in pool:
-        guesses = x @ w.T  # (..., N, tasks)
-        misfit = (guesses - y[..., None]).square_().roll(1, -2)
-        misfit[..., 0, :] = 0
-        likelihood = misfit.cumsum_(-2).mul_(-0.5 / max(noise**2, LEAST))  # its logarithm
-        added = likelihood.logsumexp(-1)
-        mean = mean.lerp((likelihood.softmax(-1) * guesses).sum(-1), (added - evidence).sigmoid())
-        evidence = evidence.logaddexp(added)
+        predictions = x @ w.T  # (..., N, tasks)
+        squared_errors = (predictions - y[..., None]).square_().roll(1, -2)
+        squared_errors[..., 0, :] = 0
+        log_likelihood = squared_errors.cumsum_(-2).mul_(-0.5 / max(noise**2, MIN_VARIANCE))  # its logarithm
+        chunk_log_evidence = log_likelihood.logsumexp(-1)
+        mean = mean.lerp(
+            (log_likelihood.softmax(-1) * predictions).sum(-1), (chunk_log_evidence - log_evidence).sigmoid()
+        )
+        log_evidence = log_evidence.logaddexp(chunk_log_evidence)
     return mean

@@ -53,7 +53,7 @@ class Stack(Classification[Config, Sequences]):
     def sequences(
         self, stream: Stream, rows: Tensor, held_out: bool, step: Tensor | None = None
     ) -> Sequences:
-        reviews, taken = self.test if held_out else self.train, self._pools.bits
+        reviews, taken = self.test if held_out else self.train, self._pools.bits_per_draw
         choices, picks = stream.bits(rows, taken + self.config.task.reviews).tensor_split([taken], -1)
         picks = picks % len(reviews.ids)
         labels = self._pools.draw(choices, step)[1].gather(2, reviews.sentiments[picks])

@@ -53,4 +53,4 @@ def _check_once(trees: sweeper.File) -> None:
 class Config(transformer.Config):
     model: Model = Model()
     train: Train = Train()
-    task: Annotated[Task, AfterValidator(Task.normal)] = Field({})  # type: ignore[assignment]
+    task: Annotated[Task, AfterValidator(Task.normalised)] = Field({})  # type: ignore[assignment]

@@ -32,11 +32,12 @@ def load(task: Task, device: str) -> tuple[Reviews, Reviews]:
     if not train or not test:
         raise ValueError(f"task.longest is {task.longest}, and a split has no review that short.")
     commonest = Counter(token for tokens in train for token in tokens).most_common(task.vocabulary)
-    own = {token: id for id, (token, _) in enumerate(commonest, FIRST_TOKEN)}
+    id_of_token = {token: id for id, (token, _) in enumerate(commonest, FIRST_TOKEN)}
 
     def table(reviews: dict[tuple[int, ...], int]) -> Reviews:
         rows = [
-            [PADDING] * (task.longest - len(r)) + [own.get(t, RARE) for t in r] + [ARROW] for r in reviews
+            [PADDING] * (task.longest - len(r)) + [id_of_token.get(t, RARE) for t in r] + [ARROW]
+            for r in reviews
         ]
         return Reviews(torch.tensor(rows, device=device), torch.tensor(list(reviews.values()), device=device))
 

@@ -14,7 +14,7 @@ from sweeper.nn import deterministic
 from trainables.streams import Stream, normal
 from trainables.tokenizer import networks, shapes3d
 from trainables.tokenizer.config import RENDERED, SIDES, Config
-from trainables.tokenizer.images import Images, Rendered, Stored
+from trainables.tokenizer.images import FileImages, Images, RenderedImages
 
 __all__ = ["Config", "Stack", "load_tokens", "source", "version"]
 
@@ -43,7 +43,7 @@ class Stack(sweeper.Stack[Config]):
         (self.config,), (self.trial,) = configs, trials
         config, device, side = self.config, self.trial.device, SIDES[self.config.network]
         self.images: Images = (
-            Stored(config.images.path, side, device) if config.images else Rendered(side, device)
+            FileImages(config.images.path, side, device) if config.images else RenderedImages(side, device)
         )
         with torch.random.fork_rng(devices=[]):
             torch.default_generator.manual_seed(int(Stream("vae/init", [config.seed]).bits(0, 1)))
@@ -56,14 +56,14 @@ class Stack(sweeper.Stack[Config]):
     def advance(self, start: int, stop: int) -> None:
         config = self.config
         for step in range(start, stop):
-            images = self.images.training(self._rows.bits(step, config.batch)[0])
+            images = self.images.sample(self._rows.bits(step, config.batch)[0])
             noise = normal(self._noise.bits(step, config.batch * config.latent)).view(config.batch, -1)
             with deterministic(self.trial.device):
                 mean, log_variance = self.encoder(images - 0.5).chunk(2, 1)
                 logits = self.decoder(mean + noise.to(mean) * (log_variance / 2).exp())
-                mismatch = F.binary_cross_entropy_with_logits(logits, images, reduction="sum")
+                reconstruction = F.binary_cross_entropy_with_logits(logits, images, reduction="sum")
                 kl = (mean**2 + log_variance.exp() - log_variance - 1).sum() / 2
-                loss = (mismatch + config.beta * kl) / config.batch
+                loss = (reconstruction + config.beta * kl) / config.batch
                 self.optimizer.zero_grad()
                 loss.backward()
             nn.utils.clip_grad_norm_(self.vae.parameters(), 1000, foreach=True)
@@ -75,9 +75,9 @@ class Stack(sweeper.Stack[Config]):
     def finish(self) -> None:
         tokens, done = torch.empty(shapes3d.COUNT, self.config.latent), 0
         with torch.no_grad(), deterministic(self.trial.device):
-            for piece in self.images.every():
-                tokens[done : done + len(piece)] = self.encoder(piece - 0.5)[:, : self.config.latent]
-                done += len(piece)
+            for chunk in self.images.chunks():
+                tokens[done : done + len(chunk)] = self.encoder(chunk - 0.5)[:, : self.config.latent]
+                done += len(chunk)
         save_file({"tokens": tokens}, self.trial.outputs / TOKENS)
 
     def state(self, member: int) -> dict[str, Any]:

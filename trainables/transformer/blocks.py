@@ -45,7 +45,7 @@ class Weights(NamedTuple):
     down_bias: Tensor
 
 
-class Site(NamedTuple):
+class DropoutSite(NamedTuple):
     """One of a block's three places of dropout."""
 
     number: int
@@ -53,45 +53,50 @@ class Site(NamedTuple):
     read: slice  # the positions that are there
 
 
-Drop = Callable[[Tensor, Tensor, Site, float], Tensor]
+Dropout = Callable[[Tensor, Tensor, DropoutSite, float], Tensor]
 
 
-def plain_drop(values: Tensor, seed: Tensor, site: Site, rate: float) -> Tensor:
+def plain_dropout(values: Tensor, seed: Tensor, site: DropoutSite, rate: float) -> Tensor:
     """Dropout, with each member's mask drawn from its `seed` (K,). A kernel may stand in for it."""
     index = torch.arange(math.prod(site.shape), dtype=torch.int32, device=values.device).view(site.shape)
-    kept = keep(seed, site.number, index[..., site.read, :], rate).view(values.shape)
-    return values * kept * (1 / (1 - rate))
+    mask = dropout_mask(seed, site.number, index[..., site.read, :], rate).view(values.shape)
+    return values * mask * (1 / (1 - rate))
 
 
 def blocks(
-    x: Tensor, weights: Weights, seeds: Tensor, options: Options, read: slice = EVERY, drop: Drop = plain_drop
+    x: Tensor,
+    weights: Weights,
+    seeds: Tensor,
+    options: Options,
+    read: slice = EVERY,
+    dropout_fn: Dropout = plain_dropout,
 ) -> Tensor:
     """The residual stream (K, B, T, D) after L blocks, at the positions `read`. `seeds` is (K, L)."""
     layers = [
         Weights(*layer) for layer in zip(*(w.to(options.dtype).unbind(1) for w in weights), strict=True)
     ]
     for i, layer in enumerate(layers):
-        x = _block(x, layer, seeds[:, i], options, read if layer is layers[-1] else EVERY, drop)
+        x = _block(x, layer, seeds[:, i], options, read if layer is layers[-1] else EVERY, dropout_fn)
     return x
 
 
-def _block(x: Tensor, w: Weights, seed: Tensor, options: Options, read: slice, drop: Drop) -> Tensor:
+def _block(x: Tensor, w: Weights, seed: Tensor, options: Options, read: slice, dropout_fn: Dropout) -> Tensor:
     """Positions that nobody reads still give keys and values, but get no query and no MLP."""
     K, B, T, D = x.shape
-    H, low = options.heads, options.dtype
+    H, dtype = options.heads, options.dtype
 
     def dropout(values: Tensor, site: int, *shape: int) -> Tensor:
         if not options.dropout:
             return values
-        return drop(values, seed, Site(site, shape, read), options.dropout)
+        return dropout_fn(values, seed, DropoutSite(site, shape, read), options.dropout)
 
-    qkv = linear(normalise(x).to(low), w.qkv, w.qkv_bias).view(K * B, T, 3, H, D // H)
+    qkv = linear(normalise(x).to(dtype), w.qkv, w.qkv_bias).view(K * B, T, 3, H, D // H)
     q, k, v = qkv.permute(2, 0, 3, 1, 4).flatten(1, 2).unbind()  # each (K B H, T, D / H)
-    scores = torch.baddbmm(causal(T, low, x.device)[read], q[:, read], k.mT, alpha=(D // H) ** -0.5)
-    mixed = torch.bmm(dropout(scores.softmax(-1), 0, B, H, T, T), v)
-    mixed = mixed.view(K, B, H, -1, D // H).transpose(2, 3).flatten(3)
-    x = x[:, :, read] + dropout(linear(mixed, w.project, w.project_bias), 1, B, T, D)
-    hidden = ACTIVATIONS[options.activation](linear(normalise(x).to(low), w.up, w.up_bias))
+    scores = torch.baddbmm(causal(T, dtype, x.device)[read], q[:, read], k.mT, alpha=(D // H) ** -0.5)
+    attended = torch.bmm(dropout(scores.softmax(-1), 0, B, H, T, T), v)
+    attended = attended.view(K, B, H, -1, D // H).transpose(2, 3).flatten(3)
+    x = x[:, :, read] + dropout(linear(attended, w.project, w.project_bias), 1, B, T, D)
+    hidden = ACTIVATIONS[options.activation](linear(normalise(x).to(dtype), w.up, w.up_bias))
     return x + dropout(linear(hidden, w.down, w.down_bias), 2, B, T, D)
 
 
@@ -105,7 +110,7 @@ def _identity(width: int, dtype: torch.dtype, device: torch.device) -> tuple[Ten
     return torch.ones(width, dtype=dtype, device=device), torch.zeros(width, dtype=dtype, device=device)
 
 
-def keep(seed: Tensor, site: int, index: Tensor, dropout: float) -> Tensor:
+def dropout_mask(seed: Tensor, site: int, index: Tensor, dropout: float) -> Tensor:
     """Dropout's mask (K, *index.shape): a 32-bit hash, which the kernels recompute and never store."""
     h = index * 0x2C1B3C6D + (seed + site * 0x1B873593).view(-1, *[1] * index.dim())
     h = (h ^ ((h >> 16) & 0xFFFF)) * 0x7FEB352D

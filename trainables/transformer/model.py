@@ -18,17 +18,19 @@ Blocks = Callable[[Tensor, Weights, Tensor, Options, slice], Tensor]
 class Transformer:
     """Every tensor has a leading member axis. `weights` are views of `flat`, which the optimizer updates."""
 
-    def __init__(self, layout: Layout, flat: Tensor, low: torch.dtype, fixed: Collection[str] = ()) -> None:
-        """`low` is the blocks' precision. No gradient is computed for the components in `fixed`."""
+    def __init__(
+        self, layout: Layout, flat: Tensor, compute_dtype: torch.dtype, frozen: Collection[str] = ()
+    ) -> None:
+        """`compute_dtype` is the blocks' precision. No gradient is computed for the components in `frozen`."""
         model = layout.model
         self.layout, self.flat, self.layers = layout, flat, model.layers
-        self.options = Options(model.heads, model.activation, model.dropout, low)
+        self.options = Options(model.heads, model.activation, model.dropout, compute_dtype)
         self.blocks: Blocks = blocks
         self.weights = {
-            name: view.detach().requires_grad_(name.partition(".")[0] not in fixed)
+            name: view.detach().requires_grad_(name.partition(".")[0] not in frozen)
             for name, view in layout.views(flat).items()
         }
-        self._trains = [f"blocks.{i}" not in fixed for i in range(model.layers)]
+        self._trainable = [f"blocks.{i}" not in frozen for i in range(model.layers)]
 
     def hidden(
         self, tokens: Tensor, read: slice, depth: int | None = None, seeds: Tensor | None = None
@@ -42,10 +44,10 @@ class Transformer:
             options = replace(options, dropout=0)
             seeds = tokens.new_zeros(len(tokens), self.layers, dtype=torch.int32)
         x = self._embed(tokens) + self.weights["embeddings.positions"][:, None, : tokens.shape[2]]
-        for trains, group in groupby(range(depth), self._trains.__getitem__):
+        for trainable, group in groupby(range(depth), self._trainable.__getitem__):
             run = list(group)
             layers = slice(run[0], run[-1] + 1)
-            weights = self._block_weights(layers, trains)
+            weights = self._block_weights(layers, trainable)
             x = self.blocks(x, weights, seeds[:, layers], options, read if layers.stop == depth else EVERY)
         return x if depth else x[:, :, read]
 
@@ -64,9 +66,9 @@ class Transformer:
         starts = torch.arange(len(table), device=table.device)[:, None, None] * table.shape[1]
         return F.embedding(tokens + starts, table.flatten(0, 1))
 
-    def _block_weights(self, layers: slice, trains: bool) -> Weights:
+    def _block_weights(self, layers: slice, trainable: bool) -> Weights:
         w = {
-            name.removeprefix("blocks."): (weight if trains else weight.detach())[:, layers]
+            name.removeprefix("blocks."): (weight if trainable else weight.detach())[:, layers]
             for name, weight in self.weights.items()
             if name.startswith("blocks.")
         }

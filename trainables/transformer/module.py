@@ -17,9 +17,9 @@ from trainables.transformer.config import Model
 from trainables.transformer.parameters import Interface
 from trainables.transformer.transfer import WEIGHTS
 
-Tap = Callable[[str, Tensor], Tensor]  # hears each activation by name, and returns the one to go on with
+Hook = Callable[[str, Tensor], Tensor]  # hears each activation by name, and returns the one to go on with
 Replacements = Mapping[str, Tensor | float | Callable[[Tensor], Tensor]]
-IN_A_BLOCK = (
+BLOCK_ACTIVATIONS = (
     "queries",
     "keys",
     "values",
@@ -41,22 +41,22 @@ class Block(nn.Module):
         self.qkv, self.project = nn.Linear(width, 3 * width, model.qkv_bias), nn.Linear(width, width)
         self.up, self.down = nn.Linear(width, 4 * width), nn.Linear(4 * width, width)
 
-    def forward(self, x: Tensor, tap: Tap | None = None) -> Tensor:
-        def at(site: str, value: Tensor) -> Tensor:
-            return tap(f"{self.name}.{site}", value) if tap else value
+    def forward(self, x: Tensor, hook: Hook | None = None) -> Tensor:
+        def hooked(site: str, value: Tensor) -> Tensor:
+            return hook(f"{self.name}.{site}", value) if hook else value
 
         dropout = self.model.dropout if self.training else 0
         q, k, v = self.qkv(self.norm1(x)).unflatten(2, (3, self.model.heads, -1)).permute(2, 0, 3, 1, 4)
-        q, k, v = at("queries", q), at("keys", k), at("values", v)  # each (B, H, T, D / H)
-        if tap:
+        q, k, v = hooked("queries", q), hooked("keys", k), hooked("values", v)  # each (B, H, T, D / H)
+        if hook:
             scores = q @ k.mT / q.shape[3] ** 0.5 + causal(x.shape[1], q.dtype, q.device)
-            mixed = F.dropout(at("pattern", scores.softmax(-1)), dropout) @ v
+            attended = F.dropout(hooked("pattern", scores.softmax(-1)), dropout) @ v
         else:  # faster, as it never forms the pattern
-            mixed = F.scaled_dot_product_attention(q, k, v, is_causal=True, dropout_p=dropout)
-        attention = at("attention", self.project(at("heads", mixed).transpose(1, 2).flatten(2)))
-        x = at("middle", x + F.dropout(attention, dropout))
-        hidden = at("hidden", ACTIVATIONS[self.model.activation](self.up(self.norm2(x))))
-        return at("output", x + F.dropout(at("mlp", self.down(hidden)), dropout))
+            attended = F.scaled_dot_product_attention(q, k, v, is_causal=True, dropout_p=dropout)
+        attention = hooked("attention", self.project(hooked("heads", attended).transpose(1, 2).flatten(2)))
+        x = hooked("middle", x + F.dropout(attention, dropout))
+        hidden = hooked("hidden", ACTIVATIONS[self.model.activation](self.up(self.norm2(x))))
+        return hooked("output", x + F.dropout(hooked("mlp", self.down(hidden)), dropout))
 
 
 class GPT(nn.Module):
@@ -74,46 +74,48 @@ class GPT(nn.Module):
 
     def forward(self, tokens: Tensor, read: slice = EVERY, replace: Replacements | None = None) -> Tensor:
         """`replace` gives activations by name: a value that broadcasts, or a function of the model's own."""
-        x = self._stream(tokens, self._replacing(replace) if replace else None)
+        x = self._residual_stream(tokens, self._replacement_hook(replace) if replace else None)
         predictions: Tensor = self.head(self.norm(x[:, read]))
         return predictions
 
     def activations(self, tokens: Tensor, replace: Replacements | None = None) -> dict[str, Tensor]:
         """Every activation by name, in the order computed and after any replacement."""
-        found, replacing = {}, self._replacing(replace or {})
+        recorded, apply_replacements = {}, self._replacement_hook(replace or {})
 
         def record(name: str, value: Tensor) -> Tensor:
-            found[name] = replacing(name, value)
-            return found[name]
+            recorded[name] = apply_replacements(name, value)
+            return recorded[name]
 
-        self._stream(tokens, record)
-        return found
+        self._residual_stream(tokens, record)
+        return recorded
 
-    def _stream(self, tokens: Tensor, tap: Tap | None) -> Tensor:
+    def _residual_stream(self, tokens: Tensor, hook: Hook | None) -> Tensor:
         x: Tensor = self.input(tokens.to(self.positions.dtype) if tokens.is_floating_point() else tokens)
         x = x + self.positions[: tokens.shape[1]]
-        x = tap("embeddings", x) if tap else x
+        x = hook("embeddings", x) if hook else x
         for block in self.blocks:
-            x = block(x, tap)
+            x = block(x, hook)
         return x
 
-    def _replacing(self, replace: Replacements) -> Tap:
+    def _replacement_hook(self, replace: Replacements) -> Hook:
         layers = range(len(self.blocks))
-        names = {"embeddings", *(f"blocks.{i}.{site}" for i in layers for site in IN_A_BLOCK)}
+        names = {"embeddings", *(f"blocks.{i}.{site}" for i in layers for site in BLOCK_ACTIVATIONS)}
         if unknown := replace.keys() - names:
             raise ValueError(
                 f"There is no activation {min(unknown)}. They are embeddings and blocks.N.NAME,"
-                f" with N from 0 to {layers[-1]} and NAME one of {', '.join(IN_A_BLOCK)}."
+                f" with N from 0 to {layers[-1]} and NAME one of {', '.join(BLOCK_ACTIVATIONS)}."
             )
 
-        def tap(name: str, value: Tensor) -> Tensor:
+        def hook(name: str, value: Tensor) -> Tensor:
             if name not in replace:
                 return value
-            given = replace[name]
-            new = given(value.clone()) if callable(given) else given  # a copy, which it may edit in place
+            replacement = replace[name]
+            new = (
+                replacement(value.clone()) if callable(replacement) else replacement
+            )  # a copy, which it may edit in place
             return torch.as_tensor(new, dtype=value.dtype, device=value.device).expand_as(value)
 
-        return tap
+        return hook
 
 
 def from_weights(model: Model, weights: dict[str, Tensor]) -> GPT:

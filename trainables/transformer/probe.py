@@ -17,8 +17,10 @@ def score(fit: Tensor, fit_labels: Tensor, test: Tensor, test_labels: Tensor, si
 
     Features are (K, n, D) and labels (K, n, targets). Target i has `sizes[i]` classes.
     """
-    each = fit.shape[1] * (fit.shape[2] + len(sizes) * max(sizes))
-    groups = (part.split(max(1, MAX_NUMBERS // each)) for part in (fit, fit_labels, test, test_labels))
+    numbers_per_member = fit.shape[1] * (fit.shape[2] + len(sizes) * max(sizes))
+    groups = (
+        part.split(max(1, MAX_NUMBERS // numbers_per_member)) for part in (fit, fit_labels, test, test_labels)
+    )
     return torch.cat([_score(*group, sizes=sizes) for group in zip(*groups, strict=True)])
 
 
@@ -27,8 +29,8 @@ def _score(
 ) -> Tensor:
     fit, test = _whiten(fit, test)
     weights = _fit(fit, fit_labels, sizes)
-    guesses = _logits(weights, test, sizes).argmax(2)
-    return (guesses == test_labels.mT).double().mean((1, 2))
+    predictions = _logits(weights, test, sizes).argmax(2)
+    return (predictions == test_labels.mT).double().mean((1, 2))
 
 
 def accuracy(features: Tensor, labels: Tensor) -> Tensor:
@@ -49,12 +51,14 @@ def _whiten(fit: Tensor, test: Tensor) -> tuple[Tensor, Tensor]:
     covariance = centred.mT @ centred / fit.shape[1]
     variances = covariance.diagonal(dim1=1, dim2=2)
     variances += RIDGE * variances.mean(1, keepdim=True) + 1e-30
-    root = torch.linalg.cholesky_ex(covariance).L.to(fit.dtype)  # never raises for a diverged member
+    cholesky = torch.linalg.cholesky_ex(covariance).L.to(fit.dtype)  # never raises for a diverged member
 
-    def white(x: Tensor) -> Tensor:
-        return F.pad(torch.linalg.solve_triangular(root, (x - mean).mT, upper=False), (0, 0, 0, 1), value=1.0)
+    def whiten(x: Tensor) -> Tensor:
+        return F.pad(
+            torch.linalg.solve_triangular(cholesky, (x - mean).mT, upper=False), (0, 0, 0, 1), value=1.0
+        )
 
-    return white(fit), white(test)
+    return whiten(fit), whiten(test)
 
 
 def _logits(weights: Tensor, features: Tensor, sizes: Sequence[int]) -> Tensor:
@@ -72,11 +76,11 @@ def _fit(features: Tensor, labels: Tensor, sizes: Sequence[int]) -> Tensor:
     On whitened features its curvature is at most 1/2 (Böhning, 1992), so the step needs no search.
     """
     count, rate = features.shape[2], 1 / (0.5 + PENALTY)
-    wanted = F.one_hot(labels, max(sizes)).flatten(2).mT.to(features.dtype) @ features.mT / count
-    weights = ahead = torch.zeros_like(wanted)
+    target_term = F.one_hot(labels, max(sizes)).flatten(2).mT.to(features.dtype) @ features.mT / count
+    weights = lookahead = torch.zeros_like(target_term)
     for i in range(ITERATIONS):
-        chosen = _logits(ahead, features, sizes).softmax(2).flatten(1, 2)
-        slope = torch.baddbmm(wanted, chosen, features.mT, beta=-1, alpha=1 / count)
-        previous, weights = weights, ahead * (1 - rate * PENALTY) - rate * slope
-        ahead = weights.lerp(previous, -i / (i + 3))
+        probabilities = _logits(lookahead, features, sizes).softmax(2).flatten(1, 2)
+        gradient = torch.baddbmm(target_term, probabilities, features.mT, beta=-1, alpha=1 / count)
+        previous, weights = weights, lookahead * (1 - rate * PENALTY) - rate * gradient
+        lookahead = weights.lerp(previous, -i / (i + 3))
     return weights

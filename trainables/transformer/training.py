@@ -25,10 +25,12 @@ Hidden = Callable[[Tensor, slice], Tensor]  # the last residual stream, with thi
 CPU_ACTIVATIONS = 400_000  # numbers in a stack's residual stream
 GPU_BYTES = 4 * 10**9  # what a 5 GB MIG instance has beside CUDA's own context
 FIXED_BYTES = 5 * 10**8  # of those, for what does not grow with a stack: data, and fitting a few probes
-ROWS = 15  # a member's copies of its parameters: the optimizer's, the folded ones, and their gradients
+PARAMETER_COPIES = (
+    15  # a member's copies of its parameters: the optimizer's, the folded ones, and their gradients
+)
 LOGIT_COPIES = 4  # the logits, their softmax, and the gradient of each
-PASSING = 4  # blocks' worth of activations that the backward pass holds for a moment
-EVALUATING = 5  # likewise for an evaluation, which can't use the memory that the step's graph keeps
+BACKWARD_BLOCKS = 4  # blocks' worth of activations that the backward pass holds for a moment
+EVALUATION_BLOCKS = 5  # likewise for an evaluation, which can't use the memory that the step's graph keeps
 
 
 class Training(Loop[C]):
@@ -54,29 +56,33 @@ class Training(Loop[C]):
         config = self.config
         self.generations = [transfer.generation_after(trial.needs.get("donor")) for trial in trials]
         self.layout = Layout(config.model, self.interface(config))
-        members = zip(*map(self._start, range(len(configs))), strict=True)
-        flat, trains, decays = (torch.stack(rows).to(self.device) for rows in members)
-        self.model = Transformer(self.layout, flat, _low(config), set.intersection(*map(_frozen, configs)))
-        self.optimizer = Optimizer(flat, trains, decays, [c.train for c in configs])
+        members = zip(*map(self._initial_rows, range(len(configs))), strict=True)
+        flat, lr_scale, decays = (torch.stack(rows).to(self.device) for rows in members)
+        self.model = Transformer(
+            self.layout, flat, _compute_dtype(config), set.intersection(*map(_frozen, configs))
+        )
+        self.optimizer = Optimizer(flat, lr_scale, decays, [c.train for c in configs])
         kernels.install(self.model, self.optimizer, config.train.batch, trials)
         self._grads = self.layout.views(self.optimizer.grad)
         self._dropout = self.stream("dropout")
 
-    def _start(self, member: int) -> tuple[Tensor, Tensor, Tensor]:
+    def _initial_rows(self, member: int) -> tuple[Tensor, Tensor, Tensor]:
         """A member's first weights, which of them train, and the weight decay of each."""
         config = self.configs[member]
         row = self.layout.initial(config.model, config.seed_of("init"), self.generations[member]).to(
             self.dtype
         )
-        trains = torch.ones_like(row)
+        lr_scale = torch.ones_like(row)
         if taken := config.transfer.taken(config.model.layers):
-            transfer.receive(transfer.parts(self.layout, row, taken), self.trials[member].needs["donor"])
-            for view in transfer.parts(self.layout, trains, list(_frozen(config))).values():
+            transfer.copy_from_donor(
+                transfer.component_views(self.layout, row, taken), self.trials[member].needs["donor"]
+            )
+            for view in transfer.component_views(self.layout, lr_scale, list(_frozen(config))).values():
                 view.zero_()
         decays = torch.zeros_like(row)
         for view in self.layout.named_views(decays).values():
             view.fill_(config.train.decay_of(view.dim()))
-        return row, trains, decays
+        return row, lr_scale, decays
 
     def stream(self, purpose: str, inherited: bool = False) -> Stream:
         """Each member's stream for training. An `inherited` one is for testing, and is also its donor's."""
@@ -113,8 +119,8 @@ class Training(Loop[C]):
         with torch.no_grad(), deterministic(self.device):
             for name, (first, table) in self.profile().items():
                 for trial, row in zip(self.trials, table.tolist(), strict=True):
-                    for place, value in enumerate(row, first):
-                        trial.report({name: value}, place)
+                    for index, value in enumerate(row, first):
+                        trial.report({name: value}, index)
 
     def export(self, member: int, folder: Path) -> None:
         transfer.save_weights(self.layout, self.model.flat[member], self.generations[member], folder)
@@ -149,25 +155,31 @@ class Training(Loop[C]):
         layout = Layout(config.model, cls.interface(config))
         tokens = config.train.batch * layout.interface.length
         if device == "cpu":
-            fits = CPU_ACTIVATIONS // (tokens * config.model.width)
+            members = CPU_ACTIVATIONS // (tokens * config.model.width)
         else:
             model, itemsize = config.model, cls.weights_dtype(config).itemsize
-            activations = tokens * (model.layers + PASSING + EVALUATING) * cls.kept(config)
+            activations = (
+                tokens * (model.layers + BACKWARD_BLOCKS + EVALUATION_BLOCKS) * cls.activation_bytes(config)
+            )
             logits = tokens * (layout.interface.outputs or layout.interface.inputs)
-            numbers = ROWS * layout.size + LOGIT_COPIES * logits + cls.probed(config) * model.width
-            fits = (GPU_BYTES - FIXED_BYTES) // (activations + numbers * itemsize)
-        return max(1, min(64, fits))
+            numbers = (
+                PARAMETER_COPIES * layout.size
+                + LOGIT_COPIES * logits
+                + cls.probe_states(config) * model.width
+            )
+            members = (GPU_BYTES - FIXED_BYTES) // (activations + numbers * itemsize)
+        return max(1, min(64, members))
 
     @classmethod
-    def probed(cls, config: C) -> int:
+    def probe_states(cls, config: C) -> int:
         """The hidden states of one member that an evaluation holds at once, for a probe."""
         return 0
 
     @classmethod
-    def kept(cls, config: C) -> int:
+    def activation_bytes(cls, config: C) -> int:
         """The bytes that a block on a GPU keeps of each token, for the backward pass."""
         model, length, high = config.model, cls.interface(config).length, cls.weights_dtype(config)
-        options = Options(model.heads, model.activation, model.dropout, _low(config))
+        options = Options(model.heads, model.activation, model.dropout, _compute_dtype(config))
         low, dropout = options.dtype.itemsize, model.dropout > 0
         if kernels.gpu.covers((1, 1, length, model.width), options):
             return 6 * model.width * low
@@ -188,7 +200,7 @@ def _always_common() -> list[str]:
     return list(common)
 
 
-def _low(config: Config) -> torch.dtype:
+def _compute_dtype(config: Config) -> torch.dtype:
     return torch.bfloat16 if config.train.precision == "bf16" else Loop.weights_dtype(config)
 
 

@@ -51,13 +51,13 @@ def generation_after(donor: Path | None) -> int:
         return int(file.metadata()["generation"]) + 1
 
 
-def parts(layout: Layout, row: Tensor, components: list[str]) -> dict[str, Tensor]:
+def component_views(layout: Layout, row: Tensor, components: list[str]) -> dict[str, Tensor]:
     """The views of one member's row that belong to these components."""
     prefixes = tuple(f"{component}." for component in components)
     return {name: view for name, view in layout.named_views(row).items() if name.startswith(prefixes)}
 
 
-def receive(views: dict[str, Tensor], donor: Path) -> None:
+def copy_from_donor(views: dict[str, Tensor], donor: Path) -> None:
     with safe_open(donor / WEIGHTS, "pt") as file:
         for name, view in views.items():
             view.copy_(file.get_tensor(name))

@@ -7,7 +7,7 @@ import torch
 from trainables import construction
 from trainables.construction.formula import published
 from trainables.construction.layers import Construction
-from trainables.hidden_factor.bayes import posterior, share_right
+from trainables.hidden_factor.bayes import expected_accuracy, posterior
 from trainables.hidden_factor.config import Task
 
 
@@ -61,8 +61,10 @@ def test_the_bayes_posterior_is_that_of_listing_every_factor_and_mapping(labels)
 def test_on_the_papers_task_bayes_passes_99_percent_and_is_never_under_the_construction():
     task = Task()
     values, labels, _ = construction.draw(task, 0, torch.arange(3000))
-    bayes = share_right(posterior(values, labels, task.ranges), labels).mean(0)
-    built = share_right(Construction(task.sizes, 15, 40)(values[:500], labels[:500])[0], labels[:500]).mean(0)
+    bayes = expected_accuracy(posterior(values, labels, task.ranges), labels).mean(0)
+    built = expected_accuracy(
+        Construction(task.sizes, 15, 40)(values[:500], labels[:500])[0], labels[:500]
+    ).mean(0)
     assert bayes[-1] > 0.99 and built[-1] > 0.95
     assert built.mean() < bayes.mean()
 

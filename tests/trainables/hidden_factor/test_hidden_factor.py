@@ -80,7 +80,7 @@ def test_training_and_test_sequences_share_no_image(stack_of):
 def test_pools_are_nested_and_distinct_up_to_every_mapping(labels, possible):
     task = Task(factors=SMALL_FACTORS, labels=labels)
     whole = mappings.pool(task, 0, possible)
-    assert task.possible == possible == len(whole.unique(dim=0))
+    assert task.possible_mappings == possible == len(whole.unique(dim=0))
     assert all(torch.equal(mappings.pool(task, 0, count), whole[:count]) for count in (1, 5))
     assert all(len(set(m[0].tolist())) == 3 and len(set(m[1, :2].tolist())) == 2 for m in whole)
     assert whole[:, 1, :2].max() == (1 if labels == "own" else 2)

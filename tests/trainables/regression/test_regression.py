@@ -20,7 +20,7 @@ def tasks_of(stack, step):
 
 
 def pool_of(stack, member):
-    return stack.pools.listed(torch.arange(stack.configs[member].task.pool)[None])[member]
+    return stack.pools.tasks_at(torch.arange(stack.configs[member].task.pool)[None])[member]
 
 
 def test_a_batch_holds_distinct_unit_tasks_of_its_own_nested_pool(tmp_path):
@@ -105,7 +105,7 @@ def bayes(x, y, pool, noise):
 def test_every_comparison_is_that_of_the_plain_model_with_scikit_learns_ridge_and_bayes_rule(
     tmp_path, monkeypatch
 ):
-    monkeypatch.setattr(regression.experiment, "PIECE", 100)  # so that the pool comes in several pieces
+    monkeypatch.setattr(regression.experiment, "CHUNK", 100)  # so that the pool comes in several pieces
     task = {"pool": 11, "prior": "gaussian", "noise": 0.5, "references": True}
     stack = make_stack(regression, [{"task": task, "train.test_sequences": 4}], tmp_path, DOUBLE)
     stack.advance(0, 1)

@@ -42,19 +42,19 @@ def published_layout(tmp_path_factory):
 READ_IT_ALL = """
 import json, sys, torch
 from trainables.tokenizer import shapes3d
-from trainables.tokenizer.images import Stored
+from trainables.tokenizer.images import FileImages
 
 torch.set_num_threads(1)
-images = Stored(sys.argv[1], 64, "cpu")
-drawn = (images.training(torch.arange(0, 64000, 100)) * 255).round().long()
+images = FileImages(sys.argv[1], 64, "cpu")
+drawn = (images.sample(torch.arange(0, 64000, 100)) * 255).round().long()
 # Fill one tensor, as the tokenizer does: small ones kept between the pieces stop malloc reusing them.
 corners, done = torch.full((480000, 3), -1), 0
-for piece in images.every():
+for piece in images.chunks():
     corners[done : done + len(piece)] = (piece[:, -1, 0] * 255).round()
     done += len(piece)
 expected = lambda rows: torch.stack([rows % 250, rows // 15000, rows * 0 + 15], 1)
 print(json.dumps({
-    "every": torch.equal(corners, expected(torch.arange(480000))),
+    "chunks": torch.equal(corners, expected(torch.arange(480000))),
     "training": torch.equal(drawn[:, -1, 0], expected(shapes3d.split()[0][:64000:100])),
     "kilobytes": int(open("/proc/self/status").read().partition("VmHWM:")[2].split()[0]),
 }))
@@ -68,7 +68,7 @@ def test_the_whole_file_is_read_rightly_in_under_2_gb(published_layout):
     )
     assert done.returncode == 0, done.stderr
     found = json.loads(done.stdout)
-    assert found["every"] and found["training"]
+    assert found["chunks"] and found["training"]
     assert found["kilobytes"] * 1024 < 2e9
 
 

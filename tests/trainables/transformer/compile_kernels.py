@@ -23,9 +23,9 @@ from trainables.transformer.kernels.gpu import AMPERE, adamw, fused, tiles
 POINTERS = {torch.float32: "*fp32", torch.bfloat16: "*bf16", torch.int32: "*i32"}
 PRECISIONS = {"float32": torch.float32, "bf16": torch.bfloat16}
 GPUS = {
-    "T4": (75, tiles.Chip(64 * 1024, 40)),
-    "1g.5gb": (80, tiles.Chip(163 * 1024, 14)),
-    "L4": (89, tiles.Chip(99 * 1024, 58)),
+    "T4": (75, tiles.DeviceProperties(64 * 1024, 40)),
+    "1g.5gb": (80, tiles.DeviceProperties(163 * 1024, 14)),
+    "L4": (89, tiles.DeviceProperties(99 * 1024, 58)),
     "H100": (90, tiles.H100),
 }
 CAPABILITY, CHIP = GPUS[sys.argv[1]]
@@ -53,7 +53,7 @@ def compile_in_place_of_running(kernel, *arguments, grid, warmup, **options):
     print(kernel.__name__, compiled.metadata.shared, registers, spills, compiled.metadata.enable_fp_fusion)
 
 
-triton.JITFunction.run, tiles.chip = compile_in_place_of_running, lambda device: CHIP
+triton.JITFunction.run, tiles.properties_of = compile_in_place_of_running, lambda device: CHIP
 blocks = fused.blocks if divmod(CAPABILITY, 10) >= AMPERE else fused.unfused
 adamw.update(*torch.zeros(6, 2, 16), torch.zeros(5, 2, 1))
 for case in sys.argv[2:]:

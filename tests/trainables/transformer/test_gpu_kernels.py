@@ -43,7 +43,7 @@ def test_the_blocks_kernels_match_their_twin_forward_and_backward(
     """The tiles are those of the options' type. The numbers are always float32, for a tight tolerance."""
     chosen_tiles = tiles.choose(length, width, options.heads, options.dtype, tiles.H100)
     monkeypatch.setattr(tiles, "choose", lambda *_: chosen_tiles)
-    monkeypatch.setitem(kernels.gpu.REACH, torch.float32, kernels.gpu.REACH[options.dtype])
+    monkeypatch.setitem(kernels.gpu.LIMITS, torch.float32, kernels.gpu.LIMITS[options.dtype])
     torch.manual_seed(0)
     x, grad = torch.randn(2, members, sequences, length, width)
     shapes = [(width, 3 * width), (width, width), (width, 4 * width), (4 * width, width)]
@@ -85,7 +85,7 @@ def test_a_stack_on_the_kernels_trains_as_on_the_plain_path(tmp_path):
 def test_the_check_passes_sound_kernels_and_catches_wrong_or_oversized_ones(monkeypatch):
     import triton
 
-    monkeypatch.setitem(kernels.gpu.REACH, torch.float16, kernels.gpu.REACH[torch.bfloat16])
+    monkeypatch.setitem(kernels.gpu.LIMITS, torch.float16, kernels.gpu.LIMITS[torch.bfloat16])
     verdict = lambda: check.blocks.__wrapped__(
         fused.blocks, "cpu", 16, 16, Options(1, "gelu", 0.1, torch.float16)
     )
@@ -108,7 +108,7 @@ def test_the_check_passes_sound_kernels_and_catches_wrong_or_oversized_ones(monk
 @pytest.mark.parametrize("read", [slice(None), slice(0, None, 2), slice(-1, None), slice(4, None, 6)])
 def test_the_dropout_kernel_drops_what_its_twin_does_at_the_positions_read(read):
     torch.manual_seed(0)
-    site = blocks.Site(1, (3, 2, 17, 20), read)
+    site = blocks.DropoutSite(1, (3, 2, 17, 20), read)
     values, grad = torch.randn(2, 2, *site.shape)[..., read, :]
     seed = torch.randint(2**31, (2,), dtype=torch.int32)
 
@@ -116,7 +116,7 @@ def test_the_dropout_kernel_drops_what_its_twin_does_at_the_positions_read(read)
         dropped = drop(leaf := values.clone().requires_grad_(), seed, site, 0.3)
         return dropped, *torch.autograd.grad(dropped, leaf, grad)
 
-    torch.testing.assert_close(run(dropout.drop), run(blocks.plain_drop), rtol=0, atol=0)
+    torch.testing.assert_close(run(dropout.drop), run(blocks.plain_dropout), rtol=0, atol=0)
 
 
 @pytest.mark.parametrize(

@@ -7,7 +7,7 @@ from tests.support import TINY_REGRESSION, curves, make_stack, record, values
 from tests.trainables.transformer.reference import Reference
 from trainables import regression
 from trainables.transformer import linear
-from trainables.transformer.blocks import blocks, keep
+from trainables.transformer.blocks import blocks, dropout_mask
 
 DOUBLE = TINY_REGRESSION | {"train.precision": "float64"}
 VARIED = [
@@ -118,7 +118,7 @@ def test_bf16_is_near_float32_and_not_the_same(tmp_path):
 def test_dropout_drops_its_share_independently():
     index = torch.arange(200_000, dtype=torch.int32)
     masks = torch.cat(
-        [keep(torch.tensor([5, 6], dtype=torch.int32), site, index, 0.1) for site in (0, 1)]
+        [dropout_mask(torch.tensor([5, 6], dtype=torch.int32), site, index, 0.1) for site in (0, 1)]
     ).double()
     assert masks.mean(1).tolist() == pytest.approx([0.9] * 4, abs=0.003)
     assert (torch.cat([masks, masks[:1].roll(1, 1)]).corrcoef() - torch.eye(5)).abs().max() < 0.01
@@ -162,7 +162,7 @@ def test_a_gpus_stack_is_sized_by_what_autograd_keeps(dropout, tmp_path):
         return stack.config, sum(storage.nbytes() for storage in found.values()) - weights
 
     (config, two), (_, one) = saved(2), saved(1)
-    assert regression.Stack.kept(config) == pytest.approx((two - one) / (32 * 15), rel=0.1)
+    assert regression.Stack.activation_bytes(config) == pytest.approx((two - one) / (32 * 15), rel=0.1)
 
 
 def test_a_stack_of_the_papers_models_fits_the_smallest_mig_instance():

@@ -97,7 +97,7 @@ def test_a_recipient_has_its_own_weights_and_batches_but_its_donors_pool_and_tes
     for donors, recipients in (heads, batches):
         assert not torch.equal(donors[0], recipients[0])
         assert torch.equal(recipients[0], recipients[1])  # arms with one seed are paired
-    assert torch.equal(*(stack.pools.listed(torch.arange(32)[None])[0] for stack in (first, second)))
+    assert torch.equal(*(stack.pools.tasks_at(torch.arange(32)[None])[0] for stack in (first, second)))
     assert torch.equal(first.tests["new"].tokens[0], second.tests["new"].tokens[0])
 
 

@@ -11,21 +11,21 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from trainables.transformer.blocks import EVERY, Options, Weights, keep
+from trainables.transformer.blocks import EVERY, Options, Weights, dropout_mask
 from trainables.transformer.kernels.cpu import loops, products
 from trainables.transformer.kernels.cpu.lanes import LANES, Array
 from trainables.transformer.kernels.cpu.loops import Columns
 
-Back = Callable[[Array, list[Array] | None], Array]
+Backward = Callable[[Array, list[Array] | None], Array]
 ACTIVATIONS = {"gelu": loops.GELU, "gelu_tanh": loops.GELU_TANH, "relu": loops.RELU}
 # Beyond these, the plain path is about as fast, or faster.
-MAX_WIDTH, MAX_LENGTH, LEAST_AREA, MAX_PADDING = 128, 128, 100, 1 / 3
+MAX_WIDTH, MAX_LENGTH, MIN_AREA, MAX_PADDING = 128, 128, 100, 1 / 3
 
 
 def covers(shape: Sequence[int]) -> bool:
     """Whether these are the faster way for a stream of this shape. A batch is padded to whole vectors."""
     _, batch, length, width = shape
-    suits = width <= MAX_WIDTH and length <= MAX_LENGTH and length * width >= LEAST_AREA
+    suits = width <= MAX_WIDTH and length <= MAX_LENGTH and length * width >= MIN_AREA
     return suits and -batch % LANES <= MAX_PADDING * batch
 
 
@@ -49,56 +49,66 @@ class _Blocks(torch.autograd.Function):
         queries = [every.ravel()] * (layers - 1) + [every[:, read].flatten()]
         weights = [matrix.detach().numpy() for matrix in matrices]
         y = x.new_empty(K, len(queries[-1]), D, LANES)
-        ctx.backs, ctx.shapes = [[] for _ in range(K)], [t.shape for t in (x, *matrices)]
+        ctx.backward_fns, ctx.shapes = [[] for _ in range(K)], [t.shape for t in (x, *matrices)]
         for k in range(K):
-            stream = _columns(x[k].detach())
+            stream = _to_columns(x[k].detach())
             for i in range(layers):
-                stream, back = _block(stream, [w[k, i] for w in weights], seeds[k, i], options, T, queries[i])
+                stream, backward = _block(
+                    stream, [w[k, i] for w in weights], seeds[k, i], options, T, queries[i]
+                )
                 if training and any(ctx.needs_input_grad):
-                    ctx.backs[k].append(back)
+                    ctx.backward_fns[k].append(backward)
             y.numpy()[k] = stream[:, :-1]
         return y.view(K, groups, -1, D, LANES)
 
     @staticmethod
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
         dx, *grads = (np.empty(shape, np.float32) for shape in ctx.shapes)
-        trains = any(ctx.needs_input_grad[5:])
+        needs_weight_grads = any(ctx.needs_input_grad[5:])
         for k in reversed(range(len(grad))):  # the last member's activations are still in the cache
-            stream, backs = _columns(grad[k]), ctx.backs.pop()
-            while backs:
-                stream = backs.pop()(stream, [g[k, len(backs)] for g in grads] if trains else None)
+            stream, backward_fns = _to_columns(grad[k]), ctx.backward_fns.pop()
+            while backward_fns:
+                stream = backward_fns.pop()(
+                    stream, [g[k, len(backward_fns)] for g in grads] if needs_weight_grads else None
+                )
             dx[k] = stream[:, :-1].reshape(dx[k].shape)
-        return torch.from_numpy(dx), *[None] * 4, *(torch.from_numpy(g) if trains else None for g in grads)
+        return (
+            torch.from_numpy(dx),
+            *[None] * 4,
+            *(torch.from_numpy(g) if needs_weight_grads else None for g in grads),
+        )
 
 
 def _block(
     x: Array, w: list[Array], seed: Tensor, options: Options, length: int, queries: Columns
-) -> tuple[Array, Back]:
+) -> tuple[Array, Backward]:
     """The output at the columns `queries`, and a function from its gradient to x's, which also fills the weights'."""
     C, D, Q, H = len(x), x.shape[1] - 1, len(queries), options.heads
     read = EVERY if Q == C else queries
-    kept: list[Any] = _masks(seed, options, length, D, queries) if options.dropout else [None] * 3
+    dropout_scales: list[Any] = (
+        _dropout_scales(seed, options, length, D, queries) if options.dropout else [None] * 3
+    )
 
     def drop(values: Array, site: int) -> Array:
-        return values if kept[site] is None else values * kept[site]
+        return values if dropout_scales[site] is None else values * dropout_scales[site]
 
-    n1, mixed, n2, hidden = _empty(C, D), _empty(Q, D), _empty(Q, D), _empty(Q, 4 * D)
-    scales1, scales2, shares = _empty(C, 0), _empty(Q, 0), _empty(H * Q, length)
+    n1, attended, n2, hidden = _empty(C, D), _empty(Q, D), _empty(Q, D), _empty(Q, 4 * D)
+    scales1, scales2, probs = _empty(C, 0), _empty(Q, 0), _empty(H * Q, length)
     loops.normalise(x, n1, scales1)
-    qkv = _through(w[0], n1)
-    loops.attend(qkv, queries, shares, kept[0], mixed)
-    middle = drop(_through(w[1], mixed), 1)
+    qkv = _matmul(w[0], n1)
+    loops.attend(qkv, queries, probs, dropout_scales[0], attended)
+    middle = drop(_matmul(w[1], attended), 1)
     middle += x[read]
     loops.normalise(middle, n2, scales2)
-    slopes = _through(w[2], n2)
+    slopes = _matmul(w[2], n2)
     loops.activate(slopes, hidden, ACTIVATIONS[options.activation])
-    middle += drop(_through(w[3], hidden), 2)
+    middle += drop(_matmul(w[3], hidden), 2)
 
-    def back(g: Array, grads: list[Array] | None) -> Array:
+    def backward(g: Array, grads: list[Array] | None) -> Array:
         def linear(index: int, inputs: Array, grad: Array) -> Array:
             if grads:
                 products.weight_grad(inputs, grad, grads[index])
-            return _through(w[index][:-1].T, grad)
+            return _matmul(w[index][:-1].T, grad)
 
         dhidden = linear(3, hidden, drop(g, 2))
         dhidden *= slopes
@@ -106,41 +116,42 @@ def _block(
         dmiddle += g
         dqkv = _empty(C, 3 * D)
         dqkv.fill(0)
-        loops.attend_back(qkv, queries, shares, kept[0], linear(1, mixed, drop(dmiddle, 1)), dqkv)
+        loops.attend_back(qkv, queries, probs, dropout_scales[0], linear(1, attended, drop(dmiddle, 1)), dqkv)
         loops.normalise_back(dx := linear(0, n1, dqkv), n1, scales1)
         dx[read] += dmiddle
         return dx
 
-    return middle, back
+    return middle, backward
 
 
-def _masks(seed: Tensor, options: Options, length: int, width: int, queries: Columns) -> list[Any]:
+def _dropout_scales(seed: Tensor, options: Options, length: int, width: int, queries: Columns) -> list[Any]:
     """Dropout's factors at its three sites."""
-    shares, stream = _places(options.heads, length, width, tuple(queries.tolist()))
+    probs, stream = _mask_indices(options.heads, length, width, tuple(queries.tolist()))
     masks = (
-        keep(seed, site, index, options.dropout)[0] for site, index in enumerate((shares, stream, stream))
+        dropout_mask(seed, site, index, options.dropout)[0]
+        for site, index in enumerate((probs, stream, stream))
     )
     return [mask.numpy() * np.float32(1 / (1 - options.dropout)) for mask in masks]
 
 
 @lru_cache(8)
-def _places(heads: int, length: int, width: int, queries: tuple[int, ...]) -> tuple[Tensor, Tensor]:
+def _mask_indices(heads: int, length: int, width: int, queries: tuple[int, ...]) -> tuple[Tensor, Tensor]:
     """Where each of attention's shares, and each number of the stream, is in the twin's layout."""
     columns = torch.tensor(queries)[:, None]
     sequence = columns // length * LANES + torch.arange(LANES)  # (Q, LANES)
     tokens = sequence * length + columns % length
     rows = (sequence * heads + torch.arange(heads)[:, None, None]) * length + columns % length
-    shares = rows.flatten(0, 1)[:, None] * length + torch.arange(length + 1)[:, None]
+    probs = rows.flatten(0, 1)[:, None] * length + torch.arange(length + 1)[:, None]
     stream = tokens[:, None] * width + torch.arange(width + 1)[:, None]
-    return shares.int(), stream.int()
+    return probs.int(), stream.int()
 
 
-def _through(matrix: Array, x: Array) -> Array:
-    products.through(matrix, x, out := _empty(len(x), matrix.shape[1]))
+def _matmul(matrix: Array, x: Array) -> Array:
+    products.matmul(matrix, x, out := _empty(len(x), matrix.shape[1]))
     return out
 
 
-def _columns(x: Tensor) -> Array:
+def _to_columns(x: Tensor) -> Array:
     """From (groups, T, D, LANES)."""
     array = _empty(x.shape[0] * x.shape[1], x.shape[2])
     torch.from_numpy(array)[:, :-1].view(x.shape).copy_(x)

@@ -42,9 +42,9 @@ def get(_: Any, array: Any, column: Any, feature: Any) -> Any:
 
 @intrinsic
 def put(_: Any, array: Any, column: Any, feature: Any, value: Any) -> Any:
-    def write(context: Any, builder: Any, signature: Any, given: Any) -> None:
-        place = _address(context, builder, signature, given)
-        builder.store(_spread(context, builder, value, given[3]), place, align=4)
+    def write(context: Any, builder: Any, signature: Any, args: Any) -> None:
+        pointer = _address(context, builder, signature, args)
+        builder.store(_broadcast(context, builder, value, args[3]), pointer, align=4)
 
     return types.void(array, types.intp, types.intp, value), write
 
@@ -53,25 +53,25 @@ def put(_: Any, array: Any, column: Any, feature: Any, value: Any) -> Any:
 def total(_: Any, x: Any) -> Any:
     """The sum of the lanes."""
 
-    def add(context: Any, builder: Any, signature: Any, given: Any) -> Any:
+    def add(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         kind = ir.FunctionType(ir.FloatType(), [ir.FloatType(), FLOATS])
         function = cgutils.get_or_insert_function(
             builder.module, kind, f"llvm.vector.reduce.fadd.v{LANES}f32"
         )
-        return builder.call(function, [ir.FloatType()(-0.0), *given], fastmath=["reassoc"])
+        return builder.call(function, [ir.FloatType()(-0.0), *args], fastmath=["reassoc"])
 
     return types.float32(x), add
 
 
-def _address(context: Any, builder: Any, signature: Any, given: Any) -> Any:
+def _address(context: Any, builder: Any, signature: Any, args: Any) -> Any:
     kind = signature.args[0]
-    array, index = context.make_array(kind)(context, builder, given[0]), [*given[1:3], cgutils.intp_t(0)]
+    array, index = context.make_array(kind)(context, builder, args[0]), [*args[1:3], cgutils.intp_t(0)]
     return builder.bitcast(
         cgutils.get_item_pointer(context, builder, kind, array, index), FLOATS.as_pointer()
     )
 
 
-def _spread(context: Any, builder: Any, kind: Any, value: Any) -> Any:
+def _broadcast(context: Any, builder: Any, kind: Any, value: Any) -> Any:
     """A number stands for itself in every lane."""
     if isinstance(kind, Lanes):
         return value
@@ -87,8 +87,8 @@ def _operation(build: Any, *operators: Any) -> Any:
     def typer(*kinds: Any) -> Lanes | None:
         return Lanes() if Lanes() in kinds or not operators else None
 
-    def lower(context: Any, builder: Any, call: Any, given: Any) -> Any:
-        return build(builder, *map(partial(_spread, context, builder), call.args, given))
+    def lower(context: Any, builder: Any, call: Any, args: Any) -> Any:
+        return build(builder, *map(partial(_broadcast, context, builder), call.args, args))
 
     vars(typer)["pysig"] = signature
     for function in operators or [build]:

@@ -29,8 +29,8 @@ TANH = 2 * math.sqrt(2 / math.pi)
 def exp(x: Any) -> Any:
     """For x up to 0. Below -60 it is 0, since numbers near the smallest are slow."""
     rounded = x * (1 / math.log(2)) + ROUNDER
-    twos = rounded - ROUNDER
-    r = x - twos * 0.693359375 - twos * (math.log(2) - 0.693359375)  # the first product is exact
+    exponent = rounded - ROUNDER
+    r = x - exponent * 0.693359375 - exponent * (math.log(2) - 0.693359375)  # the first product is exact
     series = 1 + r * (
         1 + r * (1 / 2 + r * (1 / 6 + r * (1 / 24 + r * (1 / 120 + r * (1 / 720 + r * (1 / 5040))))))
     )
@@ -58,13 +58,13 @@ def normalise_back(grad: Array, normed: Array, scales: Array) -> None:
     """In place."""
     width = grad.shape[1] - 1
     for c in range(len(grad)):
-        mean = along = full(0)
+        mean = projection = full(0)
         for d in range(width):
             mean += get(grad, c, d)
-            along += get(grad, c, d) * get(normed, c, d)
-        mean, along, scale = mean / width, along / width, get(scales, c, 0)
+            projection += get(grad, c, d) * get(normed, c, d)
+        mean, projection, scale = mean / width, projection / width, get(scales, c, 0)
         for d in range(width):
-            put(grad, c, d, (get(grad, c, d) - mean - along * get(normed, c, d)) * scale)
+            put(grad, c, d, (get(grad, c, d) - mean - projection * get(normed, c, d)) * scale)
 
 
 @kernel
@@ -75,63 +75,63 @@ def activate(x: Array, out: Array, kind: int) -> None:
             v = get(x, c, d)
             size = where_below(v, 0, 0 - v, v)
             if kind == GELU:  # the normal's tail, by Abramowitz and Stegun's 26.2.17
-                rise, t = exp(-0.5 * v * v) * (1 / math.sqrt(2 * math.pi)), 1 / (1 + 0.2316419 * size)
+                gate_slope, t = exp(-0.5 * v * v) * (1 / math.sqrt(2 * math.pi)), 1 / (1 + 0.2316419 * size)
                 terms = 0.319381530 + t * (
                     -0.356563782 + t * (1.781477937 + t * (1.330274429 * t - 1.821255978))
                 )
-                tail = rise * t * terms
+                tail = gate_slope * t * terms
             elif kind == GELU_TANH:
                 odds = exp(-TANH * size * (1 + 0.044715 * v * v))
                 tail = odds / (1 + odds)
-                rise = tail * (1 - tail) * TANH * (1 + 3 * 0.044715 * v * v)
+                gate_slope = tail * (1 - tail) * TANH * (1 + 3 * 0.044715 * v * v)
             else:
-                tail = rise = full(0)
+                tail = gate_slope = full(0)
             gate = where_below(0, v, 1 - tail, tail)
             put(out, c, d, v * gate)
-            put(x, c, d, gate + v * rise)
+            put(x, c, d, gate + v * gate_slope)
 
 
 @kernel
-def attend(qkv: Array, queries: Columns, shares: Array, kept: Array | None, mixed: Array) -> None:
-    """`shares` and `kept` have a row for each head's each query, and a column for each key."""
-    width, length = qkv.shape[1] // 3, shares.shape[1] - 1
-    size = width * len(queries) // len(shares)
+def attend(qkv: Array, queries: Columns, probs: Array, mask: Array | None, attended: Array) -> None:
+    """`probs` and `mask` have a row for each head's each query, and a column for each key."""
+    width, length = qkv.shape[1] // 3, probs.shape[1] - 1
+    size = width * len(queries) // len(probs)
     dropped = np.empty((1, length, LANES), np.float32)
-    for row in range(len(shares)):
+    for row in range(len(probs)):
         head, i = row // len(queries) * size, row % len(queries)
         c = queries[i]
         first, keys = c - c % length, c % length + 1
-        top, total = full(-np.inf), full(0)
+        max_score, total = full(-np.inf), full(0)
         for s in range(keys):
             score = full(0)
             for d in range(head, head + size):
                 score += get(qkv, c, d) * get(qkv, first + s, width + d)
-            top = where_below(top, score, score, top)
-            put(shares, row, s, score)
+            max_score = where_below(max_score, score, score, max_score)
+            put(probs, row, s, score)
         for s in range(keys):
-            put(shares, row, s, exp((get(shares, row, s) - top) * size**-0.5))
-            total += get(shares, row, s)
+            put(probs, row, s, exp((get(probs, row, s) - max_score) * size**-0.5))
+            total += get(probs, row, s)
         total = 1 / total
         for s in range(keys):
-            share = get(shares, row, s) * total
-            put(shares, row, s, share)
-            put(dropped, 0, s, share if kept is None else share * get(kept, row, s))
+            prob = get(probs, row, s) * total
+            put(probs, row, s, prob)
+            put(dropped, 0, s, prob if mask is None else prob * get(mask, row, s))
         for d in range(head, head + size):
             value = full(0)
             for s in range(keys):
                 value += get(dropped, 0, s) * get(qkv, first + s, 2 * width + d)
-            put(mixed, i, d, value)
+            put(attended, i, d, value)
 
 
 @kernel
 def attend_back(
-    qkv: Array, queries: Columns, shares: Array, kept: Array | None, grad: Array, out: Array
+    qkv: Array, queries: Columns, probs: Array, mask: Array | None, grad: Array, out: Array
 ) -> None:
-    """From the gradient of `mixed` to that of `qkv`, which is added to `out`."""
-    width, length = qkv.shape[1] // 3, shares.shape[1] - 1
-    size = width * len(queries) // len(shares)
+    """From the gradient of `attended` to that of `qkv`, which is added to `out`."""
+    width, length = qkv.shape[1] // 3, probs.shape[1] - 1
+    size = width * len(queries) // len(probs)
     dropped, scores = np.empty((1, length, LANES), np.float32), np.empty((1, length, LANES), np.float32)
-    for row in range(len(shares)):
+    for row in range(len(probs)):
         head, i = row // len(queries) * size, row % len(queries)
         c = queries[i]
         first, keys = c - c % length, c % length + 1
@@ -140,16 +140,16 @@ def attend_back(
             slope = full(0)
             for d in range(head, head + size):
                 slope += get(grad, i, d) * get(qkv, first + s, 2 * width + d)
-            share = get(shares, row, s) if kept is None else get(shares, row, s) * get(kept, row, s)
-            put(dropped, 0, s, share)
-            put(scores, 0, s, slope * share)
-            total += slope * share
+            prob = get(probs, row, s) if mask is None else get(probs, row, s) * get(mask, row, s)
+            put(dropped, 0, s, prob)
+            put(scores, 0, s, slope * prob)
+            total += slope * prob
         for s in range(keys):
-            put(scores, 0, s, (get(scores, 0, s) - total * get(shares, row, s)) * size**-0.5)
+            put(scores, 0, s, (get(scores, 0, s) - total * get(probs, row, s)) * size**-0.5)
         for d in range(head, head + size):
-            query, own, value, k, v = get(qkv, c, d), get(grad, i, d), full(0), width + d, 2 * width + d
+            query, grad_out, value, k, v = get(qkv, c, d), get(grad, i, d), full(0), width + d, 2 * width + d
             for s in range(keys):
                 value += get(scores, 0, s) * get(qkv, first + s, k)
                 put(out, first + s, k, get(out, first + s, k) + get(scores, 0, s) * query)
-                put(out, first + s, v, get(out, first + s, v) + get(dropped, 0, s) * own)
+                put(out, first + s, v, get(out, first + s, v) + get(dropped, 0, s) * grad_out)
             put(out, c, d, value)

@@ -13,13 +13,13 @@ COLUMNS = 64  # of a weight gradient's sum at a time, so that they stay in the c
 
 
 @kernel
-def through(matrix: Array, x: Array, out: Array) -> None:
+def matmul(matrix: Array, x: Array, out: Array) -> None:
     """Each column of `x` times a matrix (in, out)."""
     inputs, outputs = matrix.shape
     for column in range(0, len(x), 3):
-        c = _from(column, len(x))
+        c = _four_indices(column, len(x))
         for output in range(0, outputs, 4):
-            o, tile = _from(output, outputs), _zeros()
+            o, tile = _four_indices(output, outputs), _zeros()
             for i in range(inputs):
                 weights = (
                     full(matrix[i, o[0]]),
@@ -29,8 +29,8 @@ def through(matrix: Array, x: Array, out: Array) -> None:
                 )
                 tile = _add_outer(tile, weights, (get(x, c[0], i), get(x, c[1], i), get(x, c[2], i)))
             for row in range(4):
-                for place in range(3):
-                    put(out, c[place], o[row], tile[row][place])
+                for col in range(3):
+                    put(out, c[col], o[row], tile[row][col])
 
 
 @kernel
@@ -40,20 +40,20 @@ def weight_grad(x: Array, grad: Array, out: Array) -> None:
     out[:] = 0
     for first in range(0, len(x), COLUMNS):
         for output in range(0, outputs, 4):
-            o = _from(output, outputs)
+            o = _four_indices(output, outputs)
             for input in range(0, inputs, 3):
-                i, tile = _from(input, inputs), _zeros()
+                i, tile = _four_indices(input, inputs), _zeros()
                 for c in range(first, min(first + COLUMNS, len(x))):
                     grads = get(grad, c, o[0]), get(grad, c, o[1]), get(grad, c, o[2]), get(grad, c, o[3])
                     tile = _add_outer(tile, grads, (get(x, c, i[0]), get(x, c, i[1]), get(x, c, i[2])))
                 for row in range(4):
-                    for place in range(3):
-                        if output + row < outputs and input + place < inputs:
-                            out[i[place], o[row]] += total(tile[row][place])
+                    for col in range(3):
+                        if output + row < outputs and input + col < inputs:
+                            out[i[col], o[row]] += total(tile[row][col])
 
 
 @kernel
-def _from(first: int, count: int) -> Any:
+def _four_indices(first: int, count: int) -> Any:
     """Four indices. Unsigned ones spare Numba a check for those that count from the end."""
     last = uint64(count - 1)
     return (

@@ -6,7 +6,7 @@ from torch import Tensor
 
 from trainables.transformer.kernels.gpu.tiles import FUSE
 
-SPAN = 1024
+BLOCK = 1024
 
 
 def update(
@@ -19,8 +19,8 @@ def update(
     coefficients: Tensor,
 ) -> None:
     members, size = flat.shape
-    adamw[triton.cdiv(size, SPAN), members](
-        flat, grad, exp_avg, exp_avg_sq, lr_scale, decays, coefficients, members, size, SPAN, **FUSE
+    adamw[triton.cdiv(size, BLOCK), members](
+        flat, grad, exp_avg, exp_avg_sq, lr_scale, decays, coefficients, members, size, BLOCK, **FUSE
     )
 
 
@@ -35,23 +35,25 @@ def adamw(
     Coefficients: tl.tensor,
     K: int,
     size: int,
-    SPAN: tl.constexpr,
+    BLOCK: tl.constexpr,
 ) -> None:
-    k, own = tl.program_id(1), tl.program_id(0) * SPAN + tl.arange(0, SPAN)
-    at, ok = k.to(tl.int64) * size + own, own < size
+    k, element = tl.program_id(1), tl.program_id(0) * BLOCK + tl.arange(0, BLOCK)
+    offsets, mask = k.to(tl.int64) * size + element, element < size
     lr, rate1, rate2 = (
         tl.load(Coefficients + k),
         tl.load(Coefficients + K + k),
         tl.load(Coefficients + 2 * K + k),
     )
     step_size, eps = tl.load(Coefficients + 3 * K + k), tl.load(Coefficients + 4 * K + k)
-    flat, grad = tl.load(Flat + at, ok, 0.0), tl.load(Grad + at, ok, 0.0)
-    exp_avg, exp_avg_sq = tl.load(ExpAvg + at, ok, 0.0), tl.load(ExpAvgSq + at, ok, 0.0)
-    scale, decay = tl.load(LrScale + at, ok, 0.0), tl.load(Decays + at, ok, 0.0)
+    flat, grad = tl.load(Flat + offsets, mask, 0.0), tl.load(Grad + offsets, mask, 0.0)
+    exp_avg, exp_avg_sq = tl.load(ExpAvg + offsets, mask, 0.0), tl.load(ExpAvgSq + offsets, mask, 0.0)
+    scale, decay = tl.load(LrScale + offsets, mask, 0.0), tl.load(Decays + offsets, mask, 0.0)
     exp_avg += (grad - exp_avg) * rate1
     exp_avg_sq += (grad * grad - exp_avg_sq) * rate2
-    tl.store(ExpAvg + at, exp_avg, ok)
-    tl.store(ExpAvgSq + at, exp_avg_sq, ok)
+    tl.store(ExpAvg + offsets, exp_avg, mask)
+    tl.store(ExpAvgSq + offsets, exp_avg_sq, mask)
     tl.store(
-        Flat + at, flat - flat * lr * decay - exp_avg * step_size * scale / (tl.sqrt_rn(exp_avg_sq) + eps), ok
+        Flat + offsets,
+        flat - flat * lr * decay - exp_avg * step_size * scale / (tl.sqrt_rn(exp_avg_sq) + eps),
+        mask,
     )

@@ -7,7 +7,7 @@ A tile has HEAD columns, of which D / H are real.
 import triton
 import triton.language as tl
 
-from trainables.transformer.kernels.gpu.pieces import dot, dropout, span
+from trainables.transformer.kernels.gpu.primitives import dot, dropout, span
 
 LOG2_E = tl.constexpr(1.44269504)
 
@@ -28,27 +28,27 @@ def attend(
 ) -> None:
     """A program takes some queries of one head, and goes through their keys with a running softmax."""
     head, start = tl.program_id(0), tl.program_id(1) * ROWS
-    e, real = span(0, D // H, HEAD)
+    e, e_mask = span(0, D // H, HEAD)
     sequence, e = head // H, (head % H) * (D // H) + e
     seed = tl.load(Seed + sequence // B)
     base = QKV + sequence * T * 3 * D + e
     i = start + tl.arange(0, ROWS)
-    q = tl.load(base + i[:, None] * 3 * D, (i[:, None] < T) & real, 0.0)
-    top = tl.full([ROWS], -1e30, tl.float32)
-    total = tl.zeros([ROWS], tl.float32)
+    q = tl.load(base + i[:, None] * 3 * D, (i[:, None] < T) & e_mask, 0.0)
+    row_max = tl.full([ROWS], -1e30, tl.float32)
+    row_sum = tl.zeros([ROWS], tl.float32)
     out = tl.zeros([ROWS, HEAD], tl.float32)
-    for at in range(0, start + ROWS, 32):
-        j = at + tl.arange(0, 32)
-        key = tl.load(base + j[:, None] * 3 * D + D, (j[:, None] < T) & real, 0.0)
-        value = tl.load(base + j[:, None] * 3 * D + 2 * D, (j[:, None] < T) & real, 0.0)
+    for key_start in range(0, start + ROWS, 32):
+        j = key_start + tl.arange(0, 32)
+        key = tl.load(base + j[:, None] * 3 * D + D, (j[:, None] < T) & e_mask, 0.0)
+        value = tl.load(base + j[:, None] * 3 * D + 2 * D, (j[:, None] < T) & e_mask, 0.0)
         s = tl.where(j[None, :] <= i[:, None], dot(q, tl.trans(key)) * (LOG2_E / (D // H) ** 0.5), -1e30)
-        new = tl.maximum(top, tl.max(s, 1))
-        p, fade = tl.exp2(s - new[:, None]), tl.exp2(top - new)
-        total, top = total * fade + tl.sum(p, 1), new
+        new_max = tl.maximum(row_max, tl.max(s, 1))
+        p, rescale = tl.exp2(s - new_max[:, None]), tl.exp2(row_max - new_max)
+        row_sum, row_max = row_sum * rescale + tl.sum(p, 1), new_max
         p = dropout(p, seed, 0, (head % (B * H) * T + i[:, None]) * T + j[None, :], P)
-        out = dot(p.to(q.dtype), value, out * fade[:, None])
-    tl.store(Out + (sequence * T + i[:, None]) * D + e, out / total[:, None], (i[:, None] < T) & real)
-    tl.store(LogSum + head * T + i, top + tl.log2(total), i < T)
+        out = dot(p.to(q.dtype), value, out * rescale[:, None])
+    tl.store(Out + (sequence * T + i[:, None]) * D + e, out / row_sum[:, None], (i[:, None] < T) & e_mask)
+    tl.store(LogSum + head * T + i, row_max + tl.log2(row_sum), i < T)
 
 
 @triton.jit
@@ -72,9 +72,9 @@ def _half_back(
     """Queries i against keys j: their part of dq, and dk and dv with theirs added."""
     scores = dot(key, tl.trans(q)) * (LOG2_E * SCALE)
     p = tl.where(j[:, None] <= i[None, :], tl.exp2(scores - log_sum[None, :]), 0.0)
-    kept = dropout(p, seed, 0, (head * T + i[None, :]) * T + j[:, None], P)
-    ds = (kept * dot(value, tl.trans(do)) - p * delta[None, :]).to(q.dtype)
-    return dot(tl.trans(ds), key), dot(ds, q, dk), dot(kept.to(q.dtype), do, dv)
+    p_dropped = dropout(p, seed, 0, (head * T + i[None, :]) * T + j[:, None], P)
+    ds = (p_dropped * dot(value, tl.trans(do)) - p * delta[None, :]).to(q.dtype)
+    return dot(tl.trans(ds), key), dot(ds, q, dk), dot(p_dropped.to(q.dtype), do, dv)
 
 
 @triton.jit(do_not_specialize=["Seed", "B"])
@@ -101,33 +101,35 @@ def attend_back(
     """
     head = tl.program_id(0)
     SCALE: tl.constexpr = (D // H) ** -0.5
-    e, real = span(0, D // H, HEAD)
+    e, e_mask = span(0, D // H, HEAD)
     sequence, e = head // H, (head % H) * (D // H) + e
-    seed, own = tl.load(Seed + sequence // B), head % (B * H)
+    seed, member_head = tl.load(Seed + sequence // B), head % (B * H)
     j0, j1 = FIRST + tl.arange(0, KEYS), FIRST + KEYS + tl.arange(0, KEYS)
-    at0, at1 = (sequence * T + j0[:, None]) * 3 * D + e, (sequence * T + j1[:, None]) * 3 * D + e
-    ok0, ok1 = (j0[:, None] < T) & real, (j1[:, None] < T) & real
-    k0, v0 = tl.load(QKV + at0 + D, ok0, 0.0), tl.load(QKV + at0 + 2 * D, ok0, 0.0)
-    k1, v1 = tl.load(QKV + at1 + D, ok1, 0.0), tl.load(QKV + at1 + 2 * D, ok1, 0.0)
+    offsets0, offsets1 = (sequence * T + j0[:, None]) * 3 * D + e, (sequence * T + j1[:, None]) * 3 * D + e
+    mask0, mask1 = (j0[:, None] < T) & e_mask, (j1[:, None] < T) & e_mask
+    k0, v0 = tl.load(QKV + offsets0 + D, mask0, 0.0), tl.load(QKV + offsets0 + 2 * D, mask0, 0.0)
+    k1, v1 = tl.load(QKV + offsets1 + D, mask1, 0.0), tl.load(QKV + offsets1 + 2 * D, mask1, 0.0)
     dk0 = tl.zeros([KEYS, HEAD], tl.float32)
     dv0, dk1, dv1 = dk0, dk0, dk0
     for start in range(FIRST, T, ROWS):
         i = start + tl.arange(0, ROWS)
-        r, ok = sequence * T + i[:, None], (i[:, None] < T) & real
-        q, do = tl.load(QKV + r * 3 * D + e, ok, 0.0), tl.load(DOut + r * D + e, ok, 0.0)
-        delta = tl.sum(do.to(tl.float32) * tl.load(Out + r * D + e, ok, 0.0).to(tl.float32), 1)
+        r, mask = sequence * T + i[:, None], (i[:, None] < T) & e_mask
+        q, do = tl.load(QKV + r * 3 * D + e, mask, 0.0), tl.load(DOut + r * D + e, mask, 0.0)
+        delta = tl.sum(do.to(tl.float32) * tl.load(Out + r * D + e, mask, 0.0).to(tl.float32), 1)
         log_sum = tl.load(LogSum + head * T + i, i < T, 0.0)
-        dq, dk0, dv0 = _half_back(q, do, log_sum, delta, k0, v0, dk0, dv0, i, j0, seed, own, T, SCALE, P)
+        dq, dk0, dv0 = _half_back(
+            q, do, log_sum, delta, k0, v0, dk0, dv0, i, j0, seed, member_head, T, SCALE, P
+        )
         if start >= FIRST + KEYS:
-            more, dk1, dv1 = _half_back(
-                q, do, log_sum, delta, k1, v1, dk1, dv1, i, j1, seed, own, T, SCALE, P
+            dq1, dk1, dv1 = _half_back(
+                q, do, log_sum, delta, k1, v1, dk1, dv1, i, j1, seed, member_head, T, SCALE, P
             )
-            dq += more
+            dq += dq1
         dq *= SCALE
         if FIRST > 0:
-            dq += tl.load(DQKV + r * 3 * D + e, ok, 0.0)
-        tl.store(DQKV + r * 3 * D + e, dq, ok)
-    tl.store(DQKV + at0 + D, dk0 * SCALE, ok0)
-    tl.store(DQKV + at0 + 2 * D, dv0, ok0)
-    tl.store(DQKV + at1 + D, dk1 * SCALE, ok1)
-    tl.store(DQKV + at1 + 2 * D, dv1, ok1)
+            dq += tl.load(DQKV + r * 3 * D + e, mask, 0.0)
+        tl.store(DQKV + r * 3 * D + e, dq, mask)
+    tl.store(DQKV + offsets0 + D, dk0 * SCALE, mask0)
+    tl.store(DQKV + offsets0 + 2 * D, dv0, mask0)
+    tl.store(DQKV + offsets1 + D, dk1 * SCALE, mask1)
+    tl.store(DQKV + offsets1 + 2 * D, dv1, mask1)

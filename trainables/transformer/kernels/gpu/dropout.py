@@ -1,4 +1,4 @@
-"""`blocks.plain_drop` in one pass over memory, for the shapes and GPUs that the blocks' kernels leave out."""
+"""`blocks.plain_dropout` in one pass over memory, for the shapes and GPUs that the blocks' kernels leave out."""
 
 from typing import Any
 
@@ -7,14 +7,14 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
-from trainables.transformer.blocks import Site
-from trainables.transformer.kernels.gpu.pieces import dropout
+from trainables.transformer.blocks import DropoutSite
+from trainables.transformer.kernels.gpu.primitives import dropout
 from trainables.transformer.kernels.gpu.tiles import FUSE
 
-SPAN = 1024
+BLOCK = 1024
 
 
-def drop(values: Tensor, seed: Tensor, site: Site, rate: float) -> Tensor:
+def drop(values: Tensor, seed: Tensor, site: DropoutSite, rate: float) -> Tensor:
     dropped: Tensor = _Drop.apply(values, seed.contiguous(), site, rate)  # type: ignore[no-untyped-call]
     return dropped
 
@@ -23,7 +23,7 @@ class _Drop(torch.autograd.Function):
     """The gradient is dropped as the values were, so the mask is computed again and never stored."""
 
     @staticmethod
-    def forward(ctx: Any, values: Tensor, seed: Tensor, site: Site, rate: float) -> Tensor:
+    def forward(ctx: Any, values: Tensor, seed: Tensor, site: DropoutSite, rate: float) -> Tensor:
         ctx.mask = seed, site, rate
         return _launch(values, seed, site, rate)
 
@@ -32,15 +32,15 @@ class _Drop(torch.autograd.Function):
         return _launch(grad, *ctx.mask), None, None, None
 
 
-def _launch(values: Tensor, seed: Tensor, site: Site, rate: float) -> Tensor:
+def _launch(values: Tensor, seed: Tensor, site: DropoutSite, rate: float) -> Tensor:
     values = values.contiguous()
     out = torch.empty_like(values)
     members, size = len(seed), values.numel() // len(seed)
     length, columns = site.shape[-2:]
     read = range(length)[site.read]
     layout = {"T": length, "COLUMNS": columns, "FIRST": read.start, "STRIDE": read.step, "READ": len(read)}
-    grid = triton.cdiv(size, SPAN), members
-    apply_dropout[grid](values, out, seed, size, SITE=site.number, P=rate, SPAN=SPAN, **layout, **FUSE)
+    grid = triton.cdiv(size, BLOCK), members
+    apply_dropout[grid](values, out, seed, size, SITE=site.number, P=rate, BLOCK=BLOCK, **layout, **FUSE)
     return out
 
 
@@ -57,13 +57,13 @@ def apply_dropout(
     READ: tl.constexpr,
     SITE: tl.constexpr,
     P: tl.constexpr,
-    SPAN: tl.constexpr,
+    BLOCK: tl.constexpr,
 ) -> None:
     """X holds READ of each sequence's T positions. A number's mask depends on its place among all T."""
-    k, own = tl.program_id(1), tl.program_id(0) * SPAN + tl.arange(0, SPAN)
-    at, ok = k.to(tl.int64) * size + own, own < size
-    row, column = own // COLUMNS, own % COLUMNS
+    k, element = tl.program_id(1), tl.program_id(0) * BLOCK + tl.arange(0, BLOCK)
+    offsets, mask = k.to(tl.int64) * size + element, element < size
+    row, column = element // COLUMNS, element % COLUMNS
     position = FIRST + (row % READ) * STRIDE
     index = ((row // READ) * T + position) * COLUMNS + column
-    x = tl.load(X + at, ok, 0.0).to(tl.float32)
-    tl.store(Out + at, dropout(x, tl.load(Seed + k), SITE, index, P), ok)
+    x = tl.load(X + offsets, mask, 0.0).to(tl.float32)
+    tl.store(Out + offsets, dropout(x, tl.load(Seed + k), SITE, index, P), mask)

@@ -11,7 +11,7 @@ from trainables.transformer import blocks as plain
 from trainables.transformer.blocks import EVERY, Options, Weights
 from trainables.transformer.kernels.gpu import attention, covers, dense, dropout, tiles
 
-Back = Callable[[Tensor, bool], tuple[Tensor, Tensor]]
+Backward = Callable[[Tensor, bool], tuple[Tensor, Tensor]]
 
 
 def blocks(x: Tensor, weights: Weights, seeds: Tensor, options: Options, read: slice = EVERY) -> Tensor:
@@ -36,29 +36,35 @@ class _Blocks(torch.autograd.Function):
         low = [
             w.new_empty(w.shape, dtype=options.dtype if w.dim() == 4 else w.dtype).copy_(w) for w in by_layer
         ]
-        ctx.backs = []
+        ctx.backward_fns = []
         for seed, *layer in zip(seeds, *low, strict=True):
-            x, back = _block(x, Weights(*layer), seed, options)
+            x, backward = _block(x, Weights(*layer), seed, options)
             if training and any(ctx.needs_input_grad):
-                ctx.backs.append(back)
+                ctx.backward_fns.append(backward)
         return x
 
     @staticmethod
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
-        grad, trains = grad.contiguous(), any(ctx.needs_input_grad[4:])
+        grad, needs_weight_grads = grad.contiguous(), any(ctx.needs_input_grad[4:])
         parts: list[Tensor] = []
-        while ctx.backs:  # popped, so that each block's activations are freed in turn
-            grad, part = ctx.backs.pop()(grad, trains)
+        while ctx.backward_fns:  # popped, so that each block's activations are freed in turn
+            grad, part = ctx.backward_fns.pop()(grad, needs_weight_grads)
             parts.insert(0, part)
-        return grad, None, None, None, *(_assemble(torch.stack(parts, 1)) if trains else [None] * 8)
+        return (
+            grad,
+            None,
+            None,
+            None,
+            *(_assemble(torch.stack(parts, 1)) if needs_weight_grads else [None] * 8),
+        )
 
 
-def _block(x: Tensor, w: Weights, seed: Tensor, options: Options) -> tuple[Tensor, Back]:
+def _block(x: Tensor, w: Weights, seed: Tensor, options: Options) -> tuple[Tensor, Backward]:
     """The output, and a function from its gradient to x's and to the weights' partial sums."""
     K, B, T, D = x.shape
     M, H, P, activation = B * T, options.heads, options.dropout, options.activation
-    chip = tiles.chip(x.device)
-    sizes = tiles.choose(T, D, H, options.dtype, chip)
+    gpu = tiles.properties_of(x.device)
+    sizes = tiles.choose(T, D, H, options.dtype, gpu)
 
     def low(widths: int = 1, tokens: int = M) -> Tensor:
         return w.qkv.new_empty(K, tokens, widths * D)
@@ -66,32 +72,34 @@ def _block(x: Tensor, w: Weights, seed: Tensor, options: Options) -> tuple[Tenso
     def rows(launch: tiles.Launch) -> tuple[int, int]:
         return triton.cdiv(M, launch["ROWS"]), K
 
-    n1, n2, mixed, qkv, y = low(), low(), low(), low(3), torch.empty_like(x)
+    n1, n2, attended, qkv, y = low(), low(), low(), low(3), torch.empty_like(x)
     scale1, scale2, log_sum = x.new_empty(K, M), x.new_empty(K, M), x.new_empty(K, M, H)
     queries = (K * B * H, triton.cdiv(T, sizes.attend["ROWS"]))
     dense.norm_qkv[rows](x, w.qkv, w.qkv_bias, n1, scale1, qkv, M, D, **sizes.norm_qkv)
-    attention.attend[queries](qkv, mixed, log_sum, seed, B, T, D, H, P, **sizes.attend)
-    dense.tail[rows](x, mixed, *w[2:], n2, scale2, y, seed, M, D, P, activation, **sizes.tail)
+    attention.attend[queries](qkv, attended, log_sum, seed, B, T, D, H, P, **sizes.attend)
+    dense.tail[rows](x, attended, *w[2:], n2, scale2, y, seed, M, D, P, activation, **sizes.tail)
 
-    def back(g: Tensor, trains: bool) -> tuple[Tensor, Tensor]:
-        dmixed, dqkv, dx = low(), low(3), torch.empty_like(g)
-        dy, da, hidden, dhidden = (low(widths, M if trains else 1) for widths in (1, 1, 4, 4))
+    def backward(g: Tensor, needs_weight_grads: bool) -> tuple[Tensor, Tensor]:
+        dattended, dqkv, dx = low(), low(3), torch.empty_like(g)
+        dy, da, hidden, dhidden = (low(widths, M if needs_weight_grads else 1) for widths in (1, 1, 4, 4))
         pieces = 12 * triton.cdiv(D, sizes.weight_grad["SIDE"]) ** 2
-        splits = tiles.splits(pieces * K, M, chip)
+        splits = tiles.splits(pieces * K, M, gpu)
         parts = g.new_empty(K, splits, 12, D + 1, D)
         inputs = (g, n2, scale2, w.project, w.up, w.up_bias, w.down)
-        outputs = (dy, hidden, dhidden, dx, da, dmixed)
-        dense.tail_back[rows](*inputs, *outputs, seed, M, D, P, activation, trains, **sizes.tail_back)
-        heads = (qkv, mixed, log_sum, dmixed, dqkv, seed)
+        outputs = (dy, hidden, dhidden, dx, da, dattended)
+        dense.tail_back[rows](
+            *inputs, *outputs, seed, M, D, P, activation, needs_weight_grads, **sizes.tail_back
+        )
+        heads = (qkv, attended, log_sum, dattended, dqkv, seed)
         for first in range(0, T, 2 * sizes.attend_back["KEYS"]):
             attention.attend_back[(K * B * H,)](*heads, B, T, D, H, P, first, **sizes.attend_back)
         dense.norm_qkv_back[rows](dqkv, w.qkv, n1, scale1, dx, M, D, **sizes.norm_qkv_back)
-        if trains:
-            pairs = (n1, dqkv, mixed, da, n2, dhidden, hidden, dy)
+        if needs_weight_grads:
+            pairs = (n1, dqkv, attended, da, n2, dhidden, hidden, dy)
             dense.weight_grad[pieces, splits, K](*pairs, parts, M, D, **sizes.weight_grad)
         return dx, parts
 
-    return y, back
+    return y, backward
 
 
 def _assemble(parts: Tensor) -> Weights:

@@ -12,16 +12,16 @@ import torch
 
 Launch = dict[str, int]
 FUSE: Launch = {"enable_fp_fusion": True}  # a product and a sum in one instruction; not Triton 3.10's default
-LEAST = 16  # the shortest side of a product on the tensor cores
-HELD = 128 * 128  # numbers in the largest tile that a program holds
+MIN_SIDE = 16  # the shortest side of a product on the tensor cores
+MAX_TILE = 128 * 128  # numbers in the largest tile that a program holds
 
 
-class Chip(NamedTuple):
+class DeviceProperties(NamedTuple):
     shared: int  # bytes of shared memory that a program may take
     processors: int
 
 
-H100 = Chip(227 * 1024, 132)
+H100 = DeviceProperties(227 * 1024, 132)
 
 
 class Tiles(NamedTuple):
@@ -37,20 +37,18 @@ class Tiles(NamedTuple):
 
 
 @cache
-def chip(device: torch.device) -> Chip:
+def properties_of(device: torch.device) -> DeviceProperties:
     if device.type != "cuda":  # Triton's interpreter
         return H100
-    found = torch.cuda.get_device_properties(device)
-    shared = found.shared_memory_per_block_optin  # type: ignore[attr-defined]
-    return Chip(shared, found.multi_processor_count)
+    properties = torch.cuda.get_device_properties(device)
+    shared = properties.shared_memory_per_block_optin  # type: ignore[attr-defined]
+    return DeviceProperties(shared, properties.multi_processor_count)
 
 
-def choose(length: int, width: int, heads: int, dtype: torch.dtype, chip: Chip) -> Tiles:
+def choose(length: int, width: int, heads: int, dtype: torch.dtype, gpu: DeviceProperties) -> Tiles:
     """The launches of a block whose matrix products take operands of this type."""
     tiles = (
-        _for_float32(length, width, heads)
-        if dtype == torch.float32
-        else _for_bf16(length, width, heads, chip)
+        _for_float32(length, width, heads) if dtype == torch.float32 else _for_bf16(length, width, heads, gpu)
     )
     return Tiles(*(launch | FUSE for launch in tiles))
 
@@ -73,15 +71,15 @@ def _for_float32(length: int, width: int, heads: int) -> Tiles:
     )
 
 
-def _for_bf16(length: int, width: int, heads: int, chip: Chip) -> Tiles:
+def _for_bf16(length: int, width: int, heads: int, gpu: DeviceProperties) -> Tiles:
     wide, head = padded(width), padded(width // heads)
-    side = min(wide, HELD // wide)  # of a slice of a matrix whose other side is whole
-    units = math.gcd(4 * width, HELD // 2 // max(wide, 128))
-    rows, warps = min(128, HELD // wide), 4 if wide <= 128 else 8
+    side = min(wide, MAX_TILE // wide)  # of a slice of a matrix whose other side is whole
+    units = math.gcd(4 * width, MAX_TILE // 2 // max(wide, 128))
+    rows, warps = min(128, MAX_TILE // wide), 4 if wide <= 128 else 8
 
     def stages(held_rows: int) -> int:
         """Slices of the MLP's two matrices in flight, beside the rows that stay. A number has 2 bytes."""
-        return max(1, min(3, (chip.shared // (2 * wide) - held_rows) // (2 * units)))
+        return max(1, min(3, (gpu.shared // (2 * wide) - held_rows) // (2 * units)))
 
     qkv = {"WIDE": wide, "ROWS": 64, "SIDE": side, "num_warps": warps, "num_stages": 1}
     mlp = {"WIDE": wide, "SIDE": side, "UNITS": units}
@@ -102,15 +100,15 @@ def _for_bf16(length: int, width: int, heads: int, chip: Chip) -> Tiles:
     )
 
 
-def splits(programs: int, tokens: int, chip: Chip) -> int:
+def splits(programs: int, tokens: int, gpu: DeviceProperties) -> int:
     """Into how many parts the tokens are cut, so that a few models' weight gradients still fill the chip.
 
     Every part is written out and summed, which is why there are not more.
     """
-    filling = max(2, 3 * chip.processors // (2 * programs))
+    filling = max(2, 3 * gpu.processors // (2 * programs))
     return min(filling, 8, -(-tokens // 64))
 
 
 def padded(size: int) -> int:
     """A tile's sides are powers of two."""
-    return max(LEAST, 1 << (size - 1).bit_length())
+    return max(MIN_SIDE, 1 << (size - 1).bit_length())

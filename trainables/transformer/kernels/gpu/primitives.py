@@ -14,7 +14,7 @@ def dot(a: tl.tensor, b: tl.tensor, total: tl.tensor | None = None) -> tl.tensor
 def dropout(
     x: tl.tensor, seed: tl.tensor, SITE: tl.constexpr, index: tl.tensor, P: tl.constexpr
 ) -> tl.tensor:
-    """The mask is `blocks.keep`."""
+    """The mask is `blocks.dropout_mask`."""
     if P > 0:
         h = index.to(tl.uint32) * 0x2C1B3C6D + (seed.to(tl.uint32) + SITE * 0x1B873593)
         h = (h ^ (h >> 16)) * 0x7FEB352D
@@ -29,8 +29,8 @@ def activate(x: tl.tensor, KIND: tl.constexpr) -> tuple[tl.tensor, tl.tensor]:
     if KIND == "relu":
         y, slope = tl.maximum(x, 0.0, propagate_nan=tl.PropagateNan.ALL), tl.where(x > 0, 1.0, 0.0)
     elif KIND == "gelu":
-        below = 0.5 + 0.5 * tl.erf(x * 0.70710678)
-        y, slope = x * below, below + x * 0.39894228 * tl.exp(-0.5 * x * x)
+        cdf = 0.5 + 0.5 * tl.erf(x * 0.70710678)
+        y, slope = x * cdf, cdf + x * 0.39894228 * tl.exp(-0.5 * x * x)
     else:  # (1 + tanh(u)) / 2 is sigmoid(2u)
         s = tl.sigmoid(x * (1.5957691 + 0.07135481 * x * x))
         y = x * s
@@ -41,17 +41,17 @@ def activate(x: tl.tensor, KIND: tl.constexpr) -> tuple[tl.tensor, tl.tensor]:
 @triton.jit
 def span(start: tl.tensor, N: tl.constexpr, SIZE: tl.constexpr) -> tuple[tl.tensor, tl.tensor]:
     """SIZE of N places, and which of them exist. Where SIZE divides N, the mask compiles to nothing."""
-    places = start + tl.arange(0, SIZE)
-    exists = tl.full([SIZE], 1, tl.int1)
+    indices = start + tl.arange(0, SIZE)
+    mask = tl.full([SIZE], 1, tl.int1)
     if N % SIZE != 0:
-        exists = places < N
-    return places, exists
+        mask = indices < N
+    return indices, mask
 
 
 @triton.jit
-def normalise(x: tl.tensor, real: tl.tensor, D: tl.constexpr) -> tuple[tl.tensor, tl.tensor]:
-    """Columns that are not `real` come in as zeros, and leave so."""
-    x = tl.where(real, x - tl.sum(x, 1)[:, None] / D, 0.0)
+def normalise(x: tl.tensor, col_mask: tl.tensor, D: tl.constexpr) -> tuple[tl.tensor, tl.tensor]:
+    """Columns outside `col_mask` come in as zeros, and leave so."""
+    x = tl.where(col_mask, x - tl.sum(x, 1)[:, None] / D, 0.0)
     scale = tl.rsqrt(tl.sum(x * x, 1) / D + 1e-5)
     return x * scale[:, None], scale
 
@@ -65,5 +65,5 @@ def normalise_back(g: tl.tensor, n: tl.tensor, scale: tl.tensor, D: tl.constexpr
 def tile(M: int, ROWS: tl.constexpr) -> tuple[tl.tensor, tl.tensor, tl.tensor, tl.tensor]:
     """This program's member, its rows among that member's M and in the stack, and which of them exist."""
     k = tl.program_id(1)
-    own = tl.program_id(0) * ROWS + tl.arange(0, ROWS)
-    return k, own, k * M + own, own < M
+    member_rows = tl.program_id(0) * ROWS + tl.arange(0, ROWS)
+    return k, member_rows, k * M + member_rows, member_rows < M
