@@ -19,7 +19,8 @@ from sweeper.contract.steps import Steps
 
 Fraction = Annotated[float, Field(ge=0, lt=1)]
 Draw = Literal["init", "batches", "pool", "eval"]
-BETAS, EPS = (0.9, 0.999), 1e-8
+BETAS = (0.9, 0.999)
+EPS = 1e-8
 
 Varies = object()
 """`Annotated[T, Varies]` lets the members of a stack differ in a field. Any other field splits stacks."""
@@ -76,33 +77,45 @@ class Train(config.Config):
     )
 
     def evaluations(self) -> list[int]:
-        """The steps at which training pauses to evaluate. The closing evaluation is apart from these."""
+        """Return the steps at which training pauses to evaluate, without the closing evaluation."""
         return sorted({0, *self.eval_every.within(self.steps)})
 
     def decay_of(self, axes: int) -> float:
-        """The weight decay of a parameter with so many axes."""
+        """Return the weight decay of a parameter with this many axes."""
         return self.weight_decay if self.decay == "all" or axes > 1 else 0
 
     @field_validator("eval_every")
     @classmethod
     def _each_step_once(cls, steps: Steps) -> Steps:
-        at = tuple(step for step in steps.at if (step % steps.every if steps.every else step))
+        """Drop from `at` the steps that are evaluated anyway: step 0, and the multiples of `every`."""
+        if steps.every:
+            at = tuple(step for step in steps.at if step % steps.every != 0)
+        else:
+            at = tuple(step for step in steps.at if step != 0)
         return steps if at == steps.at else steps.model_copy(update={"at": at})
 
     @field_serializer("eval_every")
     def _short_form(self, steps: Steps) -> Any:
-        return steps.every if steps.every and not (steps.log or steps.at) else steps
+        """Serialise a plain interval as a number."""
+        if steps.every and not steps.log and not steps.at:
+            return steps.every
+        return steps
 
     @model_validator(mode="after")
-    def _normal(self) -> Self:
-        """A setting that has no effect takes one value, so that equivalent configs are one trial."""
-        idle: dict[str, Any] = {"betas": BETAS, "eps": EPS} if self.optimizer == "sgd" else {"momentum": 0.0}
+    def _reset_unused_settings(self) -> Self:
+        """Give each setting that has no effect its default, so that equivalent configs are one trial."""
+        defaults: dict[str, Any] = {}
+        if self.optimizer == "sgd":
+            defaults.update(betas=BETAS, eps=EPS)
+        else:
+            defaults.update(momentum=0.0)
         if not self.weight_decay:
-            idle["decay"] = "all"
+            defaults.update(decay="all")
         if self.schedule == "constant" or self.final_fraction == 1:
-            warmup = 0 if self.warmup == 1 else self.warmup
-            idle |= {"schedule": "constant", "final_fraction": 0.0, "warmup": warmup}
-        vars(self).update(idle)
+            defaults.update(schedule="constant", final_fraction=0.0)
+            if self.warmup == 1:  # the first update already has the whole rate
+                defaults.update(warmup=0)
+        vars(self).update(defaults)  # the config is frozen, so its fields can't be assigned
         return self
 
 
@@ -114,13 +127,14 @@ class Config(config.Config):
     train: Train = Train()
 
     def seed_of(self, draw: Draw) -> int:
-        own: int | None = getattr(self.seeds, draw)
-        return self.seed if own is None else own
+        """Return the seed for one sort of draw: its entry in `seeds`, or else `seed`."""
+        override: int | None = getattr(self.seeds, draw)
+        return self.seed if override is None else override
 
     @field_validator("train", mode="before")
     @classmethod
-    def _over_the_default(cls, train: Any) -> Any:
-        """Under a default such as `Train(lr=0.01)`, setting one field keeps the others."""
+    def _merge_with_default(cls, train: Any) -> Any:
+        """Lay the given fields over a default such as `Train(lr=0.01)`, so that its other fields stay."""
         default = cls.model_fields["train"].default
         if isinstance(train, dict) and isinstance(default, Train):
             return default.model_dump(exclude_unset=True) | train
@@ -128,7 +142,8 @@ class Config(config.Config):
 
     @field_validator("seeds")
     @classmethod
-    def _normal_seeds(cls, seeds: Seeds, info: ValidationInfo) -> Seeds:
+    def _drop_redundant_seeds(cls, seeds: Seeds, info: ValidationInfo) -> Seeds:
+        """Set to None each of `seeds` that equals `seed`, so that equivalent configs are one trial."""
         seed = info.data.get("seed")
-        same = [draw for draw, own in vars(seeds).items() if own == seed]
-        return seeds.model_copy(update=dict.fromkeys(same)) if same else seeds
+        redundant = {draw: None for draw, override in vars(seeds).items() if override == seed}
+        return seeds.model_copy(update=redundant) if redundant else seeds
