@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
+from typing import Any
 
 import torch
 import torch.utils.deterministic
@@ -11,13 +12,13 @@ WARN = 1
 
 
 def deterministic(device: str) -> AbstractContextManager[None]:
-    """A context in which a GPU adds every sum in one order, and cuDNN does not round float32 to TF32."""
+    """Return a context in which a GPU adds every sum in one order, and cuDNN does not round float32 to TF32."""
     return nullcontext() if device == "cpu" else _on_gpu()
 
 
 @contextmanager
 def _on_gpu() -> Iterator[None]:
-    cudnn, buffers = torch.backends.cudnn, torch.utils.deterministic
+    cudnn = torch.backends.cudnn
     mode = torch.get_deterministic_debug_mode()
     # Reading `allow_tf32` raises once a user has set `fp32_precision`, but setting it sets both.
     allowed_tf32 = cudnn.conv.fp32_precision == "tf32"  # type: ignore[attr-defined]
@@ -26,8 +27,10 @@ def _on_gpu() -> Iterator[None]:
         torch.set_deterministic_debug_mode(max(mode, WARN))
         undo.callback(setattr, cudnn, "allow_tf32", allowed_tf32)
         cudnn.allow_tf32 = False
+        undo.callback(setattr, cudnn, "benchmark", cudnn.benchmark)
+        cudnn.benchmark = False
         # The deterministic mode would also write NaN over every new buffer.
-        for owner, name in ((cudnn, "benchmark"), (buffers, "fill_uninitialized_memory")):
-            undo.callback(setattr, owner, name, getattr(owner, name))
-            setattr(owner, name, False)
+        options: Any = torch.utils.deterministic
+        undo.callback(setattr, options, "fill_uninitialized_memory", options.fill_uninitialized_memory)
+        options.fill_uninitialized_memory = False
         yield

@@ -15,7 +15,8 @@ Step = Callable[[], Tensor]
 
 CHECKED_STEPS = 3
 # A replay runs the same kernels as the step, so these allow only for the few that add in any order.
-RTOL, ATOL = 1e-5, 1e-8
+RTOL = 1e-5
+ATOL = 1e-8
 
 
 class SynchronizesError(Exception):
@@ -47,28 +48,29 @@ class Graph:
 
 
 def capture(step: Step, state: Sequence[Tensor], checked_steps: int = CHECKED_STEPS) -> Graph:
-    """Capture `step`, and compare so many replays with as many plain steps. All their effects are undone.
+    """Capture `step`, and compare `checked_steps` replays with as many plain steps. All their effects are undone.
 
     `state` is what the step updates. The plain steps come first, for two reasons: a capture that fails leaves
     CUDA unusable, so waits must be found before it, and the GPU may not hold both a graph and a plain step.
     """
-    tracker, stream = TensorTracker(state), _side_stream()
+    tracker = TensorTracker(state)
+    stream = _side_stream()
     stream.wait_stream(torch.cuda.current_stream())
     try:
         with torch.cuda.stream(stream):
             with tracker.restoring():
-                _observed(step, tracker, 1)  # kernels compile and caches fill, which may wait
+                _run_tracked(step, tracker, 1)  # kernels compile and caches fill, which may wait
             with tracker.restoring():
-                with _synchronizing_refused():
-                    results = _observed(step, tracker, checked_steps)
+                with _forbid_synchronizing():
+                    results = _run_tracked(step, tracker, checked_steps)
                 expected = _on_host([*results, *state])
     finally:
         torch.cuda.synchronize()  # whatever comes next runs on another stream
     graph = Graph(step, stream, tracker)
     with tracker.restoring():
         results = [graph() for _ in range(checked_steps)]
-        found = _on_host([*results, *state])
-    for replayed, plain in zip(found, expected, strict=True):
+        actual = _on_host([*results, *state])
+    for replayed, plain in zip(actual, expected, strict=True):
         if not torch.allclose(replayed, plain, RTOL, ATOL, equal_nan=True):
             raise ReplayDiffersError
     return graph
@@ -76,12 +78,12 @@ def capture(step: Step, state: Sequence[Tensor], checked_steps: int = CHECKED_ST
 
 @cache
 def _side_stream() -> torch.cuda.Stream:
-    """The one stream for captures. cuBLAS keeps a workspace for each stream that it has run on."""
+    """Return the one stream for captures. cuBLAS keeps a workspace for each stream that it has run on."""
     return torch.cuda.Stream()
 
 
-def _observed(step: Step, tracker: TensorTracker, count: int) -> list[Tensor]:
-    """The results of so many plain steps, whose reads and writes go into the footprint."""
+def _run_tracked(step: Step, tracker: TensorTracker, count: int) -> list[Tensor]:
+    """Take `count` plain steps under the tracker, and return their results."""
     with tracker:
         return [step().clone() for _ in range(count)]
 
@@ -91,9 +93,9 @@ def _on_host(tensors: Sequence[Tensor]) -> list[Tensor]:
 
 
 @contextmanager
-def _synchronizing_refused() -> Iterator[None]:
+def _forbid_synchronizing() -> Iterator[None]:
     """Turn an operation that would wait for the GPU into a `SynchronizesError`."""
-    before = torch.cuda.get_sync_debug_mode()
+    previous_mode = torch.cuda.get_sync_debug_mode()
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", UserWarning)  # that this mode misses some waits
         torch.cuda.set_sync_debug_mode("error")
@@ -104,4 +106,4 @@ def _synchronizing_refused() -> Iterator[None]:
             raise SynchronizesError from error
         raise
     finally:
-        torch.cuda.set_sync_debug_mode(before)
+        torch.cuda.set_sync_debug_mode(previous_mode)

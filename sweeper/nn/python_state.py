@@ -14,27 +14,30 @@ import torch
 
 from sweeper.nn.config_view import ConfigView
 
-PLAIN = (type(None), bool, int, float, complex, str, bytes, np.generic)
+SCALARS = (type(None), bool, int, float, complex, str, bytes, np.generic)
 OPAQUE = (torch.Tensor, ConfigView, type, ModuleType, FunctionType)  # known by identity alone
 MAX_ITEMS = 10_000  # a larger collection is taken to be data, and its items are not read
 
 
 class PythonState:
-    """A snapshot of all that can be reached from some objects, by attribute or item. Equal ones saw no change."""
+    """A snapshot of all that can be reached from some objects, by attribute or item.
+
+    Two snapshots are equal if nothing changed between them.
+    """
 
     def __init__(self, roots: Iterable[object]) -> None:
         self._values: list[Any] = []
         self._objects: dict[int, object] = {}  # kept alive, so that no new object can take the id of one
-        waiting = list(roots)
-        while waiting:
-            waiting += self._visit(waiting.pop())
+        unvisited = list(roots)
+        while unvisited:
+            unvisited += self._visit(unvisited.pop())
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, PythonState) and self._values == other._values
 
     def _visit(self, value: Any) -> list[Any]:
-        """Note one value, and return those that it holds."""
-        if isinstance(value, PLAIN):
+        """Record one value, and return those that it holds."""
+        if isinstance(value, SCALARS):
             self._values.append(repr(value))  # under which NaN equals itself
             return []
         self._values.append(id(value))
@@ -45,12 +48,13 @@ class PythonState:
 
 
 def _contents(value: Any) -> list[Any]:
-    if isinstance(value, FunctionType) and _is_users(value.__module__):
-        named = [value.__globals__.get(name) for name in value.__code__.co_names]
-        return [*named, value.__defaults__, *(value.__closure__ or ())]
-    if isinstance(value, type) and _is_users(value.__module__):
+    """Return the values that an object holds, or that stand for its state."""
+    if isinstance(value, FunctionType) and _is_user_module(value.__module__):
+        used_globals = [value.__globals__.get(name) for name in value.__code__.co_names]
+        return [*used_globals, value.__defaults__, *(value.__closure__ or ())]
+    if isinstance(value, type) and _is_user_module(value.__module__):
         return [*globals_of(value), *value.__bases__]
-    if isinstance(value, ModuleType) and _is_users(value.__name__):
+    if isinstance(value, ModuleType) and _is_user_module(value.__name__):
         return globals_of(value)
     if isinstance(value, CellType):
         return gc.get_referents(value)  # its value, if it has one yet
@@ -66,32 +70,37 @@ def _contents(value: Any) -> list[Any]:
         return list(value)
     if isinstance(value, torch.Generator):
         return [value.get_state().numpy().tobytes()]
-    if isinstance(value, random.Random | np.random.Generator):
-        return [repr(value.getstate() if isinstance(value, random.Random) else value.bit_generator.state)]
+    if isinstance(value, random.Random):
+        return [repr(value.getstate())]
+    if isinstance(value, np.random.Generator):
+        return [repr(value.bit_generator.state)]
     if isinstance(getattr(value, "__dict__", None), dict):  # a type's alias gives a new proxy each time
         return [vars(value), type(value)]
-    return [repr(value)]  # which shows the place of a counter such as itertools'
+    return [repr(value)]  # this shows the position of a counter such as `itertools.count`
 
 
 @cache
-def _is_users(module: str | None) -> bool:
+def _is_user_module(module: str | None) -> bool:
     """Whether a module is the user's own, and not Python's, sweeper's or an installed library's."""
     if not module or module.partition(".")[0] in (*sys.stdlib_module_names, "sweeper", "trainables"):
         return False
-    return "-packages" not in str(getattr(sys.modules.get(module), "__file__", ""))
+    file = str(getattr(sys.modules.get(module), "__file__", ""))
+    return "-packages" not in file  # site-packages or dist-packages
 
 
 def globals_of(owner: ModuleType | type) -> list[object]:
-    """The values of a file's own global names, or of a class's attributes."""
+    """Return the values of a file's own global names, or of a class's attributes."""
     return [value for name, value in vars(owner).items() if not name.startswith("__")]
 
 
 def host_random_state() -> tuple[Any, ...]:
-    """The state of the generators that `vmap` does not watch."""
-    return random.getstate(), *(np.asarray(part).tobytes() for part in np.random.get_state())
+    """Return the state of the generators that `vmap` does not watch."""
+    numpy_state = [np.asarray(part).tobytes() for part in np.random.get_state()]
+    return random.getstate(), *numpy_state
 
 
 def random_state() -> tuple[Any, ...]:
-    """The state of every default generator."""
-    of_torch = (torch.get_rng_state(), torch.cuda.get_rng_state())
-    return *host_random_state(), *(state.numpy().tobytes() for state in of_torch)
+    """Return the state of every default generator."""
+    cpu_state = torch.get_rng_state().numpy().tobytes()
+    gpu_state = torch.cuda.get_rng_state().numpy().tobytes()
+    return *host_random_state(), cpu_state, gpu_state

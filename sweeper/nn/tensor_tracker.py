@@ -1,4 +1,4 @@
-"""The memory that a step touches and did not allocate itself."""
+"""Tracks the existing tensors that a step reads and writes, so that its effects can be undone."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -14,22 +14,25 @@ UNDECLARED_WRITES = ("running_mean", "running_var")
 
 
 class TensorTracker(TorchDispatchMode):
-    """While it is entered, it notes each older tensor that an operation reads, and saves each that one changes.
+    """Records the existing tensors that operations read, and saves the values of those that they change.
 
-    It does not see custom kernels, so what they change must be in `state`, which is saved on the host.
+    A tensor is existing if it was allocated before the tracker was last entered. The tracker does not see custom
+    kernels, so what they change must be in `state`, which is saved on the host.
     """
 
     def __init__(self, state: Sequence[Tensor]) -> None:
         super().__init__()  # type: ignore[no-untyped-call]
-        self.storages: dict[int, UntypedStorage] = {}  # of the older tensors, by address
+        self.storages: dict[int, UntypedStorage] = {}  # of the existing tensors, by address
         self._state = [(tensor, tensor.to("cpu", copy=True)) for tensor in state]
         self._state_addresses = set(map(_address, state))
-        self._changed: dict[tuple[Any, ...], tuple[Tensor, Tensor]] = {}  # each view, and its first values
+        # Each view that was written to, and its original values.
+        self._changed: dict[tuple[Any, ...], tuple[Tensor, Tensor]] = {}
         self._allocated: set[int] = set()
 
     def __enter__(self) -> "TensorTracker":
-        """All that exists by now counts as older. The first values that were saved before are kept."""
-        self.storages, self._allocated = {}, set()
+        """Start tracking anew, but keep the original values that were saved before."""
+        self.storages = {}
+        self._allocated = set()
         super().__enter__()  # type: ignore[no-untyped-call]
         return self
 
@@ -51,13 +54,13 @@ class TensorTracker(TorchDispatchMode):
 
     @contextmanager
     def restoring(self) -> Iterator[None]:
-        """On leaving, put back the first values of the state and of all that has been seen to change."""
+        """On leaving, put back the original values of the state and of all that has been seen to change."""
         try:
             yield
         finally:
-            # Where views overlap, the one that was saved first has the true first values, and so goes last.
-            for tensor, before in (*reversed(self._changed.values()), *self._state):
-                tensor.detach().copy_(before)
+            # Where views overlap, the one that was saved first has the original values, and so goes last.
+            for tensor, original in (*reversed(self._changed.values()), *self._state):
+                tensor.detach().copy_(original)
 
     def _save(self, tensor: Tensor) -> None:
         view = (tensor.data_ptr(), tensor.dtype, tensor.shape, tensor.stride())
@@ -70,16 +73,21 @@ def _address(tensor: Tensor) -> int:
 
 
 def _tensors(values: Any) -> list[Tensor]:
-    """The tensors among these that have memory of their own. Sparse ones lack it, as do autograd's zeros."""
+    """Return the tensors among these that have memory of their own. Sparse ones lack it, as do autograd's zeros."""
     tensors = (leaf for leaf in tree_leaves(values) if isinstance(leaf, Tensor))
     return [tensor for tensor in tensors if tensor.layout == torch.strided and not tensor._is_zerotensor()]
 
 
 def _written(func: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> list[Tensor]:
-    """The arguments whose values an operation changes in place."""
+    """Return the arguments whose values an operation changes in place."""
     if torch.Tag.inplace_view in func.tags:  # such as `squeeze_`, which changes only a shape
         return []
     parameters = func._schema.arguments
-    given = {parameter.name: value for parameter, value in zip(parameters, args, strict=False)} | dict(kwargs)
-    written = [p.name for p in parameters if p.is_write or p.name in UNDECLARED_WRITES]
-    return _tensors([given.get(name) for name in written])
+    arguments = {parameter.name: value for parameter, value in zip(parameters, args, strict=False)}
+    arguments.update(kwargs)
+    written = [
+        arguments.get(parameter.name)
+        for parameter in parameters
+        if parameter.is_write or parameter.name in UNDECLARED_WRITES
+    ]
+    return _tensors(written)
