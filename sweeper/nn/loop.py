@@ -1,4 +1,4 @@
-"""The one training loop."""
+"""The training loop that users' modules and the transformer share."""
 
 import math
 from abc import abstractmethod
@@ -25,20 +25,21 @@ C = TypeVar("C", bound=Config)
 class Loop(Stack[C]):
     """Steps, logs, evaluates and resumes K models. A subclass has the models, and makes their `optimizer`."""
 
+    # Raise it when results change here or in the transformer. tests/test_versions.py records them.
     revision = 1
     optimizer: Optimizer
 
     @abstractmethod
     def backward(self, step: Tensor) -> Tensor:
-        """Each member's loss (K,) on its batch for `step`, leaving all gradients in `optimizer.grad`."""
+        """Return each member's loss (K,) on its batch for `step`, and leave the gradients in `optimizer.grad`."""
 
     @abstractmethod
     def measure(self, step: int, last: bool) -> dict[str, Tensor]:
-        """Metrics (K,) at an evaluation, or at the `last` step. It must not change training."""
+        """Return the metrics (K,) at an evaluation, or at the `last` step. Measuring must not change training."""
 
     @abstractmethod
     def named_views(self, row: Tensor, member: int) -> dict[str, Tensor]:
-        """One member's row of the optimizer, as a view for each parameter."""
+        """Return one member's row of the optimizer as a view for each parameter."""
 
     def __init__(self, configs: Sequence[C], trials: Sequence[Trial]) -> None:
         super().__init__(configs, trials)
@@ -47,7 +48,7 @@ class Loop(Stack[C]):
         self.dtype = self.weights_dtype(self.config)
         self.evaluations = self.config.train.evaluations()
         self._step = torch.zeros((), dtype=torch.int64, device=self.device)
-        self._unlogged: list[list[float]] = [[] for _ in configs]
+        self._unlogged_losses: list[list[float]] = [[] for _ in configs]
         for trial in trials:
             trial.info["precision"] = self.config.train.precision
 
@@ -56,35 +57,38 @@ class Loop(Stack[C]):
         return torch.float64 if config.train.precision == "float64" else torch.float32
 
     def seeds(self, draw: Draw) -> list[int]:
+        """Return each member's seed for one sort of draw."""
         return [config.seed_of(draw) for config in self.configs]
 
     def train_step(self) -> Tensor:
-        """One update of every member. It returns their losses, and never waits for the device."""
+        """Update every member once and return their losses, without waiting for the device."""
         with deterministic(self.device):
             losses = self.backward(self._step)
-            self.optimizer.step(self._step.add_(1))
+            self._step.add_(1)
+            self.optimizer.step(self._step)
         return losses.detach()
 
     @cached_property
     def stepper(self) -> Step:
-        """`train_step` as this device runs it best."""
+        """The function that takes a step: `train_step`, or on a GPU a `GraphedStep` around it."""
         if self.device == "cpu":
             return self.train_step
-        if reason := self.why_no_graph():
+        reason = self.why_no_graph()
+        if reason:
             self.record_graph_status(reason)
             return self.train_step
         return GraphedStep(self)
 
     def why_no_graph(self) -> str | None:
-        """Why the step can't be a CUDA graph, if that is known before it runs."""
+        """Return why the step can't be a CUDA graph, if that is known before it runs."""
         return None if self.trials[0].fast_paths else "a graph or a kernel had left the GPU unusable"
 
     def graph_state(self) -> list[Tensor]:
-        """The tensors that a step updates."""
-        return [self._step, *self._rows().values()]
+        """Return the tensors that a step updates."""
+        return [self._step, *self._state_tensors().values()]
 
     def user_objects(self) -> list[object]:
-        """The user's objects that a step runs or reads. They are watched for changes that a graph would miss."""
+        """Return the user's objects that a step uses, to be watched for changes that a graph would miss."""
         return []
 
     def record_graph_status(self, reason: str | None) -> None:
@@ -96,33 +100,39 @@ class Loop(Stack[C]):
         return self.config.train.steps - int(self._step)
 
     def warn(self, text: str) -> None:
+        """Add a warning to each trial that does not have it yet."""
         for trial in self.trials:
             if text not in trial.warnings:
                 trial.warnings.append(text)
 
     def take_step(self, step: int) -> Tensor:
-        """The place for what a step needs from the host, which a graph can't replay."""
+        """Take one step. A subclass adds here the work on the host that a graph can't replay."""
         return self.stepper()
 
     def advance(self, start: int, stop: int) -> None:
         if start == 0:
             self._evaluate(0)
         self._step.fill_(start)
-        due = self.evaluations[bisect_right(self.evaluations, start) : bisect_right(self.evaluations, stop)]
-        for end in due:
-            self._train(start, end)
-            self._evaluate(start := end)
-        if start < stop:
-            self._train(start, stop)
+        first_due = bisect_right(self.evaluations, start)
+        end_of_due = bisect_right(self.evaluations, stop)
+        step = start
+        for evaluation_step in self.evaluations[first_due:end_of_due]:
+            self._train(step, evaluation_step)
+            self._evaluate(evaluation_step)
+            step = evaluation_step
+        if step < stop:
+            self._train(step, stop)
 
     def _train(self, start: int, stop: int) -> None:
-        losses = torch.stack([self.take_step(step) for step in range(start, stop)], 1).tolist()
-        for config, trial, window, own in zip(self.configs, self.trials, self._unlogged, losses, strict=True):
-            every = config.train.log_every
-            for step, loss in enumerate(own, start + 1):
+        """Take the steps from `start` to `stop`, and then log their losses, so that a GPU is waited for once."""
+        losses = torch.stack([self.take_step(step) for step in range(start, stop)], 1)  # (K, steps)
+        for member, member_losses in enumerate(losses.tolist()):
+            log_every = self.configs[member].train.log_every
+            window = self._unlogged_losses[member]
+            for step, loss in enumerate(member_losses, start + 1):
                 window.append(loss)
-                if step % every == 0 or not math.isfinite(loss):
-                    trial.report({"train_loss": fmean(window)}, step)
+                if step % log_every == 0 or not math.isfinite(loss):
+                    self.trials[member].report({"train_loss": fmean(window)}, step)
                     window.clear()
 
     def _evaluate(self, step: int, last: bool = False) -> None:
@@ -133,23 +143,28 @@ class Loop(Stack[C]):
 
     def finish(self) -> None:
         steps = self.config.train.steps
-        for member, (trial, window) in enumerate(zip(self.trials, self._unlogged, strict=True)):
+        for member, trial in enumerate(self.trials):
+            window = self._unlogged_losses[member]
             if window:
                 trial.report({"train_loss": fmean(window)}, steps)
             self.export(member, trial.outputs)
         self._evaluate(steps, last=True)
 
     def state(self, member: int) -> dict[str, Any]:
-        tensors = {part: self.named_views(rows[member].cpu(), member) for part, rows in self._rows().items()}
-        return tensors | {"unlogged": self._unlogged[member]}
+        state: dict[str, Any] = {}
+        for key, rows in self._state_tensors().items():
+            state[key] = self.named_views(rows[member].cpu(), member)
+        state["unlogged"] = self._unlogged_losses[member]
+        return state
 
     def load(self, member: int, state: dict[str, Any]) -> None:
-        for part, rows in self._rows().items():
+        for key, rows in self._state_tensors().items():
             for name, view in self.named_views(rows[member], member).items():
-                view.copy_(state[part][name])
-        self._unlogged[member] = list(state["unlogged"])
+                view.copy_(state[key][name])
+        self._unlogged_losses[member] = list(state["unlogged"])
 
-    def _rows(self) -> dict[str, Tensor]:
+    def _state_tensors(self) -> dict[str, Tensor]:
+        """Return the optimizer's (K, size) tensors, by the keys that stored checkpoints have."""
         return {
             "weights": self.optimizer.flat,
             "mean": self.optimizer.exp_avg,
@@ -167,13 +182,18 @@ class Loop(Stack[C]):
 
     @classmethod
     def prefixes(cls, config: C) -> list[Prefix]:
-        """For a model and data that don't read `train.steps`. A falling rate does, after its warm-up."""
+        """Return the prefixes of a trial whose model and data do not read `train.steps`.
+
+        A decaying learning rate does depend on `train.steps`, but only after its warm-up.
+        """
         train = config.train
-        whole = Prefix(train.steps, config)
-        if train.eval_every.log:  # the curves' own steps depend on the last
-            return [whole]
-        steady = train.model_copy(update={"steps": 0, "schedule": "constant", "final_fraction": 0.0})
-        endless = config.model_copy(update={"train": steady})
+        whole_run = Prefix(train.steps, config)
+        if train.eval_every.log:  # log-spaced evaluations depend on the last step
+            return [whole_run]
+        constant_lr = train.model_copy(update={"steps": 0, "schedule": "constant", "final_fraction": 0.0})
+        any_length = config.model_copy(update={"train": constant_lr})
         if train.schedule == "constant" or train.warmup >= train.steps:
-            return [Prefix(train.steps, endless)]
-        return [Prefix(train.warmup, endless), whole] if train.warmup else [whole]
+            return [Prefix(train.steps, any_length)]
+        if train.warmup:
+            return [Prefix(train.warmup, any_length), whole_run]
+        return [whole_run]

@@ -1,9 +1,9 @@
-"""A user's plain `nn.Module`, trained in a stack."""
+"""Trains a user's plain `nn.Module` in a stack."""
 
 import math
 from collections.abc import Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 from typing import Any, ClassVar
 
@@ -27,83 +27,100 @@ from sweeper.nn.source import WEIGHTS, Source, reseed
 from sweeper.nn.stacking import StackingStrategy, describe_vmap_error
 
 LEFT_OUT_OF_PREFIXES = ("train.steps", "train.schedule", "train.final_fraction")
+# Limits on a stack. On a core, Python's share of a step is small by the time that one is reached.
 MAX_MEMBERS = 64
-# A stack's parameters, and those times its batch. On a core, Python's share of a step is small by then.
-BUDGETS = {"cpu": (2**19, 2**25), "cuda": (2**27, 2**35)}
+MAX_PARAMETERS = {"cpu": 2**19, "cuda": 2**27}
+MAX_PARAMETERS_TIMES_BATCH = {"cpu": 2**25, "cuda": 2**35}
 
 
 @cache
 def stack_of(source: Source) -> type["ModuleStack"]:
-    """The `Stack` of a file that has `model`, `batch` and `loss`."""
+    """Return the `Stack` class of a file that has `model`, `batch` and `loss`."""
     return type("Stack", (ModuleStack,), {"source": source})
 
 
 class ModuleStack(Loop[Config]):
+    """A stack of the modules that a user's file builds, one for each member."""
+
     source: ClassVar[Source]
 
     def __init__(self, configs: Sequence[Config], trials: Sequence[Trial]) -> None:
         super().__init__(configs, trials)
         like = torch.empty(0, dtype=self.dtype, device=self.device)
-        self._settings = StackConfig(configs, LEFT_OUT_OF_PREFIXES if self.source.continues else (), like)
-        pools = SharedCall(
-            self._settings, [(c.seed_of("pool"), repr(t.needs)) for c, t in zip(configs, trials, strict=True)]
-        )
-        self._data = pools(self._make_data)
-        placed = {
-            k: tree_map(lambda leaf: move_like(leaf, like), self._data[k]) for k in set(pools.representatives)
-        }
-        self._placed_data = [placed[representative] for representative in pools.representatives]
+        forbidden = LEFT_OUT_OF_PREFIXES if self.source.continues else ()
+        self._stack_config = StackConfig(configs, forbidden, like)
+
+        needs = [repr(trial.needs) for trial in trials]
+        data_call = SharedCall(self._stack_config, list(zip(self.seeds("pool"), needs, strict=True)))
+        self._data = data_call(self._make_data)
+        data_owners = data_call.representatives
+        to_device = partial(move_like, like=like)
+        on_device = {owner: tree_map(to_device, self._data[owner]) for owner in set(data_owners)}
+        self._device_data = [on_device[owner] for owner in data_owners]
+
         self._batch_seeds = self.seeds("batches")
-        self._batches = SharedCall(
-            self._settings, list(zip(self._batch_seeds, pools.representatives, strict=True))
-        )
-        self.members = [self._make_member(place) for place in range(len(configs))]
-        weights = [id(weight) for member in self.members for weight in member.weights.values()]
-        if len(set(weights)) < len(weights):
+        batch_keys = list(zip(self._batch_seeds, data_owners, strict=True))
+        self._batch_call = SharedCall(self._stack_config, batch_keys)
+
+        self.members = [self._make_member(index) for index in range(len(configs))]
+        weight_ids = [id(weight) for member in self.members for weight in member.weights.values()]
+        if len(set(weight_ids)) < len(weight_ids):
             raise ValueError("`model` gave two trials the same parameter. Build each anew, or deepcopy it.")
         self.optimizer = self._make_optimizer(like)
+
         self.strategy = StackingStrategy(self.members, self._batch_seeds, self.optimizer, self._loss)
-        self._reason = None
+        self._why_not_together = None
         if len(configs) > 1:
             with deterministic(self.device):
-                self._reason = self.strategy.choose(self._draw(0), self.config.train.precision)
-        self._announce()
+                batches = self._draw_batches(0)
+                self._why_not_together = self.strategy.choose_mode(batches, self.config.train.precision)
+        self._record_mode()
 
-    def _make_data(self, place: int, config: Any) -> Any:
-        reseed(self.configs[place].seed_of("pool"), "data")
-        return self.source.call("data", config=config, needs=self.trials[place].needs)
+    def _make_data(self, index: int, config: Any) -> Any:
+        reseed(self.configs[index].seed_of("pool"), "data")
+        return self.source.call("data", config=config, needs=self.trials[index].needs)
 
-    def _make_member(self, place: int) -> Member:
-        reseed(self.configs[place].seed_of("init"), "model")
-        config, needs = self._settings.select((place,)), self.trials[place].needs
-        module = self.source.call("model", config=config, data=self._data[place], needs=needs)
+    def _make_member(self, index: int) -> Member:
+        reseed(self.configs[index].seed_of("init"), "model")
+        config = self._stack_config.select((index,))
+        module = self.source.call(
+            "model", config=config, data=self._data[index], needs=self.trials[index].needs
+        )
         return Member(module, self.dtype, self.device)
 
     def _make_optimizer(self, like: Tensor) -> Optimizer:
+        """Move every member's parameters into a row of one tensor, and return its optimizer."""
         size = max(member.layout.size for member in self.members)
         flat = like.new_zeros(len(self.members), size)
-        lr_scale, decays = torch.ones_like(flat), torch.zeros_like(flat)
-        for place, (member, config) in enumerate(zip(self.members, self.configs, strict=True)):
-            member.move_to(flat[place])
-            groups = self.source.call("groups", model=member.module, config=self._settings.select((place,)))
-            member.write_lr_scale_and_decay(lr_scale[place], decays[place], config.train, groups)
-        return Optimizer(flat, lr_scale, decays, [config.train for config in self.configs])
+        lr_scale = torch.ones_like(flat)
+        decays = torch.zeros_like(flat)
+        settings = [config.train for config in self.configs]
+        for index, member in enumerate(self.members):
+            member.move_to(flat[index])
+            config = self._stack_config.select((index,))
+            groups = self.source.call("groups", model=member.module, config=config)
+            member.write_lr_scale_and_decay(lr_scale[index], decays[index], settings[index], groups)
+        return Optimizer(flat, lr_scale, decays, settings)
 
-    def _draw(self, step: int) -> list[Any]:
-        def batch(place: int, config: Any) -> Any:
-            reseed(self._batch_seeds[place], "batch", step)
-            return self.source.call("batch", config=config, data=self._data[place], step=step)
+    def _draw_batches(self, step: int) -> list[Any]:
+        """Return each member's batch. Members that would draw the same batch get the same object."""
 
-        return self._batches(batch)
+        def batch(index: int, config: Any) -> Any:
+            reseed(self._batch_seeds[index], "batch", step)
+            return self.source.call("batch", config=config, data=self._data[index], step=step)
 
-    def _loss(self, model: nn.Module, batch: Any, places: tuple[int, ...], place: Tensor | None) -> Tensor:
-        config = self._settings.select(places, place)
+        return self._batch_call(batch)
+
+    def _loss(
+        self, model: nn.Module, batch: Any, indices: tuple[int, ...], position: Tensor | None
+    ) -> Tensor:
+        config = self._stack_config.select(indices, position)
         with self._autocast():
             loss = self.source.call("loss", model=model, batch=batch, config=config, step=self._step)
-        if not isinstance(loss, Tensor) or loss.dim():
-            found = f"one of shape {tuple(loss.shape)}" if isinstance(loss, Tensor) else type(loss).__name__
-            raise TypeError(f"`loss` must return a tensor with no axes, and it returned {found}.")
-        return loss
+        if isinstance(loss, Tensor) and loss.dim() == 0:
+            return loss
+        returned = f"one of shape {tuple(loss.shape)}" if isinstance(loss, Tensor) else type(loss).__name__
+        raise TypeError(f"`loss` must return a tensor with no axes, and it returned {returned}.")
 
     def backward(self, step: Tensor) -> Tensor:
         losses = self.strategy.backward()
@@ -111,24 +128,24 @@ class ModuleStack(Loop[Config]):
         return losses
 
     def take_step(self, step: int) -> Tensor:
-        batches = self._draw(step)
+        batches = self._draw_batches(step)
         try:
-            self._feed(batches, step)
+            self._set_batches(batches, step)
             return self.stepper()
         except Exception as error:  # a loss that depends on the step may do something new at any step
             if self.strategy.mode == "apart":
                 raise
-            self._part(f"at step {step} {describe_vmap_error(error)}")
+            self._train_apart(f"at step {step} {describe_vmap_error(error)}")
         return self.take_step(step)
 
-    def _feed(self, batches: Sequence[Any], step: int) -> None:
+    def _set_batches(self, batches: Sequence[Any], step: int) -> None:
         self.strategy.set_batches(batches, step)
         if isinstance(self.stepper, GraphedStep) and self.strategy.groups[0].batch_reallocated:
             self.stepper.restart("its batches change in form")
 
     def why_no_graph(self) -> str | None:
         if len(self.members) > 1 and self.strategy.mode != "together":
-            return self._reason
+            return self._why_not_together
         return super().why_no_graph()
 
     def graph_state(self) -> list[Tensor]:
@@ -136,24 +153,27 @@ class ModuleStack(Loop[Config]):
         return [*super().graph_state(), *buffers]
 
     def user_objects(self) -> list[object]:
-        """Only the first member's module runs in a step that can be a graph."""
+        """Return the file's globals and the first member's module, the only one that runs in a graph."""
         return [self.members[0].module, *globals_of(self.source.module)]
 
-    def _part(self, reason: str | None) -> None:
+    def _train_apart(self, reason: str | None) -> None:
+        """Run each member in plain PyTorch from now on, without a graph."""
         self.strategy.set_mode("apart")
-        self._reason = reason
+        self._why_not_together = reason
         self.stepper = self.train_step
         if self.device != "cpu":
             self.record_graph_status(reason)
-        self._announce()
+        self._record_mode()
 
-    def _announce(self) -> None:
-        groups = len(self.strategy.groups)
+    def _record_mode(self) -> None:
+        """Record with each trial how it is stacked, and warn if the members are not all together."""
+        group_count = len(self.strategy.groups)
+        all_apart = group_count == len(self.trials)
         for trial in self.trials:
-            trial.info["stacked"] = self.strategy.mode if groups < len(self.trials) else "apart"
-        if groups > 1:
-            how = "train apart" if groups == len(self.trials) else "are stacked only where their seeds agree"
-            self.warn(f"This module's members {how}: {self._reason}.")
+            trial.info["stacked"] = "apart" if all_apart else self.strategy.mode
+        if group_count > 1:
+            how = "train apart" if all_apart else "are stacked only where their seeds agree"
+            self.warn(f"This module's members {how}: {self._why_not_together}.")
 
     def _autocast(self) -> AbstractContextManager[Any]:
         if self.config.train.precision != "bf16":
@@ -161,19 +181,26 @@ class ModuleStack(Loop[Config]):
         return torch.autocast(self.device, torch.bfloat16, cache_enabled=False)
 
     def measure(self, step: int, last: bool) -> dict[str, Tensor]:
-        """One member at a time, so `evaluate` may be any Python."""
-        if "evaluate" not in self.source.parameters_of or (last and step == self.evaluations[-1]):
+        """Call the file's `evaluate` for one member at a time, so that it may be any Python."""
+        already_evaluated = last and step == self.evaluations[-1]
+        if not self.source.has("evaluate") or already_evaluated:
             return {}
-        finite, count = self.optimizer.flat.isfinite().all(1).tolist(), len(self.members)
-        columns: dict[str, list[float]] = {}
-        for place in filter(finite.__getitem__, range(count)):
-            for name, value in self._evaluate_one(place, step).items():
-                columns.setdefault(name, [math.nan] * count)[place] = value
-        return {name: torch.tensor(column, dtype=torch.float64) for name, column in columns.items()}
+        is_finite = self.optimizer.flat.isfinite().all(1).tolist()
+        metrics: dict[str, list[float]] = {}
+        for index in range(len(self.members)):
+            if not is_finite[index]:
+                continue
+            for name, value in self._evaluate_member(index, step).items():
+                if name not in metrics:
+                    metrics[name] = [math.nan] * len(self.members)
+                metrics[name][index] = value
+        return {name: torch.tensor(values, dtype=torch.float64) for name, values in metrics.items()}
 
-    def _evaluate_one(self, place: int, step: int) -> Mapping[str, Any]:
-        member, config, data = self.members[place], self._settings.select((place,)), self._placed_data[place]
-        reseed(self.configs[place].seed_of("eval"), "evaluate")
+    def _evaluate_member(self, index: int, step: int) -> dict[str, float]:
+        member = self.members[index]
+        config = self._stack_config.select((index,))
+        data = self._device_data[index]
+        reseed(self.configs[index].seed_of("eval"), "evaluate")
         with member.evaluating(), self._autocast():
             metrics = self.source.call("evaluate", model=member.module, data=data, config=config, step=step)
             if not isinstance(metrics, Mapping):
@@ -185,44 +212,52 @@ class ModuleStack(Loop[Config]):
 
     def state(self, member: int) -> dict[str, Any]:
         buffers = {name: buffer.cpu() for name, buffer in self.members[member].buffers.items()}
-        parted = self._reason if self.strategy.mode == "apart" else None
-        return super().state(member) | {"buffers": buffers, "parted": parted}
+        why_apart = self._why_not_together if self.strategy.mode == "apart" else None
+        return super().state(member) | {"buffers": buffers, "parted": why_apart}
 
     def load(self, member: int, state: dict[str, Any]) -> None:
         super().load(member, state)
         for name, buffer in self.members[member].buffers.items():
             buffer.copy_(state["buffers"][name])
-        if state["parted"] and self.strategy.mode != "apart":  # `vmap` rounds differently
-            self._part(state["parted"])
+        # A run that trained apart resumes apart, since `vmap` rounds differently.
+        why_apart = state["parted"]
+        if why_apart and self.strategy.mode != "apart":
+            self._train_apart(why_apart)
 
     def export(self, member: int, folder: Path) -> None:
-        tensors = self.members[member].module.state_dict()
-        save_file({name: t.cpu().contiguous().clone() for name, t in tensors.items()}, folder / WEIGHTS)
+        state_dict = self.members[member].module.state_dict()
+        tensors = {name: tensor.cpu().contiguous().clone() for name, tensor in state_dict.items()}
+        save_file(tensors, folder / WEIGHTS)
 
     @classmethod
     def shape(cls, config: Config) -> dict[str, Any]:
-        return split(config)[0] | {"train.steps": None}
+        common, _ = split(config)
+        return common | {"train.steps": None}
 
     @classmethod
     def size(cls, config: Config, device: str) -> int:
-        if not (counts := cls.source.count(config)) or not counts[0]:
+        model_size = cls.source.model_size(config)
+        if model_size is None or not model_size.parameters:
             return super().size(config, device)
-        parameters, work = BUDGETS[device]
-        return max(1, min(MAX_MEMBERS, min(parameters, work // config.train.batch) // counts[0]))
+        budget = min(MAX_PARAMETERS[device], MAX_PARAMETERS_TIMES_BATCH[device] // config.train.batch)
+        return max(1, min(MAX_MEMBERS, budget // model_size.parameters))
 
     @classmethod
     def disk(cls, config: Config) -> tuple[int, int] | None:
-        if not (counts := cls.source.count(config)):
+        model_size = cls.source.model_size(config)
+        if model_size is None:
             return None
-        weights = counts[0] * cls.weights_dtype(config).itemsize
-        return weights + counts[1], 3 * weights + counts[1]
+        weight_bytes = model_size.parameters * cls.weights_dtype(config).itemsize
+        export_bytes = weight_bytes + model_size.buffer_bytes
+        optimizer_bytes = 2 * weight_bytes
+        return export_bytes, export_bytes + optimizer_bytes
 
     @classmethod
     def kind(cls, config: Config) -> tuple[int, ...]:
-        """Members with the same seeds share their batches."""
+        """Return the seeds of the data and the batches, since members that agree on both share their batches."""
         return config.seed_of("pool"), config.seed_of("batches")
 
     @classmethod
     def prefixes(cls, config: Config) -> list[Prefix]:
-        """A loss or a batch may read `train.steps`, unless the file gives that up with `continues`."""
+        """Return none unless the file sets `continues`, since otherwise it may read `train.steps`."""
         return super().prefixes(config) if cls.source.continues else []
