@@ -23,7 +23,8 @@ kernel = njit(cache=True, nogil=True, error_model="numpy", forceinline=True)
 # Numba's cache is keyed by these features, so no compiled kernel ever meets vectors of another size.
 FEATURES = codegen.get_host_cpu_features() if config.CPU_FEATURES is None else config.CPU_FEATURES
 LANES = 16 if "+avx512f" in FEATURES else 8
-FLOATS, INTEGERS = ir.VectorType(ir.FloatType(), LANES), ir.VectorType(ir.IntType(32), LANES)
+FLOATS = ir.VectorType(ir.FloatType(), LANES)
+INTEGERS = ir.VectorType(ir.IntType(32), LANES)
 
 
 class Lanes(types.Type):  # type: ignore[misc]
@@ -36,12 +37,18 @@ register_model(Lanes)(lambda manager, kind: models.PrimitiveModel(manager, kind,
 
 @intrinsic
 def get(_: Any, array: Any, column: Any, feature: Any) -> Any:
-    """`array[column, feature]`, of a contiguous array. No bound is checked."""
-    return Lanes()(array, types.intp, types.intp), lambda *call: call[1].load(_address(*call), align=4)
+    """Return `array[column, feature]`, of a contiguous array. No bound is checked."""
+
+    def read(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        return builder.load(_address(context, builder, signature, args), align=4)
+
+    return Lanes()(array, types.intp, types.intp), read
 
 
 @intrinsic
 def put(_: Any, array: Any, column: Any, feature: Any, value: Any) -> Any:
+    """Set `array[column, feature]`, of a contiguous array. No bound is checked."""
+
     def write(context: Any, builder: Any, signature: Any, args: Any) -> None:
         pointer = _address(context, builder, signature, args)
         builder.store(_broadcast(context, builder, value, args[3]), pointer, align=4)
@@ -51,7 +58,7 @@ def put(_: Any, array: Any, column: Any, feature: Any, value: Any) -> Any:
 
 @intrinsic
 def total(_: Any, x: Any) -> Any:
-    """The sum of the lanes."""
+    """Return the sum of the lanes."""
 
     def add(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         kind = ir.FunctionType(ir.FloatType(), [ir.FloatType(), FLOATS])
@@ -65,14 +72,15 @@ def total(_: Any, x: Any) -> Any:
 
 def _address(context: Any, builder: Any, signature: Any, args: Any) -> Any:
     kind = signature.args[0]
-    array, index = context.make_array(kind)(context, builder, args[0]), [*args[1:3], cgutils.intp_t(0)]
+    array = context.make_array(kind)(context, builder, args[0])
+    index = [*args[1:3], cgutils.intp_t(0)]
     return builder.bitcast(
         cgutils.get_item_pointer(context, builder, kind, array, index), FLOATS.as_pointer()
     )
 
 
 def _broadcast(context: Any, builder: Any, kind: Any, value: Any) -> Any:
-    """A number stands for itself in every lane."""
+    """Return lanes as they are, and a number repeated in every lane."""
     if isinstance(kind, Lanes):
         return value
     number = context.cast(builder, value, kind, types.float32)
@@ -81,7 +89,7 @@ def _broadcast(context: Any, builder: Any, kind: Any, value: Any) -> Any:
 
 
 def _operation(build: Any, *operators: Any) -> Any:
-    """Teach Numba a function of lanes or numbers, or some operators. `build` has LLVM's builder before them."""
+    """Register `build(builder, *operands)` with Numba, as these operators or else as a function of its own name."""
     signature = inspect.signature(partial(build, None))
 
     def typer(*kinds: Any) -> Lanes | None:
@@ -124,5 +132,5 @@ def where_below(builder: Any, x: Any, limit: Any, then: Any, otherwise: Any) -> 
 
 @_operation
 def as_exponent(builder: Any, x: Any) -> Any:
-    """The float whose exponent is the last bits of x."""
+    """Return the float whose exponent is the last bits of x."""
     return builder.bitcast(builder.shl(builder.bitcast(x, INTEGERS), INTEGERS([23] * LANES)), FLOATS)

@@ -14,12 +14,13 @@ COLUMNS = 64  # of a weight gradient's sum at a time, so that they stay in the c
 
 @kernel
 def matmul(matrix: Array, x: Array, out: Array) -> None:
-    """Each column of `x` times a matrix (in, out)."""
+    """Multiply each column of `x` by a matrix (in, out)."""
     inputs, outputs = matrix.shape
     for column in range(0, len(x), 3):
         c = _four_indices(column, len(x))
         for output in range(0, outputs, 4):
-            o, tile = _four_indices(output, outputs), _zeros()
+            o = _four_indices(output, outputs)
+            tile = _zeros()
             for i in range(inputs):
                 weights = (
                     full(matrix[i, o[0]]),
@@ -35,14 +36,15 @@ def matmul(matrix: Array, x: Array, out: Array) -> None:
 
 @kernel
 def weight_grad(x: Array, grad: Array, out: Array) -> None:
-    """(in, out): the sum over columns and lanes of `x` times `grad`."""
+    """Write to `out` (in, out) the sum over columns and lanes of `x` times `grad`."""
     inputs, outputs = out.shape
     out[:] = 0
     for first in range(0, len(x), COLUMNS):
         for output in range(0, outputs, 4):
             o = _four_indices(output, outputs)
             for input in range(0, inputs, 3):
-                i, tile = _four_indices(input, inputs), _zeros()
+                i = _four_indices(input, inputs)
+                tile = _zeros()
                 for c in range(first, min(first + COLUMNS, len(x))):
                     grads = get(grad, c, o[0]), get(grad, c, o[1]), get(grad, c, o[2]), get(grad, c, o[3])
                     tile = _add_outer(tile, grads, (get(x, c, i[0]), get(x, c, i[1]), get(x, c, i[2])))
@@ -54,7 +56,7 @@ def weight_grad(x: Array, grad: Array, out: Array) -> None:
 
 @kernel
 def _four_indices(first: int, count: int) -> Any:
-    """Four indices. Unsigned ones spare Numba a check for those that count from the end."""
+    """Return four indices from `first`, clamped below `count`. Unsigned ones spare Numba a check for negatives."""
     last = uint64(count - 1)
     return (
         uint64(first),

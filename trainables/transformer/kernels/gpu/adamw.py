@@ -37,19 +37,23 @@ def adamw(
     size: int,
     BLOCK: tl.constexpr,
 ) -> None:
-    k, element = tl.program_id(1), tl.program_id(0) * BLOCK + tl.arange(0, BLOCK)
-    offsets, mask = k.to(tl.int64) * size + element, element < size
-    lr, rate1, rate2 = (
-        tl.load(Coefficients + k),
-        tl.load(Coefficients + K + k),
-        tl.load(Coefficients + 2 * K + k),
-    )
-    step_size, eps = tl.load(Coefficients + 3 * K + k), tl.load(Coefficients + 4 * K + k)
-    flat, grad = tl.load(Flat + offsets, mask, 0.0), tl.load(Grad + offsets, mask, 0.0)
-    exp_avg, exp_avg_sq = tl.load(ExpAvg + offsets, mask, 0.0), tl.load(ExpAvgSq + offsets, mask, 0.0)
-    scale, decay = tl.load(LrScale + offsets, mask, 0.0), tl.load(Decays + offsets, mask, 0.0)
-    exp_avg += (grad - exp_avg) * rate1
-    exp_avg_sq += (grad * grad - exp_avg_sq) * rate2
+    k = tl.program_id(1)
+    element = tl.program_id(0) * BLOCK + tl.arange(0, BLOCK)
+    offsets = k.to(tl.int64) * size + element
+    mask = element < size
+    lr = tl.load(Coefficients + k)
+    one_minus_beta1 = tl.load(Coefficients + K + k)
+    one_minus_beta2 = tl.load(Coefficients + 2 * K + k)
+    step_size = tl.load(Coefficients + 3 * K + k)
+    eps = tl.load(Coefficients + 4 * K + k)
+    flat = tl.load(Flat + offsets, mask, 0.0)
+    grad = tl.load(Grad + offsets, mask, 0.0)
+    exp_avg = tl.load(ExpAvg + offsets, mask, 0.0)
+    exp_avg_sq = tl.load(ExpAvgSq + offsets, mask, 0.0)
+    scale = tl.load(LrScale + offsets, mask, 0.0)
+    decay = tl.load(Decays + offsets, mask, 0.0)
+    exp_avg += (grad - exp_avg) * one_minus_beta1
+    exp_avg_sq += (grad * grad - exp_avg_sq) * one_minus_beta2
     tl.store(ExpAvg + offsets, exp_avg, mask)
     tl.store(ExpAvgSq + offsets, exp_avg_sq, mask)
     tl.store(

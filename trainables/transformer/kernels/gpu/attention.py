@@ -26,10 +26,12 @@ def attend(
     HEAD: tl.constexpr,
     ROWS: tl.constexpr,
 ) -> None:
-    """A program takes some queries of one head, and goes through their keys with a running softmax."""
-    head, start = tl.program_id(0), tl.program_id(1) * ROWS
+    """Compute attention. A program takes some queries of one head through their keys, with a running softmax."""
+    head = tl.program_id(0)
+    start = tl.program_id(1) * ROWS
     e, e_mask = span(0, D // H, HEAD)
-    sequence, e = head // H, (head % H) * (D // H) + e
+    sequence = head // H
+    e = (head % H) * (D // H) + e
     seed = tl.load(Seed + sequence // B)
     base = QKV + sequence * T * 3 * D + e
     i = start + tl.arange(0, ROWS)
@@ -43,8 +45,10 @@ def attend(
         value = tl.load(base + j[:, None] * 3 * D + 2 * D, (j[:, None] < T) & e_mask, 0.0)
         s = tl.where(j[None, :] <= i[:, None], dot(q, tl.trans(key)) * (LOG2_E / (D // H) ** 0.5), -1e30)
         new_max = tl.maximum(row_max, tl.max(s, 1))
-        p, rescale = tl.exp2(s - new_max[:, None]), tl.exp2(row_max - new_max)
-        row_sum, row_max = row_sum * rescale + tl.sum(p, 1), new_max
+        p = tl.exp2(s - new_max[:, None])
+        rescale = tl.exp2(row_max - new_max)
+        row_sum = row_sum * rescale + tl.sum(p, 1)
+        row_max = new_max
         p = dropout(p, seed, 0, (head % (B * H) * T + i[:, None]) * T + j[None, :], P)
         out = dot(p.to(q.dtype), value, out * rescale[:, None])
     tl.store(Out + (sequence * T + i[:, None]) * D + e, out / row_sum[:, None], (i[:, None] < T) & e_mask)
@@ -69,7 +73,7 @@ def _half_back(
     SCALE: tl.constexpr,
     P: tl.constexpr,
 ) -> tuple[tl.tensor, tl.tensor, tl.tensor]:
-    """Queries i against keys j: their part of dq, and dk and dv with theirs added."""
+    """Return the part of dq from queries i and keys j, and dk and dv with their parts added."""
     scores = dot(key, tl.trans(q)) * (LOG2_E * SCALE)
     p = tl.where(j[:, None] <= i[None, :], tl.exp2(scores - log_sum[None, :]), 0.0)
     p_dropped = dropout(p, seed, 0, (head * T + i[None, :]) * T + j[:, None], P)
@@ -95,15 +99,17 @@ def attend_back(
     ROWS: tl.constexpr,
     KEYS: tl.constexpr,
 ) -> None:
-    """A program holds two runs of a head's KEYS, from FIRST on. Early queries skip the second.
+    """Differentiate attention. A program holds two runs of a head's KEYS from FIRST; early queries skip the second.
 
     A longer sequence takes more launches, each adding to the queries' gradient, so there are no atomics.
     """
     head = tl.program_id(0)
     SCALE: tl.constexpr = (D // H) ** -0.5
     e, e_mask = span(0, D // H, HEAD)
-    sequence, e = head // H, (head % H) * (D // H) + e
-    seed, member_head = tl.load(Seed + sequence // B), head % (B * H)
+    sequence = head // H
+    e = (head % H) * (D // H) + e
+    seed = tl.load(Seed + sequence // B)
+    member_head = head % (B * H)
     j0, j1 = FIRST + tl.arange(0, KEYS), FIRST + KEYS + tl.arange(0, KEYS)
     offsets0, offsets1 = (sequence * T + j0[:, None]) * 3 * D + e, (sequence * T + j1[:, None]) * 3 * D + e
     mask0, mask1 = (j0[:, None] < T) & e_mask, (j1[:, None] < T) & e_mask
@@ -113,7 +119,8 @@ def attend_back(
     dv0, dk1, dv1 = dk0, dk0, dk0
     for start in range(FIRST, T, ROWS):
         i = start + tl.arange(0, ROWS)
-        r, mask = sequence * T + i[:, None], (i[:, None] < T) & e_mask
+        r = sequence * T + i[:, None]
+        mask = (i[:, None] < T) & e_mask
         q, do = tl.load(QKV + r * 3 * D + e, mask, 0.0), tl.load(DOut + r * D + e, mask, 0.0)
         delta = tl.sum(do.to(tl.float32) * tl.load(Out + r * D + e, mask, 0.0).to(tl.float32), 1)
         log_sum = tl.load(LogSum + head * T + i, i < T, 0.0)

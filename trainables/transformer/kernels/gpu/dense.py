@@ -34,7 +34,8 @@ def norm_qkv(
 ) -> None:
     k, _, r, row_mask = tile(M, ROWS)
     d, d_mask = span(0, D, WIDE)
-    offsets, mask = r[:, None] * D + d, row_mask[:, None] & d_mask
+    offsets = r[:, None] * D + d
+    mask = row_mask[:, None] & d_mask
     n, scale = normalise(tl.load(X + offsets, mask, 0.0), d_mask, D)
     n = n.to(N.dtype.element_ty)
     tl.store(N + offsets, n, mask)
@@ -59,10 +60,11 @@ def norm_qkv_back(
     ROWS: tl.constexpr,
     SIDE: tl.constexpr,
 ) -> None:
-    """Adds to DX, which holds the residual path's gradient."""
+    """Add the gradient through the first norm and QKV to DX, which holds the residual path's gradient."""
     k, _, r, row_mask = tile(M, ROWS)
     d, d_mask = span(0, D, WIDE)
-    offsets, mask = r[:, None] * D + d, row_mask[:, None] & d_mask
+    offsets = r[:, None] * D + d
+    mask = row_mask[:, None] & d_mask
     dn = tl.zeros([ROWS, WIDE], tl.float32)
     for start in range(0, 3 * D, SIDE):
         c, c_mask = span(start, 3 * D, SIDE)
@@ -97,11 +99,13 @@ def tail(
     SIDE: tl.constexpr,
     UNITS: tl.constexpr,
 ) -> None:
-    """Attention's projection, both residual adds, the second norm and the whole MLP."""
+    """Apply attention's projection, both residual adds, the second norm and the whole MLP."""
     k, member_rows, r, row_mask = tile(M, ROWS)
     d, d_mask = span(0, D, WIDE)
-    offsets, mask = r[:, None] * D + d, row_mask[:, None] & d_mask
-    seed, index = tl.load(Seed + k), member_rows[:, None] * D + d
+    offsets = r[:, None] * D + d
+    mask = row_mask[:, None] & d_mask
+    seed = tl.load(Seed + k)
+    index = member_rows[:, None] * D + d
     a = tl.zeros([ROWS, WIDE], tl.float32)
     for start in tl.range(0, D, SIDE, num_stages=1):
         c, c_mask = span(start, D, SIDE)
@@ -149,11 +153,13 @@ def tail_back(
     SIDE: tl.constexpr,
     UNITS: tl.constexpr,
 ) -> None:
-    """Recomputes the hidden layer. If the block TRAINS, it also writes what `weight_grad` reads."""
+    """Differentiate `tail`, recomputing its hidden layer. If the block TRAINS, also write what `weight_grad` reads."""
     k, member_rows, r, row_mask = tile(M, ROWS)
     d, d_mask = span(0, D, WIDE)
-    offsets, mask = r[:, None] * D + d, row_mask[:, None] & d_mask
-    seed, index = tl.load(Seed + k), member_rows[:, None] * D + d
+    offsets = r[:, None] * D + d
+    mask = row_mask[:, None] & d_mask
+    seed = tl.load(Seed + k)
+    index = member_rows[:, None] * D + d
     n = tl.load(N + offsets, mask, 0.0)
     dy = dropout(tl.load(G + offsets, mask, 0.0), seed, 2, index, P).to(n.dtype)
     if TRAINS:
@@ -197,9 +203,12 @@ def weight_grad(
     ROWS: tl.constexpr,
     SIDE: tl.constexpr,
 ) -> None:
-    """A block's matrices are twelve D × D squares. Each, with its bias row, as partial sums over tokens."""
-    t, piece = tl.program_id(0) % 12, tl.program_id(0) // 12  # a square is cut into pieces of SIDE × SIDE
-    split, splits, k = tl.program_id(1), tl.num_programs(1), tl.program_id(2)
+    """Write partial sums over tokens of a block's weight gradients: twelve D × D squares, each with a bias row."""
+    t = tl.program_id(0) % 12  # which square
+    piece = tl.program_id(0) // 12  # a square is cut into pieces of SIDE × SIDE
+    split = tl.program_id(1)
+    splits = tl.num_programs(1)
+    k = tl.program_id(2)
     A, Z, a_widths, z_widths = N1, DQKV + t * D, 1, 3  # the layer's input, and its output's gradient
     if t == 3:
         A, Z, z_widths = Attended, DA, 1

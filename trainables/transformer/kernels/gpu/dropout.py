@@ -20,7 +20,7 @@ def drop(values: Tensor, seed: Tensor, site: DropoutSite, rate: float) -> Tensor
 
 
 class _Drop(torch.autograd.Function):
-    """The gradient is dropped as the values were, so the mask is computed again and never stored."""
+    """Dropout whose backward pass recomputes the mask, so that it is never stored."""
 
     @staticmethod
     def forward(ctx: Any, values: Tensor, seed: Tensor, site: DropoutSite, rate: float) -> Tensor:
@@ -35,7 +35,8 @@ class _Drop(torch.autograd.Function):
 def _launch(values: Tensor, seed: Tensor, site: DropoutSite, rate: float) -> Tensor:
     values = values.contiguous()
     out = torch.empty_like(values)
-    members, size = len(seed), values.numel() // len(seed)
+    members = len(seed)
+    size = values.numel() // members
     length, columns = site.shape[-2:]
     read = range(length)[site.read]
     layout = {"T": length, "COLUMNS": columns, "FIRST": read.start, "STRIDE": read.step, "READ": len(read)}
@@ -59,9 +60,11 @@ def apply_dropout(
     P: tl.constexpr,
     BLOCK: tl.constexpr,
 ) -> None:
-    """X holds READ of each sequence's T positions. A number's mask depends on its place among all T."""
-    k, element = tl.program_id(1), tl.program_id(0) * BLOCK + tl.arange(0, BLOCK)
-    offsets, mask = k.to(tl.int64) * size + element, element < size
+    """Apply dropout to X, which holds READ of each sequence's T positions. The mask is indexed over all T."""
+    k = tl.program_id(1)
+    element = tl.program_id(0) * BLOCK + tl.arange(0, BLOCK)
+    offsets = k.to(tl.int64) * size + element
+    mask = element < size
     row, column = element // COLUMNS, element % COLUMNS
     position = FIRST + (row % READ) * STRIDE
     index = ((row // READ) * T + position) * COLUMNS + column

@@ -6,7 +6,7 @@ import triton.language as tl
 
 @triton.jit
 def dot(a: tl.tensor, b: tl.tensor, total: tl.tensor | None = None) -> tl.tensor:
-    """`total + a @ b`. Triton would round float32 to TF32; three TF32 products keep nearly all its bits."""
+    """Return `total + a @ b`. Triton would round float32 to TF32; three TF32 products keep nearly all its bits."""
     return tl.dot(a, b, total, input_precision="tf32x3")
 
 
@@ -14,7 +14,7 @@ def dot(a: tl.tensor, b: tl.tensor, total: tl.tensor | None = None) -> tl.tensor
 def dropout(
     x: tl.tensor, seed: tl.tensor, SITE: tl.constexpr, index: tl.tensor, P: tl.constexpr
 ) -> tl.tensor:
-    """The mask is `blocks.dropout_mask`."""
+    """Apply dropout, with the mask of `blocks.dropout_mask`."""
     if P > 0:
         h = index.to(tl.uint32) * 0x2C1B3C6D + (seed.to(tl.uint32) + SITE * 0x1B873593)
         h = (h ^ (h >> 16)) * 0x7FEB352D
@@ -25,12 +25,14 @@ def dropout(
 
 @triton.jit
 def activate(x: tl.tensor, KIND: tl.constexpr) -> tuple[tl.tensor, tl.tensor]:
-    """The activation and its slope."""
+    """Return the activation and its derivative."""
     if KIND == "relu":
-        y, slope = tl.maximum(x, 0.0, propagate_nan=tl.PropagateNan.ALL), tl.where(x > 0, 1.0, 0.0)
+        y = tl.maximum(x, 0.0, propagate_nan=tl.PropagateNan.ALL)
+        slope = tl.where(x > 0, 1.0, 0.0)
     elif KIND == "gelu":
         cdf = 0.5 + 0.5 * tl.erf(x * 0.70710678)
-        y, slope = x * cdf, cdf + x * 0.39894228 * tl.exp(-0.5 * x * x)
+        y = x * cdf
+        slope = cdf + x * 0.39894228 * tl.exp(-0.5 * x * x)
     else:  # (1 + tanh(u)) / 2 is sigmoid(2u)
         s = tl.sigmoid(x * (1.5957691 + 0.07135481 * x * x))
         y = x * s
@@ -40,7 +42,7 @@ def activate(x: tl.tensor, KIND: tl.constexpr) -> tuple[tl.tensor, tl.tensor]:
 
 @triton.jit
 def span(start: tl.tensor, N: tl.constexpr, SIZE: tl.constexpr) -> tuple[tl.tensor, tl.tensor]:
-    """SIZE of N places, and which of them exist. Where SIZE divides N, the mask compiles to nothing."""
+    """Return SIZE indices from `start`, and which are below N. Where SIZE divides N, the mask compiles to nothing."""
     indices = start + tl.arange(0, SIZE)
     mask = tl.full([SIZE], 1, tl.int1)
     if N % SIZE != 0:
@@ -50,7 +52,7 @@ def span(start: tl.tensor, N: tl.constexpr, SIZE: tl.constexpr) -> tuple[tl.tens
 
 @triton.jit
 def normalise(x: tl.tensor, col_mask: tl.tensor, D: tl.constexpr) -> tuple[tl.tensor, tl.tensor]:
-    """Columns outside `col_mask` come in as zeros, and leave so."""
+    """Return the layer norm of each row, and its scale. Columns outside `col_mask` are zeros, and stay so."""
     x = tl.where(col_mask, x - tl.sum(x, 1)[:, None] / D, 0.0)
     scale = tl.rsqrt(tl.sum(x * x, 1) / D + 1e-5)
     return x * scale[:, None], scale
@@ -63,7 +65,7 @@ def normalise_back(g: tl.tensor, n: tl.tensor, scale: tl.tensor, D: tl.constexpr
 
 @triton.jit
 def tile(M: int, ROWS: tl.constexpr) -> tuple[tl.tensor, tl.tensor, tl.tensor, tl.tensor]:
-    """This program's member, its rows among that member's M and in the stack, and which of them exist."""
+    """Return this program's member, its rows among that member's M and in the stack, and which of them exist."""
     k = tl.program_id(1)
     member_rows = tl.program_id(0) * ROWS + tl.arange(0, ROWS)
     return k, member_rows, k * M + member_rows, member_rows < M

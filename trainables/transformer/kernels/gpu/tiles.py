@@ -46,20 +46,25 @@ def properties_of(device: torch.device) -> DeviceProperties:
 
 
 def choose(length: int, width: int, heads: int, dtype: torch.dtype, gpu: DeviceProperties) -> Tiles:
-    """The launches of a block whose matrix products take operands of this type."""
-    tiles = (
-        _for_float32(length, width, heads) if dtype == torch.float32 else _for_bf16(length, width, heads, gpu)
-    )
+    """Return the launch options of a block whose matrix products take operands of this type."""
+    if dtype == torch.float32:
+        return _with_fusion(_for_float32(length, width, heads))
+    return _with_fusion(_for_bf16(length, width, heads, gpu))
+
+
+def _with_fusion(tiles: Tiles) -> Tiles:
     return Tiles(*(launch | FUSE for launch in tiles))
 
 
 def _for_float32(length: int, width: int, heads: int) -> Tiles:
-    """An operand is held as two TF32 halves, which take four times bf16's room, so the tiles are smaller."""
-    wide, head = padded(width), padded(width // heads)
-    side, warps = min(wide, 32), 8 if wide > 32 else 4
+    """Return smaller tiles than bf16's: an operand is held as two TF32 halves, which take four times the room."""
+    wide = padded(width)
+    head = padded(width // heads)
+    side = min(wide, 32)
+    warps = 8 if wide > 32 else 4
     qkv = {"WIDE": wide, "ROWS": 64, "SIDE": side, "num_warps": warps, "num_stages": 1}
     mlp = qkv | {"ROWS": 32, "UNITS": 32}
-    keys = min(1024 // head, padded(-(-length // 2)))
+    keys = min(1024 // head, padded(math.ceil(length / 2)))
     return Tiles(
         norm_qkv=qkv,
         attend={"HEAD": head, "ROWS": 32, "num_warps": 2 if head == 16 else 4, "num_stages": 2},
@@ -72,18 +77,20 @@ def _for_float32(length: int, width: int, heads: int) -> Tiles:
 
 
 def _for_bf16(length: int, width: int, heads: int, gpu: DeviceProperties) -> Tiles:
-    wide, head = padded(width), padded(width // heads)
+    wide = padded(width)
+    head = padded(width // heads)
     side = min(wide, MAX_TILE // wide)  # of a slice of a matrix whose other side is whole
     units = math.gcd(4 * width, MAX_TILE // 2 // max(wide, 128))
-    rows, warps = min(128, MAX_TILE // wide), 4 if wide <= 128 else 8
+    rows = min(128, MAX_TILE // wide)
+    warps = 4 if wide <= 128 else 8
 
     def stages(held_rows: int) -> int:
-        """Slices of the MLP's two matrices in flight, beside the rows that stay. A number has 2 bytes."""
+        """Return how many slices of the MLP's two matrices fit beside the rows that stay, at 2 bytes a number."""
         return max(1, min(3, (gpu.shared // (2 * wide) - held_rows) // (2 * units)))
 
     qkv = {"WIDE": wide, "ROWS": 64, "SIDE": side, "num_warps": warps, "num_stages": 1}
     mlp = {"WIDE": wide, "SIDE": side, "UNITS": units}
-    keys = min(64, padded(-(-length // 2)))
+    keys = min(64, padded(math.ceil(length / 2)))
     return Tiles(
         norm_qkv=qkv,
         attend={"HEAD": head, "ROWS": 32, "num_warps": 2 if head <= 64 else 4, "num_stages": 2},
@@ -101,14 +108,14 @@ def _for_bf16(length: int, width: int, heads: int, gpu: DeviceProperties) -> Til
 
 
 def splits(programs: int, tokens: int, gpu: DeviceProperties) -> int:
-    """Into how many parts the tokens are cut, so that a few models' weight gradients still fill the chip.
+    """Return how many parts to cut the tokens into, so that a few models' weight gradients still fill the chip.
 
     Every part is written out and summed, which is why there are not more.
     """
     filling = max(2, 3 * gpu.processors // (2 * programs))
-    return min(filling, 8, -(-tokens // 64))
+    return min(filling, 8, math.ceil(tokens / 64))
 
 
 def padded(size: int) -> int:
-    """A tile's sides are powers of two."""
+    """Round a size up to a tile's side, which is a power of two."""
     return max(MIN_SIDE, 1 << (size - 1).bit_length())
