@@ -57,7 +57,7 @@ Dropout = Callable[[Tensor, Tensor, DropoutSite, float], Tensor]
 
 
 def plain_dropout(values: Tensor, seed: Tensor, site: DropoutSite, rate: float) -> Tensor:
-    """Dropout, with each member's mask drawn from its `seed` (K,). A kernel may stand in for it."""
+    """Apply dropout, with each member's mask drawn from its `seed` (K,). A kernel may stand in for it."""
     index = torch.arange(math.prod(site.shape), dtype=torch.int32, device=values.device).view(site.shape)
     mask = dropout_mask(seed, site.number, index[..., site.read, :], rate).view(values.shape)
     return values * mask * (1 / (1 - rate))
@@ -71,19 +71,20 @@ def blocks(
     read: slice = EVERY,
     dropout_fn: Dropout = plain_dropout,
 ) -> Tensor:
-    """The residual stream (K, B, T, D) after L blocks, at the positions `read`. `seeds` is (K, L)."""
-    layers = [
-        Weights(*layer) for layer in zip(*(w.to(options.dtype).unbind(1) for w in weights), strict=True)
-    ]
+    """Return the residual stream (K, B, T, D) after L blocks, at the positions `read`. `seeds` is (K, L)."""
+    by_layer = [weight.to(options.dtype).unbind(1) for weight in weights]
+    layers = [Weights(*tensors) for tensors in zip(*by_layer, strict=True)]
     for i, layer in enumerate(layers):
-        x = _block(x, layer, seeds[:, i], options, read if layer is layers[-1] else EVERY, dropout_fn)
+        positions = read if i == len(layers) - 1 else EVERY
+        x = _block(x, layer, seeds[:, i], options, positions, dropout_fn)
     return x
 
 
 def _block(x: Tensor, w: Weights, seed: Tensor, options: Options, read: slice, dropout_fn: Dropout) -> Tensor:
-    """Positions that nobody reads still give keys and values, but get no query and no MLP."""
+    """Apply one block. Positions outside `read` still give keys and values, but get no query and no MLP."""
     K, B, T, D = x.shape
-    H, dtype = options.heads, options.dtype
+    H = options.heads
+    dtype = options.dtype
 
     def dropout(values: Tensor, site: int, *shape: int) -> Tensor:
         if not options.dropout:
@@ -93,7 +94,8 @@ def _block(x: Tensor, w: Weights, seed: Tensor, options: Options, read: slice, d
     qkv = linear(normalise(x).to(dtype), w.qkv, w.qkv_bias).view(K * B, T, 3, H, D // H)
     q, k, v = qkv.permute(2, 0, 3, 1, 4).flatten(1, 2).unbind()  # each (K B H, T, D / H)
     scores = torch.baddbmm(causal(T, dtype, x.device)[read], q[:, read], k.mT, alpha=(D // H) ** -0.5)
-    attended = torch.bmm(dropout(scores.softmax(-1), 0, B, H, T, T), v)
+    probs = dropout(scores.softmax(-1), 0, B, H, T, T)
+    attended = torch.bmm(probs, v)
     attended = attended.view(K, B, H, -1, D // H).transpose(2, 3).flatten(3)
     x = x[:, :, read] + dropout(linear(attended, w.project, w.project_bias), 1, B, T, D)
     hidden = ACTIVATIONS[options.activation](linear(normalise(x).to(dtype), w.up, w.up_bias))
@@ -101,7 +103,7 @@ def _block(x: Tensor, w: Weights, seed: Tensor, options: Options, read: slice, d
 
 
 def normalise(x: Tensor) -> Tensor:
-    """With a gain of 1 and a shift of 0, since the CPU's kernel is vectorised only if it has both."""
+    """Apply a layer norm with a gain of 1 and a shift of 0. The CPU's kernel is vectorised only given both."""
     return F.layer_norm(x, x.shape[-1:], *_identity(x.shape[-1], x.dtype, x.device))
 
 
@@ -111,7 +113,7 @@ def _identity(width: int, dtype: torch.dtype, device: torch.device) -> tuple[Ten
 
 
 def dropout_mask(seed: Tensor, site: int, index: Tensor, dropout: float) -> Tensor:
-    """Dropout's mask (K, *index.shape): a 32-bit hash, which the kernels recompute and never store."""
+    """Return which values are kept (K, *index.shape), by a 32-bit hash that the kernels recompute."""
     h = index * 0x2C1B3C6D + (seed + site * 0x1B873593).view(-1, *[1] * index.dim())
     h = (h ^ ((h >> 16) & 0xFFFF)) * 0x7FEB352D
     h = (h ^ ((h >> 15) & 0x1FFFF)) * 0x297A2D39
@@ -120,4 +122,5 @@ def dropout_mask(seed: Tensor, site: int, index: Tensor, dropout: float) -> Tens
 
 @cache
 def causal(length: int, dtype: torch.dtype, device: torch.device) -> Tensor:
+    """Return the additive mask (T, T) that hides the future."""
     return torch.full((length, length), -torch.inf, dtype=dtype, device=device).triu(1)

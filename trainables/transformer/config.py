@@ -45,9 +45,10 @@ class Model(sweeper.Config):
     @model_validator(mode="after")
     def _heads_divide_width(self) -> Self:
         if self.width % self.heads:
-            fits = [n for n in range(1, min(self.width, 4096) + 1) if self.width % n == 0]
-            nearest = [n for n in fits if n < self.heads][-1:] + [n for n in fits if n > self.heads][:1]
-            advice = " or ".join(map(str, nearest))
+            divisors = [n for n in range(1, min(self.width, 4096) + 1) if self.width % n == 0]
+            fewer = [n for n in divisors if n < self.heads]
+            more = [n for n in divisors if n > self.heads]
+            advice = " or ".join(map(str, fewer[-1:] + more[:1]))
             raise FieldError("heads", f"does not divide model.width, {self.width}. Try {advice}.")
         return self
 
@@ -61,7 +62,8 @@ class Train(nn.Train):
 
 
 def _overrides_or_id(donor: Any) -> Any:
-    if not (isinstance(donor, dict) or (isinstance(donor, str) and re.fullmatch("[0-9a-f]+", donor))):
+    is_trial_id = isinstance(donor, str) and re.fullmatch("[0-9a-f]+", donor)
+    if not (isinstance(donor, dict) or is_trial_id):
         raise ValueError("is neither the fields in which the donor differs, nor a trial's id in quotes.")
     return donor
 
@@ -85,18 +87,22 @@ class Transfer(sweeper.Config):
     )
 
     def taken(self, layers: int) -> list[str]:
-        """The donor's parts to copy. Its final norm and head are never among them."""
+        """Return the donor's components to copy. Its final norm and head are never among them."""
         if not (self.depth or self.components):
             return []
-        parts = components(layers)
-        ends = parts[: self.depth] if self.order == "input" else parts[len(parts) - self.depth :]
-        return [part for part in parts if part in (self.components or ends)]
+        names = components(layers)
+        if self.components:
+            return [name for name in names if name in self.components]
+        if self.order == "input":
+            return names[: self.depth]
+        return names[len(names) - self.depth :]
 
 
 NO_TRANSFER = Transfer()
 
 
 def components(layers: int) -> list[str]:
+    """Return the names of a model's transferable components, from the input to the output."""
     return ["embeddings", *(f"blocks.{i}" for i in range(layers))]
 
 
@@ -108,7 +114,7 @@ class Config(nn.Config):
     @field_validator("transfer")
     @classmethod
     def _normal_transfer(cls, transfer: Transfer, info: ValidationInfo) -> Transfer:
-        """Settings that take the same components are one trial, however they were written."""
+        """Check a transfer and give it a normal form, so that all ways to take the same parts are one trial."""
         if "model" not in info.data:
             return transfer
         if not (transfer.depth or transfer.components):
@@ -119,15 +125,14 @@ class Config(nn.Config):
             raise FieldError("depth", f"is more than the {len(parts)} components of a {layers}-layer model.")
         if transfer.components and transfer.depth:
             raise FieldError("components", "can't be given together with transfer.depth. Remove one.")
-        if unknown := [part for part in transfer.components if part not in parts]:
+        unknown = [part for part in transfer.components if part not in parts]
+        if unknown:
             rule = f"names {unknown[0]}. The components are embeddings and blocks.0 to {parts[-1]}."
             raise FieldError("components", rule)
         taken = transfer.taken(layers)
-        ways: list[dict[str, Any]] = [
-            {"order": "input", "depth": len(taken)},
-            {"order": "output", "depth": len(taken)},
-            {"components": taken},
-        ]
-        source = transfer.model_dump(include={"freeze", "donor", "donor_step"})
-        forms = (Transfer(**source, **way) for way in ways)
-        return next(form for form in forms if form.taken(layers) == taken)
+        unchanged = transfer.model_dump(include={"freeze", "donor", "donor_step"})
+        for order in ("input", "output"):
+            by_depth = Transfer(order=order, depth=len(taken), **unchanged)
+            if by_depth.taken(layers) == taken:
+                return by_depth
+        return Transfer(components=tuple(taken), **unchanged)

@@ -1,4 +1,4 @@
-"""A model's parameters: their names, their place in one flat row, and their first values."""
+"""A model's parameters: their names, their shapes, and their initial values."""
 
 import math
 from collections.abc import Mapping
@@ -10,6 +10,8 @@ from torch import Tensor
 from sweeper.nn import FlatLayout
 from trainables.streams import Stream, normal, uniform
 from trainables.transformer.config import Model
+
+Shapes = dict[str, tuple[int, ...]]
 
 
 @dataclass(frozen=True)
@@ -30,62 +32,88 @@ class Layout(FlatLayout):
     """
 
     def __init__(self, model: Model, interface: Interface) -> None:
-        self.model, self.interface = model, interface
-        d = model.width
-        block = _norm("norm1", d) | _linear("qkv", d, 3 * d) | _linear("project", d, d)
-        block |= _norm("norm2", d) | _linear("up", d, 4 * d) | _linear("down", 4 * d, d)
-        if not model.qkv_bias:
-            del block["qkv.bias"]
-        table = {"embeddings.tokens": (interface.inputs, d)}
-        shapes: dict[str, tuple[int, ...]] = {
-            **(table if interface.ids else _linear("embeddings.input", interface.inputs, d)),
-            "embeddings.positions": (interface.length, d),
-            **{f"blocks.{name}": (model.layers, *shape) for name, shape in block.items()},
-            **_norm("norm", d),
-            **(_linear("head", d, interface.outputs) if interface.outputs else {}),
-        }
-        self.count = sum(map(math.prod, shapes.values()))  # the extra heads are not the model's
+        self.model = model
+        self.interface = interface
+        width = model.width
+        block = _block_shapes(model)
+        shapes: Shapes = {}
+        if interface.ids:
+            shapes["embeddings.tokens"] = (interface.inputs, width)
+        else:
+            shapes |= _linear("embeddings.input", interface.inputs, width)
+        shapes["embeddings.positions"] = (interface.length, width)
+        for name, shape in block.items():
+            shapes[f"blocks.{name}"] = (model.layers, *shape)
+        shapes |= _norm("norm", width)
+        if interface.outputs:
+            shapes |= _linear("head", width, interface.outputs)
+        # The counts of parameters leave out the extra heads, which are not part of the model.
+        self.count = sum(map(math.prod, shapes.values()))
         self.block_count = model.layers * sum(map(math.prod, block.values()))
         for name, outputs in interface.extra_heads.items():
-            shapes |= _linear(name, d, outputs)
+            shapes |= _linear(name, width, outputs)
         super().__init__(shapes)
 
     def named_views(self, row: Tensor) -> dict[str, Tensor]:
-        """One member's parameters as views, layer by layer: `blocks.0.qkv.weight` and so on."""
+        """Return one member's parameters as views, layer by layer: `blocks.0.qkv.weight` and so on."""
         named: dict[str, Tensor] = {}
         for name, view in self.views(row).items():
             if name.startswith("blocks."):
-                named |= {name.replace(".", f".{i}.", 1): layer for i, layer in enumerate(view)}
+                for i, layer_view in enumerate(view):
+                    named[f"blocks.{i}.{name.removeprefix('blocks.')}"] = layer_view
             else:
                 named[name] = view
         return named
 
     def initial(self, model: Model, seed: int, generation: int) -> Tensor:
-        """One member's fresh row, in float64, by its own `model`. Each parameter has its own stream."""
+        """Return a member's initial row in float64, by its own `model`. Each parameter has its own stream."""
         row = torch.zeros(self.size, dtype=torch.float64)
-        stds = {"embeddings.positions": model.position_std, "embeddings.input.weight": model.input_std}
-        stds["embeddings.tokens"] = model.input_std or model.weight_std
+        stds = {
+            "embeddings.positions": model.position_std,
+            "embeddings.input.weight": model.input_std or model.weight_std,
+            "embeddings.tokens": model.input_std or model.weight_std,
+        }
         for name, view in self.named_views(row).items():
             bits = Stream(f"init/{name}", [seed], [generation]).bits(0, view.numel()).view(view.shape)
-            if name.startswith("embeddings.input") and model.input_std is None:
+            if name.startswith("embeddings.input") and model.input_std is None:  # as `nn.Linear` does
                 view.copy_((2 * uniform(bits) - 1) / self.interface.inputs**0.5)
             elif name.endswith("gain"):
                 view.fill_(1)
             elif name.endswith(("weight", "positions", "tokens")):
-                view.copy_(normal(bits) * (stds.get(name, model.weight_std) or 0))
+                view.copy_(normal(bits) * stds.get(name, model.weight_std))
         return row
 
     def flops(self) -> int:
-        """Of training on one sequence, counted as is usual: all positions, forward and back."""
+        """Return the usual count of FLOPs to train on one sequence: all positions, forward and backward."""
         model, interface = self.model, self.interface
-        ends = (0 if interface.ids else interface.inputs) + (interface.outputs or interface.inputs)
-        per_token = model.width * (model.layers * (12 * model.width + 2 * interface.length) + ends)
-        return 6 * per_token * interface.length
+        input_features = 0 if interface.ids else interface.inputs
+        output_features = interface.outputs or interface.inputs
+        per_block = 12 * model.width + 2 * interface.length
+        multiplications_per_token = model.width * (
+            input_features + model.layers * per_block + output_features
+        )
+        return 6 * multiplications_per_token * interface.length
 
 
-def _linear(name: str, inputs: int, outputs: int) -> dict[str, tuple[int, ...]]:
+def _block_shapes(model: Model) -> Shapes:
+    """Return the shapes of one block's parameters."""
+    width = model.width
+    shapes = {
+        **_norm("norm1", width),
+        **_linear("qkv", width, 3 * width),
+        **_linear("project", width, width),
+        **_norm("norm2", width),
+        **_linear("up", width, 4 * width),
+        **_linear("down", 4 * width, width),
+    }
+    if not model.qkv_bias:
+        del shapes["qkv.bias"]
+    return shapes
+
+
+def _linear(name: str, inputs: int, outputs: int) -> Shapes:
     return {f"{name}.weight": (inputs, outputs), f"{name}.bias": (outputs,)}
 
 
-def _norm(name: str, width: int) -> dict[str, tuple[int, ...]]:
+def _norm(name: str, width: int) -> Shapes:
     return {f"{name}.gain": (width,), f"{name}.shift": (width,)}

@@ -13,15 +13,14 @@ MAX_NUMBERS = 2**25  # features and logits of the members that are fitted at onc
 
 
 def score(fit: Tensor, fit_labels: Tensor, test: Tensor, test_labels: Tensor, sizes: Sequence[int]) -> Tensor:
-    """Test accuracy (K,), averaged over a probe for each target.
+    """Return the test accuracy (K,), averaged over a probe for each target.
 
     Features are (K, n, D) and labels (K, n, targets). Target i has `sizes[i]` classes.
     """
     numbers_per_member = fit.shape[1] * (fit.shape[2] + len(sizes) * max(sizes))
-    groups = (
-        part.split(max(1, MAX_NUMBERS // numbers_per_member)) for part in (fit, fit_labels, test, test_labels)
-    )
-    return torch.cat([_score(*group, sizes=sizes) for group in zip(*groups, strict=True)])
+    group_size = max(1, MAX_NUMBERS // numbers_per_member)
+    splits = [tensor.split(group_size) for tensor in (fit, fit_labels, test, test_labels)]
+    return torch.cat([_score(*group, sizes=sizes) for group in zip(*splits, strict=True)])
 
 
 def _score(
@@ -34,7 +33,7 @@ def _score(
 
 
 def accuracy(features: Tensor, labels: Tensor) -> Tensor:
-    """Of a probe fitted on the first half of features (n, ...) and classes (n,), and scored on the rest."""
+    """Fit a probe on the first half of features (n, ...) and classes (n,), and return its accuracy on the rest."""
     if labels.shape != features.shape[:1] or len(labels) < 2:
         shapes = f"{tuple(features.shape)} and {tuple(labels.shape)}"
         raise ValueError(f"A probe needs features (n, ...) and labels (n,), with n at least 2, not {shapes}.")
@@ -45,7 +44,7 @@ def accuracy(features: Tensor, labels: Tensor) -> Tensor:
 
 
 def _whiten(fit: Tensor, test: Tensor) -> tuple[Tensor, Tensor]:
-    """Both sets as (K, D + 1, n), where `fit` has unit covariance. The last feature is 1, for the bias."""
+    """Return both sets as (K, D + 1, n), where `fit` has unit covariance. The last feature is 1, for the bias."""
     mean = fit.mean(1, keepdim=True)
     centred = (fit - mean).double()
     covariance = centred.mT @ centred / fit.shape[1]
@@ -54,15 +53,14 @@ def _whiten(fit: Tensor, test: Tensor) -> tuple[Tensor, Tensor]:
     cholesky = torch.linalg.cholesky_ex(covariance).L.to(fit.dtype)  # never raises for a diverged member
 
     def whiten(x: Tensor) -> Tensor:
-        return F.pad(
-            torch.linalg.solve_triangular(cholesky, (x - mean).mT, upper=False), (0, 0, 0, 1), value=1.0
-        )
+        whitened = torch.linalg.solve_triangular(cholesky, (x - mean).mT, upper=False)
+        return F.pad(whitened, (0, 0, 0, 1), value=1.0)
 
     return whiten(fit), whiten(test)
 
 
 def _logits(weights: Tensor, features: Tensor, sizes: Sequence[int]) -> Tensor:
-    """(K, targets, classes, n). Classes that a target lacks are never chosen."""
+    """Return the logits (K, targets, classes, n). Classes that a target lacks are never chosen."""
     logits: Tensor = (weights @ features).unflatten(1, (len(sizes), -1))
     for target, size in enumerate(sizes):
         if size < logits.shape[2]:
@@ -75,12 +73,17 @@ def _fit(features: Tensor, labels: Tensor, sizes: Sequence[int]) -> Tensor:
 
     On whitened features its curvature is at most 1/2 (Böhning, 1992), so the step needs no search.
     """
-    count, rate = features.shape[2], 1 / (0.5 + PENALTY)
-    target_term = F.one_hot(labels, max(sizes)).flatten(2).mT.to(features.dtype) @ features.mT / count
+    count = features.shape[2]
+    rate = 1 / (0.5 + PENALTY)
+    one_hot = F.one_hot(labels, max(sizes)).flatten(2).mT.to(features.dtype)
+    target_term = (
+        one_hot @ features.mT / count
+    )  # the part of the gradient that does not depend on the weights
     weights = lookahead = torch.zeros_like(target_term)
     for i in range(ITERATIONS):
         probabilities = _logits(lookahead, features, sizes).softmax(2).flatten(1, 2)
         gradient = torch.baddbmm(target_term, probabilities, features.mT, beta=-1, alpha=1 / count)
-        previous, weights = weights, lookahead * (1 - rate * PENALTY) - rate * gradient
+        previous = weights
+        weights = lookahead * (1 - rate * PENALTY) - rate * gradient
         lookahead = weights.lerp(previous, -i / (i + 3))
     return weights

@@ -24,7 +24,7 @@ C = TypeVar("C", bound=Config)
 
 
 class Task(ABC, Generic[C]):
-    """Data and a loss. Each member of a stack has an instance of its own, so no tensor has a member axis."""
+    """A task's data and loss. Each member of a stack has an instance of its own, so no tensor has a member axis."""
 
     read: slice = EVERY
     """The positions at which the model predicts."""
@@ -42,7 +42,7 @@ class Task(ABC, Generic[C]):
 
     @abstractmethod
     def sample(self, draw: Draws, count: int, step: Tensor | None) -> tuple[Tensor, Any]:
-        """Tokens and targets of `count` sequences: the batch after `step` updates, or for None the test set.
+        """Return `count` sequences' tokens and targets: the batch after `step` updates, or for None the test set.
 
         Targets are a tensor, or a tuple or dict of them. A GPU records this and `loss` once and replays
         them, so in training they must not read a tensor's value in Python.
@@ -50,15 +50,15 @@ class Task(ABC, Generic[C]):
 
     @abstractmethod
     def loss(self, predictions: Tensor, targets: Any) -> Tensor:
-        """Of predictions (count, positions read, outputs). Its mean is taken."""
+        """Return the loss of predictions (count, positions read, outputs). Its mean is taken."""
 
     def measure(self, model: GPT, tokens: Tensor, targets: Any) -> Mapping[str, SupportsFloat]:
-        """Metrics beside `test_loss`, from a plain copy of the model and the test set."""
+        """Return metrics beside `test_loss`, from a plain copy of the model and the test set."""
         return {}
 
 
 class TaskStack(Training[Any]):
-    """Only the data and the loss are worked out member by member. The models still compute as one."""
+    """Trains a `Task`. Its data and loss are computed member by member, and the models as one."""
 
     task: ClassVar[type[Task[Any]]]
 
@@ -68,60 +68,79 @@ class TaskStack(Training[Any]):
 
     def __init__(self, configs: Sequence[Config], trials: Sequence[sweeper.Trial]) -> None:
         super().__init__(configs, trials)
-        self._batches = self.stream("batches")
-        self._pools = Stream("pool", self.seeds("pool"), device=self.device)
+        self._batch_stream = self.stream("batches")
+        self._pool_stream = Stream("pool", self.seeds("pool"), device=self.device)
         with torch.device(self.device):
-            self.tasks = [self._task(member) for member in range(len(configs))]
-            self._check()
-            test = self.stream("test", inherited=True)
-            self._test = self._sample(self.tasks, test, self.config.train.test_sequences, None)
+            self.tasks = [self._make_task(member) for member in range(len(configs))]
+            self._check_task()
+            test_stream = self.stream("test", inherited=True)
+            test_size = self.config.train.test_sequences
+            self._test_tokens, self._test_targets = self._sample(self.tasks, test_stream, test_size, None)
 
-    def _task(self, member: int) -> Task[Any]:
+    def _make_task(self, member: int) -> Task[Any]:
         config = self.configs[member]
-        if self.task.continues:
+        if (
+            self.task.continues
+        ):  # remove the fields that tell a longer run from a shorter, so reading one fails
             config = config.model_copy(update={"train": config.train.model_copy()})
             for name in ("steps", "schedule", "final_fraction"):
                 del vars(config.train)[name]
-        return self.task(config, Draws(self._pools.keys[member], self.dtype))
+        return self.task(config, Draws(self._pool_stream.keys[member], self.dtype))
 
     def _sample(
         self, tasks: Sequence[Task[Any]], stream: Stream, count: int, step: Tensor | None
     ) -> tuple[Tensor, list[Any]]:
-        """The tokens of these first members, stacked, and the targets of each."""
+        """Return the stacked tokens and each task's targets. `tasks` are those of the first members."""
         keys = stream.bits(0 if step is None else step, 1)
         samples = [task.sample(Draws(keys[k], self.dtype), count, step) for k, task in enumerate(tasks)]
-        tokens, interface = torch.stack([own for own, _ in samples]), self.layout.interface
-        wanted = (count, interface.length, *[interface.inputs] * (not interface.ids))
-        if tokens.shape[1:] != wanted or tokens.is_floating_point() == interface.ids:
-            raise ValueError(
-                f"{self.task.__name__}.sample gave {tokens.dtype} tokens of shape {tuple(tokens.shape[1:])},"
-                f" and its interface asks for {'integers' if interface.ids else 'reals'} of shape {wanted}."
-            )
-        if interface.ids and (tokens.is_cpu or step is None):
+        tokens = torch.stack([member_tokens for member_tokens, _ in samples])
+        targets = [member_targets for _, member_targets in samples]
+        self._check_form(tokens, count)
+        interface = self.layout.interface
+        if not interface.ids:
+            return tokens.to(self.dtype), targets
+        if tokens.is_cpu or step is None:
             self._check_ids(tokens)
-        elif interface.ids:  # a GPU's step must not wait for the answer
+        else:  # a GPU's step must not wait for the answer
             in_range = (tokens >= 0) & (tokens < interface.inputs)
             torch._assert_async(in_range.all(), f"{self.task.__name__}.sample gave an id out of range.")
-        return tokens.to(torch.int64 if interface.ids else self.dtype), [targets for _, targets in samples]
+        return tokens.to(torch.int64), targets
+
+    def _check_form(self, tokens: Tensor, count: int) -> None:
+        """Refuse tokens whose shape or dtype is not what the interface asks for."""
+        interface = self.layout.interface
+        shape = (count, interface.length) if interface.ids else (count, interface.length, interface.inputs)
+        if tokens.shape[1:] != shape or tokens.is_floating_point() == interface.ids:
+            raise ValueError(
+                f"{self.task.__name__}.sample gave {tokens.dtype} tokens of shape {tuple(tokens.shape[1:])},"
+                f" and its interface asks for {'integers' if interface.ids else 'reals'} of shape {shape}."
+            )
 
     def _check_ids(self, tokens: Tensor) -> None:
-        """The members' embeddings are one table, so an id out of range would train a neighbour's."""
-        (least, most), size = map(int, tokens.aminmax()), self.layout.interface.inputs
-        if least < 0 or most >= size:
+        """Refuse an id out of range. The members' embeddings are one table, so it would train a neighbour's."""
+        lowest, highest = map(int, tokens.aminmax())
+        size = self.layout.interface.inputs
+        if lowest < 0 or highest >= size:
             raise ValueError(
-                f"{self.task.__name__}.sample gave ids from {least} to {most},"
+                f"{self.task.__name__}.sample gave ids from {lowest} to {highest},"
                 f" and its interface allows 0 to {size - 1}."
             )
 
-    def _check(self) -> None:
+    def _check_task(self) -> None:
         """Refuse a task whose results would depend on its stack, or on a restart."""
-        name, first, step = self.task.__name__, self.tasks[0], torch.tensor(0)
+        name = self.task.__name__
+        first = self.tasks[0]
         if any(task.read != first.read for task in self.tasks):
             raise ValueError(f"{name}.read differs between members. Its field can't be marked Varies.")
-        tasks = (first, first, self._task(0))
-        once, *again = (self._sample([task], self._batches, self.config.train.batch, step) for task in tasks)
+
+        def first_batch(task: Task[Any]) -> tuple[Tensor, list[Any]]:
+            return self._sample([task], self._batch_stream, self.config.train.batch, torch.tensor(0))
+
+        rebuilt = self._make_task(0)
+        expected = first_batch(first)
+        repeats = [first_batch(first), first_batch(rebuilt)]
         try:
-            torch.testing.assert_close(again, [once, once], rtol=0, atol=0, equal_nan=True)
+            torch.testing.assert_close(repeats, [expected, expected], rtol=0, atol=0, equal_nan=True)
         except AssertionError:
             raise ValueError(
                 f"{name} gave two different batches for one step."
@@ -132,29 +151,33 @@ class TaskStack(Training[Any]):
         return [*self.tasks, *nn.globals_of(sys.modules[self.task.__module__])]
 
     def _losses(self, states: Tensor, targets: list[Any]) -> Tensor:
-        members = zip(self.tasks, self.model.head(states).unbind(), targets, strict=True)
-        return torch.stack([task.loss(predictions, own).mean() for task, predictions, own in members])
+        predictions = self.model.head(states).unbind()
+        losses = [task.loss(predictions[k], targets[k]).mean() for k, task in enumerate(self.tasks)]
+        return torch.stack(losses)
 
     def loss(self, step: Tensor, hidden: Hidden) -> Tensor:
         with torch.device(self.device):  # so that a task need not say where its tensors go
-            tokens, targets = self._sample(self.tasks, self._batches, self.config.train.batch, step)
+            tokens, targets = self._sample(self.tasks, self._batch_stream, self.config.train.batch, step)
         states = hidden(tokens, self.tasks[0].read)
         with torch.device(self.device):
             return self._losses(states, targets)
 
     def measure(self, step: int, last: bool) -> dict[str, Tensor]:
-        (tokens, targets), read = self._test, self.tasks[0].read
-        pieces = self.chunks(tokens.shape[1])
-        states = torch.cat([self.model.hidden(tokens[:, rows[0]], read) for rows in pieces], 1)
+        read = self.tasks[0].read
+        chunks = (self._test_tokens[:, rows[0]] for rows in self.chunks(self.config.train.test_sequences))
+        states = torch.cat([self.model.hidden(tokens, read) for tokens in chunks], 1)
         with torch.device(self.device):
             if self.task.measure is not Task.measure:
-                self._report_own(step)
-            copies = tree_map_only(Tensor, Tensor.clone, targets)  # a loss may change them in place
-            return {"test_loss": self._losses(states, copies)}
+                self._report_task_metrics(step)
+            # A loss may change its targets in place, so it gets copies.
+            targets = tree_map_only(Tensor, Tensor.clone, self._test_targets)
+            return {"test_loss": self._losses(states, targets)}
 
-    def _report_own(self, step: int) -> None:
-        """Members may have different metrics, so each reports its own."""
-        members = zip(self.tasks, self.trials, self.model.flat, *self._test, strict=True)
+    def _report_task_metrics(self, step: int) -> None:
+        """Report what `Task.measure` returns, member by member, since their metrics may differ."""
+        members = zip(
+            self.tasks, self.trials, self.model.flat, self._test_tokens, self._test_targets, strict=True
+        )
         for task, trial, row, tokens, targets in members:
             if not trial.diverged:
                 model = from_weights(task.config.model, self.layout.named_views(row))
@@ -173,21 +196,25 @@ def trainable(task: T) -> T:
 
     It also gets `Config`, `needs`, `load` and `describe`, unless it has its own.
     """
-    names = vars(sys.modules[task.__module__])
+    namespace = vars(sys.modules[task.__module__])
     if task.__abstractmethods__:
         raise TypeError(f"{task.__name__} lacks {', '.join(sorted(task.__abstractmethods__))}.")
-    if "Stack" in names:
+    if "Stack" in namespace:
         raise TypeError(f"{task.__module__} has a Stack already. Give each task a file of its own.")
-    if not issubclass(names.setdefault("Config", Config), Config):
+    namespace.setdefault("Config", Config)
+    if not issubclass(namespace["Config"], Config):
         raise TypeError("A task's Config must be a subclass of trainables.transformer.Config.")
     stack: type[TaskStack] = type("Stack", (TaskStack,), {"task": task, "__module__": task.__module__})
 
-    def embedding(config: Config) -> dict[str, Any]:
-        return {name: getattr(task.interface(config), name) for name in ("inputs", "length", "ids")}
+    def embedding_fields(config: Config) -> dict[str, Any]:
+        interface = task.interface(config)
+        return {"inputs": interface.inputs, "length": interface.length, "ids": interface.ids}
 
     def needs(config: Config) -> dict[str, sweeper.Need]:
-        return donor_need(task.__module__, config, embedding)
+        return donor_need(task.__module__, config, embedding_fields)
 
-    for name, value in {"Stack": stack, "needs": needs, "load": load, "describe": stack.describe}.items():
-        names.setdefault(name, value)
+    namespace["Stack"] = stack
+    namespace.setdefault("needs", needs)
+    namespace.setdefault("load", load)
+    namespace.setdefault("describe", stack.describe)
     return task

@@ -18,33 +18,40 @@ MUST_MATCH = ("layers", "heads", "width", "activation", "qkv_bias")
 
 
 def donor_need(trainable: str, config: C, embedding: Callable[[C], dict[str, Any]]) -> dict[str, Need]:
-    """The donor, if anything is taken. `embedding` gives the fields that the embeddings are tied to."""
-    taken, donor = config.transfer.taken(config.model.layers), config.transfer.donor
+    """Return the need of a donor, if the config takes anything from one.
+
+    `embedding` returns the fields in which a donor must match for its embeddings to be taken.
+    """
+    taken = config.transfer.taken(config.model.layers)
     if not taken:
         return {}
 
-    def tied(c: C) -> dict[str, Any]:
+    def fields_to_match(c: C) -> dict[str, Any]:
         fields = {f"model.{name}": getattr(c.model, name) for name in MUST_MATCH}
-        return fields | (embedding(c) if "embeddings" in taken else {})
+        if "embeddings" in taken:
+            fields |= embedding(c)
+        return fields
 
-    def check(values: dict[str, Any]) -> None:
-        theirs = tied(type(config).model_validate(values))
-        for name, ours in tied(config).items():
-            if theirs[name] != ours:
-                rule = f"does not fit: the donor's {name} is {theirs[name]}, and the recipient's is {ours}."
+    def check(donor_values: dict[str, Any]) -> None:
+        donor_fields = fields_to_match(type(config).model_validate(donor_values))
+        for name, value in fields_to_match(config).items():
+            donor_value = donor_fields[name]
+            if donor_value != value:
+                rule = f"does not fit: the donor's {name} is {donor_value}, and the recipient's is {value}."
                 raise FieldError("transfer.donor", rule)
 
+    donor = config.transfer.donor
     step = config.transfer.donor_step
     if isinstance(donor, str):
         return {"donor": Need(trainable, trial=donor, check=check, step=step)}
     # One of `seeds` that equals `seed` is null, so under another seed it would mean something else.
-    own = {"transfer", "seeds"} if "seed" in donor else {"transfer"}
-    values = config.nest(donor, onto=config.model_dump(exclude=own))
+    not_inherited = {"transfer", "seeds"} if "seed" in donor else {"transfer"}
+    values = config.nest(donor, onto=config.model_dump(exclude=not_inherited))
     return {"donor": Need(trainable, values, check=check, step=step)}
 
 
 def generation_after(donor: Path | None) -> int:
-    """A recipient draws its weights and batches a generation after its donor, so none of them repeat."""
+    """Return a recipient's generation: one after its donor's, so that none of the donor's draws repeat."""
     if donor is None:
         return 0
     with safe_open(donor / WEIGHTS, "pt") as file:
@@ -52,7 +59,7 @@ def generation_after(donor: Path | None) -> int:
 
 
 def component_views(layout: Layout, row: Tensor, components: list[str]) -> dict[str, Tensor]:
-    """The views of one member's row that belong to these components."""
+    """Return the views of one member's row that belong to these components."""
     prefixes = tuple(f"{component}." for component in components)
     return {name: view for name, view in layout.named_views(row).items() if name.startswith(prefixes)}
 
