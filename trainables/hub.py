@@ -32,7 +32,7 @@ class Tokenizer(sweeper.Input):
 
     @model_validator(mode="after")
     def _locate(self, info: ValidationInfo) -> Self:
-        """Looks only at the disk, so a revision that is in the hub's cache stays at its commit there."""
+        """Find the files on the disk alone, so that a revision in the hub's cache stays at its commit there."""
         if not find_spec("transformers"):
             raise sweeper.InputError(
                 "The language tasks need an extra. In sweeper's folder, run: pip install '.[language]'"
@@ -42,12 +42,13 @@ class Tokenizer(sweeper.Input):
         folder = self.resolve(self.name, info)
         if folder.is_dir():
             revision_folder = folder / self.revision
-            revision_folder = (
-                folder if self.revision == "main" and not revision_folder.is_dir() else revision_folder
-            )
+            if self.revision == "main" and not revision_folder.is_dir():
+                revision_folder = folder
             if not self._is_complete(revision_folder):
-                wanted = "tokenizer.json" + ", config.json or the weights" * self.has_weights
-                raise ValueError(f"is not whole: {revision_folder} lacks {wanted}.")
+                required = (
+                    "tokenizer.json, config.json or the weights" if self.has_weights else "tokenizer.json"
+                )
+                raise ValueError(f"is not whole: {revision_folder} lacks {required}.")
             self._local = sweeper.File.model_validate(revision_folder.resolve())
         elif re.fullmatch(r"\w[\w.-]*(/\w[\w.-]*)?", self.name):
             from huggingface_hub import try_to_load_from_cache
@@ -60,13 +61,12 @@ class Tokenizer(sweeper.Input):
         return self
 
     def _is_complete(self, folder: Path) -> bool:
-        """A download that was cut off leaves a snapshot with files missing."""
-        layouts: list[list[str]] = [] if self.has_weights else [[]]
-        for name in WEIGHTS if self.has_weights else ():
-            index = folder / f"{name}.index.json"
-            shards = json.loads(index.read_text())["weight_map"].values() if index.exists() else [name]
-            layouts.append(["config.json", *shards])
-        return any(all((folder / name).exists() for name in (*TOKENIZER_FILES, *names)) for names in layouts)
+        """Whether a folder has all the files that are needed. A download that was cut off lacks some."""
+        if not all((folder / name).exists() for name in TOKENIZER_FILES):
+            return False
+        if not self.has_weights:
+            return True
+        return (folder / "config.json").exists() and any(_has_weights(folder, name) for name in WEIGHTS)
 
     @property
     def folder(self) -> Path:
@@ -100,14 +100,18 @@ class Tokenizer(sweeper.Input):
             patterns = list(TOKENIZER_FILES)
             if self.has_weights:
                 files = list_repo_files(self.name, revision=revision)
-                kinds = [glob for name, glob in WEIGHTS.items() if {name, f"{name}.index.json"} & set(files)]
-                patterns += ["*.json", *kinds[:1]]
+                patterns.append("*.json")
+                for name, glob in WEIGHTS.items():
+                    if name in files or f"{name}.index.json" in files:
+                        patterns.append(glob)
+                        break
             folder = Path(snapshot_download(self.name, revision=revision, allow_patterns=patterns))
             reason = (
                 None if self._is_complete(folder) else "it lacks a tokenizer.json, a config.json or weights"
             )
         except Exception as error:  # the hub's own errors, and those of whichever HTTP client it has
-            reason = f"{type(error).__name__}: {''.join(str(error).strip().splitlines()[:1])}"
+            first_line = "".join(str(error).strip().splitlines()[:1])
+            reason = f"{type(error).__name__}: {first_line}"
         if reason:
             raise sweeper.InputError(
                 f"{self.name} at {self.revision} can't be downloaded ({reason}).\n"
@@ -119,6 +123,13 @@ class Tokenizer(sweeper.Input):
         from tokenizers import Tokenizer
 
         return Tokenizer.from_file(str(self.folder / TOKENIZER_FILES[0]))
+
+
+def _has_weights(folder: Path, name: str) -> bool:
+    """Whether a folder has the weights' file of this name, or all the shards that its index lists."""
+    index = folder / f"{name}.index.json"
+    shards = json.loads(index.read_text())["weight_map"].values() if index.exists() else [name]
+    return all((folder / shard).exists() for shard in shards)
 
 
 class LanguageModel(Tokenizer):

@@ -19,7 +19,8 @@ class Train(transformer.Train):
 
     @field_validator("eval_sequences")
     @classmethod
-    def _fewer_than_all(cls, count: int | None, info: ValidationInfo) -> int | None:
+    def _none_if_all(cls, count: int | None, info: ValidationInfo) -> int | None:
+        """Treat a count that covers the whole test set as None, so that such configs are one trial."""
         if count is not None and count >= info.data.get("test_sequences", 0):
             return None
         return count

@@ -8,14 +8,17 @@ LASTING = 3  # evaluations in a row
 
 
 def above_chance(chance: float, ratio: float, sequences: int) -> Plateau:
-    """The paper's rule: accuracy passes `ratio` times chance, or more if so few `sequences` could do so by luck."""
+    """Return the paper's rule: accuracy passes `ratio` times chance.
+
+    The threshold is raised if a test set of only this many `sequences` could pass it by luck.
+    """
     noise = (chance * (1 - chance) / sequences) ** 0.5
     threshold = max(ratio * chance, chance + 4 * noise)
     return Plateau(metric="accuracy", above=round(threshold, 3), lasting=LASTING)
 
 
 def from_context(accuracy_rule: Plateau, chance: float) -> dict[str, Plateau]:
-    """The rule of `context_plateau_steps`: the context adds as much as the paper's rule asks above chance.
+    """Return the rule of `context_plateau_steps`: the context adds what the paper's rule asks above chance.
 
     With few mappings, a model that ignores the context passes the paper's rule. It can't pass this one.
     """

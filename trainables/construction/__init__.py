@@ -18,7 +18,13 @@ from trainables.hidden_factor.experiment import accuracy_by_examples
 from trainables.streams import Stream
 
 version = 1
-headline = ("images", *(f"{name}_by_examples" for name in ("construction", "bayes", "published", "trained")))
+headline = (
+    "images",
+    "construction_by_examples",
+    "bayes_by_examples",
+    "published_by_examples",
+    "trained_by_examples",
+)
 CHUNK = 256
 
 
@@ -43,29 +49,36 @@ def needs(config: Config) -> dict[str, sweeper.Need]:
 
 
 def describe(config: Config) -> dict[str, float | str]:
-    return {name: hidden_factor.describe(config)[name] for name in ("images", "chance")}
+    facts = hidden_factor.describe(config)
+    return {"images": facts["images"], "chance": facts["chance"]}
 
 
 def draw(task: Task, seed: int, rows: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-    """Sequences as their true factors: values (B, N, F), labels (B, N) and the hidden factor (B,)."""
-    pools, sizes = Pools([task], [seed], "cpu"), torch.tensor(task.sizes)
-    bits = Stream("construction", [seed]).bits(rows[None], pools.bits_per_draw + task.pairs * len(sizes))
-    (factor,), (mapping,) = pools.draw(bits[..., : pools.bits_per_draw], None)
-    values = bits[0, :, pools.bits_per_draw :].unflatten(1, (task.pairs, -1)) % sizes
-    return values, mapping.gather(1, values.take_along_dim(factor[:, None, None], 2)[..., 0]), factor
+    """Draw sequences as their true factors: values (B, N, F), labels (B, N) and the hidden factor (B,)."""
+    pools = Pools([task], [seed], "cpu")
+    sizes = torch.tensor(task.sizes)
+    bit_counts = [pools.bits_per_draw, task.pairs * len(sizes)]
+    bits = Stream("construction", [seed]).bits(rows[None], sum(bit_counts))
+    mapping_bits, value_bits = bits.split(bit_counts, -1)
+    (factor,), (mapping,) = pools.draw(mapping_bits, None)  # of the only member
+    values = value_bits[0].unflatten(1, (task.pairs, -1)) % sizes
+    hidden_values = values.take_along_dim(factor[:, None, None], 2)[..., 0]
+    return values, mapping.gather(1, hidden_values), factor
 
 
 def train(config: Config, trial: sweeper.Trial) -> None:
     task = config.task
-    construction, pieces = Construction(task.sizes, max(task.ranges), task.pairs), []
+    construction = Construction(task.sizes, max(task.ranges), task.pairs)
+    scores = []
     for rows in torch.arange(config.train.test_sequences).split(CHUNK):
         values, labels, factor = draw(task, config.seed_of("eval"), rows)
         logits, candidates = construction(values, labels)
-        context = expected_accuracy(candidates.double(), factor[:, None].expand_as(labels))
-        best = expected_accuracy(posterior(values, labels, task.ranges), labels)
-        pieces.append(torch.stack([expected_accuracy(logits, labels), context, best]))
+        accuracy = expected_accuracy(logits, labels)
+        context_score = expected_accuracy(candidates.double(), factor[:, None].expand_as(labels))
+        bayes = expected_accuracy(posterior(values, labels, task.ranges), labels)
+        scores.append(torch.stack([accuracy, context_score, bayes]))
     names = ("construction", "context_score", "bayes")
-    curves = dict(zip(names, torch.cat(pieces, 1).mean(1).tolist(), strict=True))
+    curves = dict(zip(names, torch.cat(scores, 1).mean(1).tolist(), strict=True))
     # The formula is for factors of one size. It is averaged over the hidden factor's.
     formulas = (published(len(task.sizes), size, task.pairs) for size in task.sizes)
     curves["published"] = list(map(fmean, zip(*formulas, strict=True)))

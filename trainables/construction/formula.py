@@ -5,7 +5,7 @@ from math import comb
 
 
 def published(factors: int, values: int, pairs: int) -> Iterator[float]:
-    """Proposition E.3's accuracy after 0, 1, 2... examples, as printed. It is not a valid probability."""
+    """Yield Proposition E.3's accuracy after 0, 1, 2... examples, as printed. It is not a valid probability."""
     p_factor_found = 0.0
     for i in range(pairs):
         error = 0.0
@@ -17,6 +17,5 @@ def published(factors: int, values: int, pairs: int) -> Iterator[float]:
             )
             error += comb(i, j) * sum(ties)
         p_factor_found += (1 - p_factor_found) * (1 - error)
-        yield (values - 1) * (
-            values ** (i - 1) - (values - 1) ** (i - 1)
-        ) / values**i * p_factor_found + 1 / values
+        gain = (values - 1) * (values ** (i - 1) - (values - 1) ** (i - 1)) / values**i
+        yield gain * p_factor_found + 1 / values

@@ -1,6 +1,6 @@
 """Appendix E's layers, as weight matrices in its relaxed transformer, which has no softmax and no norms.
 
-The text is mended in three ways. The matching codes exist only after the first layer, so copying them takes
+The text is corrected in three ways. The matching codes exist only after the first layer, so copying them takes
 a layer of its own, and there are four. Mismatches are gathered by a prefix sum, since one layer can't
 iterate. And the codes are sums of powers of two, which need float64.
 """
@@ -30,18 +30,28 @@ class Layer(NamedTuple):
 
 
 def forward(h: Tensor, layers: Sequence[Layer]) -> Tensor:
-    """Definition E.1, causal, on h (B, T, d)."""
+    """Apply the layers of Definition E.1, causally, to h (B, T, d)."""
     for layer in layers:
-        h = h + sum(((h @ w.query) @ (h @ w.key).mT).tril() @ (h @ w.value) @ w.output for w in layer.heads)
+        h = h + sum(_attend(h, head) for head in layer.heads)
         h = h + (h @ layer.up).relu() @ layer.down
     return h
 
 
+def _attend(h: Tensor, head: Head) -> Tensor:
+    scores = (h @ head.query) @ (h @ head.key).mT
+    return scores.tril() @ (h @ head.value) @ head.output
+
+
 class Construction:
-    """The residual stream is cut into slots. `h @ slot` reads one, and `x @ slot.T` writes to it."""
+    """The four constructed layers, which predict each label from the true factors of the images.
+
+    The residual stream is cut into slots. `h @ slot` reads one, and `x @ slot.T` writes to it.
+    """
 
     def __init__(self, sizes: Sequence[int], labels: int, pairs: int) -> None:
-        self._sizes, self._labels, factors = sizes, labels, len(sizes)
+        self._sizes = sizes
+        self._labels = labels
+        factors = len(sizes)
         widths = [sum(sizes), labels, factors, 1, factors, factors, factors, labels, 2 * pairs]
         identity = torch.eye(sum(widths), dtype=torch.float64)
         slots = [identity[:, start:stop] for start, stop in pairwise([0, *accumulate(widths)])]
@@ -78,21 +88,17 @@ class Construction:
         third = Layer([gather], torch.cat([blocked, feature], 1), torch.cat([feature, -feature], 1).T)
 
         # 4. Each example votes for its label, once for each feature left that it shares with this image.
-        self.layers = [
-            first,
-            second,
-            third,
-            Layer([Head(feature, feature, label, logit.T)], empty, empty.T),
-        ]
+        fourth = Layer([Head(feature, feature, label, logit.T)], empty, empty.T)
+
+        self.layers = [first, second, third, fourth]
 
     def __call__(self, values: Tensor, labels: Tensor) -> tuple[Tensor, Tensor]:
-        """At each image of `values` (B, N, F): its logits, and which factors may still be the hidden one."""
+        """Return, at each image of `values` (B, N, F), its logits and which factors may still be hidden."""
         features = [
             F.one_hot(value, size) for value, size in zip(values.unbind(-1), self._sizes, strict=True)
         ]
         images = torch.cat(features, -1).double() @ self._feature.T  # a perfect weights component
         label_tokens = F.one_hot(labels, self._labels).double() @ self._label.T
-        h = forward(torch.stack([images, label_tokens], 2).flatten(1, 2) + self._position.T, self.layers)[
-            :, ::2
-        ]
+        tokens = torch.stack([images, label_tokens], 2).flatten(1, 2)
+        h = forward(tokens + self._position.T, self.layers)[:, ::2]
         return h @ self._logit, h @ self._total == 0

@@ -17,17 +17,18 @@ headline = ("entropy", "images", "accuracy", "context_gain", "weights_score", "c
 
 
 def needs(config: Config) -> dict[str, Need]:
-    return {"tokens": Need(tokenizer.__name__, config.tokenizer)} | donor_need(__name__, config, _embedding)
+    tokens = Need(tokenizer.__name__, config.tokenizer)
+    return {"tokens": tokens} | donor_need(__name__, config, _embedding_fields)
 
 
-def _embedding(config: Config) -> dict[str, Any]:
-    tokens = config.tokenizer.model_dump() | {"images": getattr(config.tokenizer.images, "sha256", None)}
-    fields = {f"tokenizer.{name}": value for name, value in tokens.items()}
+def _embedding_fields(config: Config) -> dict[str, Any]:
+    fields = {f"tokenizer.{name}": value for name, value in config.tokenizer.model_dump().items()}
+    fields["tokenizer.images"] = getattr(config.tokenizer.images, "sha256", None)
     return fields | {"task.pairs": config.task.pairs, "number of labels": max(config.task.ranges)}
 
 
 def plateau(config: Config) -> Plateau:
-    """The paper's 0.17, in proportion to chance."""
+    """Return the paper's rule of an accuracy above 0.17, scaled in proportion to chance."""
     return above_chance(config.task.chance, 0.17 / Task().chance, config.train.eval_size)
 
 

@@ -90,12 +90,14 @@ class Config(transformer.Config):
     @field_validator("probe")
     @classmethod
     def _normal_probe(cls, probe: Probe, info: ValidationInfo) -> Probe:
+        """Check the probes' layers, and write the default layer as None, so that such configs are one trial."""
         if "model" not in info.data:
             return probe
         layers = info.data["model"].layers
         for name in ("weights_layer", "context_layer"):
-            if getattr(probe, name) == layers // 2:
+            layer = getattr(probe, name)
+            if layer == layers // 2:
                 probe = probe.model_copy(update={name: None})
-            elif (getattr(probe, name) or 0) >= layers:
+            elif layer is not None and layer >= layers:
                 raise FieldError(name, f"is past the last block, {layers - 1}.")
         return probe

@@ -22,14 +22,14 @@ class Images(NamedTuple):
 
 
 def select(rows: Tensor, factors: Factors) -> tuple[Tensor, Tensor]:
-    """Those of `rows` whose factors have the task's values, and the values (n, F), numbered from 0."""
+    """Return those of `rows` whose factors have the task's values, and the values (n, F), numbered from 0."""
     columns = []
     for (name, count), value in zip(factors, shapes3d.factors_of(rows).T, strict=True):
         if count:
             size = shapes3d.FACTORS[name]
-            number = torch.full((size,), -1)
-            number[torch.arange(count) * size // count] = torch.arange(count)
-            columns.append(number[value])
+            renumbered = torch.full((size,), -1)  # -1 for a value that the task leaves out
+            renumbered[torch.arange(count) * size // count] = torch.arange(count)
+            columns.append(renumbered[value])
     values = torch.stack(columns, 1)
     chosen = (values >= 0).all(1)
     return rows[chosen], values[chosen]
@@ -47,27 +47,32 @@ class Data:
 
     def __init__(self, configs: Sequence[Config], tokens: Tensor, dtype: torch.dtype, device: str) -> None:
         task = configs[0].task
-        self.train, self.test = (
-            Images(tokens[rows].to(device, dtype), values.to(device))
-            for rows, values in (select(half, task.factors) for half in shapes3d.split())
-        )
+
+        def images(rows: Tensor) -> Images:
+            selected_rows, values = select(rows, task.factors)
+            return Images(tokens[selected_rows].to(device, dtype), values.to(device))
+
+        train_rows, test_rows = shapes3d.split()
+        self.train = images(train_rows)
+        self.test = images(test_rows)
         self.pools = Pools([c.task for c in configs], [c.seed_of("pool") for c in configs], device)
-        self._pairs, self._labels = task.pairs, max(task.ranges)
+        self._pairs = task.pairs
+        self._labels = max(task.ranges)
 
     def sequences(self, stream: Stream, rows: Tensor, images: Images, step: Tensor | None) -> Sequences:
-        """`step` is that of training, and None for the test setting's mappings."""
-        choices, picks = stream.bits(rows, self.pools.bits_per_draw + self._pairs).split(
-            [self.pools.bits_per_draw, self._pairs], -1
-        )
-        factor, mapping = self.pools.draw(choices, step)
-        picks = picks % len(images.tokens)
+        """Return a sequence for each row. `step` is that of training, or None for the test setting's mappings."""
+        bit_counts = [self.pools.bits_per_draw, self._pairs]
+        mapping_bits, image_bits = stream.bits(rows, sum(bit_counts)).split(bit_counts, -1)
+        factor, mapping = self.pools.draw(mapping_bits, step)
+        picks = image_bits % len(images.tokens)
         values = F.embedding(picks, images.values)
-        labels = mapping.gather(2, values.take_along_dim(factor[..., None, None], 3)[..., 0])
+        hidden_values = values.take_along_dim(factor[..., None, None], 3)[..., 0]
+        labels = mapping.gather(2, hidden_values)
         one_hot = labels[..., None] == torch.arange(self._labels, device=labels.device)
-        said = F.pad(one_hot.to(images.tokens.dtype), (images.tokens.shape[1], 0))
-        tokens = torch.stack([self.image_tokens(images, picks), said], 3).flatten(2, 3)[:, :, :-1]
+        label_tokens = F.pad(one_hot.to(images.tokens.dtype), (images.tokens.shape[1], 0))
+        tokens = torch.stack([self.image_tokens(images, picks), label_tokens], 3).flatten(2, 3)[:, :, :-1]
         return Sequences(tokens, labels, factor, values)
 
     def image_tokens(self, images: Images, picks: Tensor) -> Tensor:
-        """Images as tokens. Labels have features of their own, so the input layer embeds both."""
+        """Return the picked images as tokens, with zeros in the features that are the labels'."""
         return F.pad(F.embedding(picks, images.tokens), (0, self._labels))

@@ -21,7 +21,7 @@ BY_EXAMPLES = "accuracy_by_examples.json"
 
 
 def accuracy_by_examples(outputs: Path) -> list[float]:
-    """A finished trial's test accuracy after 0, 1, 2... examples."""
+    """Return a finished trial's test accuracy after 0, 1, 2... examples."""
     return list(json.loads((outputs / BY_EXAMPLES).read_text()))
 
 
@@ -30,7 +30,8 @@ class Stack(Classification[Config, Sequences]):
 
     @classmethod
     def interface(cls, config: Config) -> Interface:
-        task, labels = config.task, max(config.task.ranges)
+        task = config.task
+        labels = max(task.ranges)
         heads = {"weights_head": sum(task.sizes), "context_head": len(task.sizes)}
         return Interface(config.tokenizer.latent + labels, 2 * task.pairs - 1, labels, extra_heads=heads)
 
@@ -58,17 +59,23 @@ class Stack(Classification[Config, Sequences]):
         return torch.stack(terms).sum(0) if terms else None
 
     def measure(self, step: int, last: bool) -> dict[str, Tensor]:
-        metrics, chosen = super().measure(step, last), self.config.probe
+        metrics = super().measure(step, last)
         if step == 0:
             metrics["context_free_ceiling"] = self._context_free_ceilings()
-        if last != (step in self.evaluations[:: chosen.every]):  # the last step may have been probed already
-            middle = self.model.layers // 2
-            weights, context = (
-                middle if n is None else n for n in (chosen.weights_layer, chosen.context_layer)
-            )
-            metrics["weights_score"] = self.weights_score(weights + 1)
-            metrics["context_score"] = self.context_score(context + 1)
+        probe_config = self.config.probe
+        is_probe_step = step in self.evaluations[:: probe_config.every]
+        # The closing evaluation probes unless the regular one at the same step already has.
+        should_probe = not is_probe_step if last else is_probe_step
+        if should_probe:
+            metrics["weights_score"] = self.weights_score(self._depth_after(probe_config.weights_layer))
+            metrics["context_score"] = self.context_score(self._depth_after(probe_config.context_layer))
         return metrics
+
+    def _depth_after(self, layer: int | None) -> int:
+        """Return the number of blocks up to and including `layer`, which by default is the middle one."""
+        if layer is None:
+            layer = self.model.layers // 2
+        return layer + 1
 
     def _context_free_ceilings(self) -> Tensor:
         values = self.data.test.values.cpu()
@@ -76,47 +83,55 @@ class Stack(Classification[Config, Sequences]):
 
     def profile(self) -> dict[str, tuple[int, Tensor]]:
         depths = range(self.model.layers + 1)
-        accuracy = self.scores(self.read)[1]
-        for trial, own in zip(self.trials, accuracy.tolist(), strict=True):
-            (trial.outputs / BY_EXAMPLES).write_text(json.dumps(own))
-        best = []
-        for batch in self.test_set():
-            members = zip(batch.values, batch.labels, strict=True)  # one at a time, as it compares all pairs
-            right = [
-                expected_accuracy(posterior(v, labels, self.config.task.ranges), labels)
-                for v, labels in members
-            ]
-            best.append(torch.stack(right).sum(1))
+        _, accuracy = self.scores(self.read)
+        for trial, curve in zip(self.trials, accuracy.tolist(), strict=True):
+            (trial.outputs / BY_EXAMPLES).write_text(json.dumps(curve))
         return {
             "accuracy_by_examples": (0, accuracy),
-            "bayes_by_examples": (0, torch.stack(best).sum(0) / self.train_config.test_sequences),
+            "bayes_by_examples": (0, self._bayes_accuracy()),
             "weights_score_by_layer": (0, torch.stack([self.weights_score(depth) for depth in depths], 1)),
             "context_score_by_layer": (0, torch.stack([self.context_score(depth) for depth in depths], 1)),
         }
 
-    def weights_score(self, depth: int) -> Tensor:
-        """How well every factor can be read, after so many blocks, from an image that has no context."""
+    def _bayes_accuracy(self) -> Tensor:
+        """Return the Bayes-optimal accuracy (K, N) on the test set, by number of examples."""
+        ranges = self.config.task.ranges
+        sums = []
+        for batch in self.test_set():
+            # One member at a time, since the posterior compares all pairs.
+            accuracies = [
+                expected_accuracy(posterior(values, labels, ranges), labels)
+                for values, labels in zip(batch.values, batch.labels, strict=True)
+            ]
+            sums.append(torch.stack(accuracies).sum(1))
+        return torch.stack(sums).sum(0) / self.train_config.test_sequences
 
-        def alone(images: Images) -> tuple[Tensor, Tensor]:
+    def weights_score(self, depth: int) -> Tensor:
+        """Return how well every factor can be read, after `depth` blocks, from an image that has no context."""
+
+        def states_and_values(images: Images) -> tuple[Tensor, Tensor]:
             picks = torch.arange(min(self.config.probe.images, len(images.tokens)), device=self.device)
             picks = picks.expand(len(self.configs), -1)  # the split has shuffled them
-            shown = (self.data.image_tokens(images, piece[..., None]) for piece in picks.split(1024, 1))
-            states = [self.model.hidden(tokens, LAST, depth)[:, :, 0] for tokens in shown]
+            chunks = (self.data.image_tokens(images, chunk[..., None]) for chunk in picks.split(1024, 1))
+            states = [self.model.hidden(tokens, LAST, depth)[:, :, 0] for tokens in chunks]
             return torch.cat(states, 1), F.embedding(picks, images.values)
 
-        return probe.score(*alone(self.data.train), *alone(self.data.test), self.config.task.sizes)
+        fit = states_and_values(self.data.train)
+        test = states_and_values(self.data.test)
+        return probe.score(*fit, *test, self.config.task.sizes)
 
     def context_score(self, depth: int) -> Tensor:
-        """How well the hidden factor can be read, after so many blocks, at the last image."""
+        """Return how well the hidden factor can be read, after `depth` blocks, at the last image."""
 
-        def seen(held_out: bool, count: int) -> tuple[Tensor, Tensor]:
+        def states_and_factors(held_out: bool, count: int) -> tuple[Tensor, Tensor]:
             states, factors = [], []
             for batch in self.test_set(held_out, count):
                 states.append(self.model.hidden(batch.tokens, LAST, depth)[:, :, 0].clone())
                 factors.append(batch.factor[..., None])
             return torch.cat(states, 1), torch.cat(factors, 1)
 
-        fit, test = seen(False, self.config.probe.sequences), seen(True, self.train_config.eval_size)
+        fit = states_and_factors(held_out=False, count=self.config.probe.sequences)
+        test = states_and_factors(held_out=True, count=self.train_config.eval_size)
         return probe.score(*fit, *test, [len(self.config.task.sizes)])
 
     @classmethod
@@ -125,7 +140,10 @@ class Stack(Classification[Config, Sequences]):
 
     @classmethod
     def periods(cls, config: Config) -> list[int]:
-        return [every * n for every in super().periods(config) for n in (1, config.probe.every)]
+        periods = []
+        for evaluation_period in super().periods(config):
+            periods += [evaluation_period, evaluation_period * config.probe.every]
+        return periods
 
     @classmethod
     def prefixes(cls, config: Config) -> list[sweeper.Prefix]:

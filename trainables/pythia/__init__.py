@@ -1,7 +1,7 @@
 """A pretrained causal language model's score on WordSelection (Figure 1B of Fu et al., 2024)."""
 
 import re
-from bisect import bisect_right
+from itertools import pairwise
 from typing import Any, Literal
 
 import torch
@@ -35,15 +35,12 @@ class Config(sweeper.Config):
 
 
 def whole_words(tokenizer: Any, count: int) -> list[int]:
-    """The first tokens that are words. One that a longer token extends may be a fragment, so is left out."""
+    """Return the first tokens that are words. One that a longer token extends may be a fragment, so is left out."""
     texts = tokenizer.decode_batch([[id] for id in range(tokenizer.get_vocab_size())])
     ids = {text: id for id, text in enumerate(texts) if re.fullmatch(" [a-z]{4,}", text)}
-    ordered = [*sorted(ids), ""]
-    whole = [
-        id
-        for text, id in ids.items()
-        if not ordered[bisect_right(ordered, text, hi=len(ids))].startswith(text)
-    ]
+    # In sorted order, a text that any other extends is followed by one that does.
+    extended = {text for text, following in pairwise(sorted(ids)) if following.startswith(text)}
+    whole = [id for text, id in ids.items() if text not in extended]
     if len(whole) < count:
         raise ValueError(f"task.words is {count}, and the tokenizer has only {len(whole)} whole words.")
     return whole[:count]
@@ -53,37 +50,42 @@ def train(config: Config, trial: sweeper.Trial) -> None:
     from transformers import AutoModelForCausalLM, logging
 
     logging.disable_progress_bar()
-    task, tokenizer = config.task, config.model.load_tokenizer()
+    task = config.task
+    tokenizer = config.model.load_tokenizer()
     words = torch.tensor(whole_words(tokenizer, task.words))
-    arrow, end = (
-        torch.tensor(tokenizer.encode(text, add_special_tokens=False).ids) for text in (" ->", "\n")
-    )
+    arrow = torch.tensor(tokenizer.encode(" ->", add_special_tokens=False).ids)
+    end = torch.tensor(tokenizer.encode("\n", add_special_tokens=False).ids)
     rows = torch.arange(task.sequences)[None]
-    tokens, answers, choices = (
-        part[0] for part in draw(Stream("test", [config.seed]), rows, task.examples, words, arrow, end)
-    )
+    sequences = draw(Stream("test", [config.seed]), rows, task.examples, words, arrow, end)
+    tokens, answers, choices = (tensor[0] for tensor in sequences)  # of the only member
     model: Any = AutoModelForCausalLM.from_pretrained(config.model.folder, dtype=PRECISIONS[config.precision])
     model.to(trial.device).eval()
     scores = []
-    for piece in rows[0].split(config.batch):
+    for chunk in rows[0].split(config.batch):
         with torch.inference_mode():  # all sequences have one length, so there is no padding
-            output = model(tokens[piece].to(trial.device), logits_to_keep=1, use_cache=False)
-        logits, answer, offered = output.logits[:, -1].float().cpu(), answers[piece, -1], choices[piece, -1]
-        chosen = offered.gather(1, logits.gather(1, offered).argmax(1, keepdim=True))[:, 0]
+            output = model(tokens[chunk].to(trial.device), logits_to_keep=1, use_cache=False)
+        logits = output.logits[:, -1].float().cpu()
+        answer = answers[chunk, -1]
+        offered = choices[chunk, -1]
+        best_offered = logits.gather(1, offered).argmax(1, keepdim=True)
+        chosen = offered.gather(1, best_offered)[:, 0]
         loss = F.cross_entropy(logits, answer, reduction="none")
         scores.append(torch.stack([logits.argmax(1) == answer, chosen == answer, loss]))
-    means = torch.cat(scores, 1).double().mean(1).tolist()
+    accuracy, choice_accuracy, test_loss = torch.cat(scores, 1).double().mean(1).tolist()
     trial.info |= {"model": str(config.model.fingerprint()), "precision": config.precision}
-    trial.report(
-        dict(zip(("accuracy", "choice_accuracy", "test_loss"), means, strict=True)), _step(config) or 0
-    )
+    metrics = {"accuracy": accuracy, "choice_accuracy": choice_accuracy, "test_loss": test_loss}
+    trial.report(metrics, _checkpoint_step(config) or 0)
 
 
 def describe(config: Config) -> dict[str, float]:
-    step = _step(config)
-    return {"chance": 1 / CHOICES} | ({} if step is None else {"checkpoint_step": step})
+    facts = {"chance": 1 / CHOICES}
+    step = _checkpoint_step(config)
+    if step is not None:
+        facts["checkpoint_step"] = step
+    return facts
 
 
-def _step(config: Config) -> int | None:
-    found = re.fullmatch(r"step(\d+)", config.model.revision)
-    return int(found[1]) if found else None
+def _checkpoint_step(config: Config) -> int | None:
+    """Return the step that a revision such as `step1000` names, or None."""
+    match = re.fullmatch(r"step(\d+)", config.model.revision)
+    return int(match[1]) if match else None

@@ -18,10 +18,14 @@ describe = Stack.describe
 
 
 def needs(config: Config) -> dict[str, Need]:
-    return donor_need(__name__, config, lambda c: {"task.dim": c.task.dim, "task.pairs": c.task.pairs})
+    return donor_need(__name__, config, _embedding_fields)
+
+
+def _embedding_fields(config: Config) -> dict[str, int]:
+    return {"task.dim": config.task.dim, "task.pairs": config.task.pairs}
 
 
 def plateau(config: Config) -> Plateau:
-    """Predicting 0 costs the signal's variance plus σ². The plateau ends with a tenth of the signal gone."""
+    """Return the rule that the loss is a tenth of the signal below that of predicting 0, signal plus σ²."""
     below = 0.9 * config.task.signal + config.task.noise**2
     return Plateau(metric="train_loss", below=round(below, 12), lasting=3)

@@ -10,9 +10,8 @@ from sweeper.nn import Varies
 from trainables import transformer
 from trainables.transformer.config import Activation, Fraction
 
-MAX_ENUMERATED_POOL = (
-    2**20
-)  # the largest pool that is gone through task by task: for a batch, or for its posterior
+# The largest pool that is gone through task by task: for a batch, or for its posterior.
+MAX_ENUMERATED_POOL = 2**20
 MAX_POOL = 2**32  # the rows of a stream
 
 
@@ -34,7 +33,7 @@ class Task(sweeper.Config):
     )
 
     def normalised(self) -> Self:
-        """Without a pool there is nothing to put back."""
+        """Return the task in a normal form: without a pool, `replacement` has no effect."""
         return self.model_copy(update={"replacement": True}) if self.pool == "all" else self
 
     @property
@@ -44,12 +43,12 @@ class Task(sweeper.Config):
 
     @property
     def penalty(self) -> float:
-        """Ridge's best: the noise's variance over that of a coordinate of w."""
+        """The optimal ridge penalty: the noise's variance over that of a coordinate of w."""
         return self.dim / self.signal * self.noise**2
 
     @property
     def has_posterior(self) -> bool:
-        """Whether the posterior mean can be had: as a sum over the pool, or as ridge."""
+        """Whether the posterior mean can be computed: as a sum over the pool, or as ridge."""
         return self.prior == "gaussian" if self.pool == "all" else self.pool <= MAX_ENUMERATED_POOL
 
 
@@ -74,7 +73,9 @@ class Config(transformer.Config):
 
     @model_validator(mode="after")
     def _pool_fills_a_batch(self) -> Self:
-        pool, batch, fix = self.task.pool, self.train.batch, "Set task.replacement to true."
+        pool = self.task.pool
+        batch = self.train.batch
+        fix = "Set task.replacement to true."
         if pool == "all":
             return self
         if pool > MAX_POOL:

@@ -10,7 +10,10 @@ MIN_VARIANCE = 1e-9
 
 
 def ridge(x: Tensor, y: Tensor, penalty: float) -> Tensor:
-    """One factorisation serves every position: the errors are the innovations of y under the kernel x·x."""
+    """Return ridge regression's predictions.
+
+    One factorisation serves every position: the errors are the innovations of y under the kernel x·x.
+    """
     kernel = x @ x.mT + max(penalty, MIN_VARIANCE) * torch.eye(x.shape[-2], dtype=x.dtype)
     cholesky: Tensor = torch.linalg.cholesky(kernel)
     whitened: Tensor = torch.linalg.solve_triangular(cholesky, y[..., None], upper=False)[..., 0]
@@ -18,16 +21,20 @@ def ridge(x: Tensor, y: Tensor, penalty: float) -> Tensor:
 
 
 def posterior_mean(x: Tensor, y: Tensor, pool: Iterable[Tensor], noise: float) -> Tensor:
-    """Under a uniform prior on a pool, which comes in pieces (tasks, dim): the dMMSE of Raventós et al."""
-    mean, log_evidence = torch.zeros_like(y), torch.full_like(y, -torch.inf)
+    """Return the posterior mean's predictions under a uniform prior on a pool: the dMMSE of Raventós et al.
+
+    The pool comes in chunks (tasks, dim).
+    """
+    mean = torch.zeros_like(y)
+    log_evidence = torch.full_like(y, -torch.inf)
     for w in pool:
         predictions = x @ w.T  # (..., N, tasks)
         squared_errors = (predictions - y[..., None]).square_().roll(1, -2)
         squared_errors[..., 0, :] = 0
-        log_likelihood = squared_errors.cumsum_(-2).mul_(-0.5 / max(noise**2, MIN_VARIANCE))  # its logarithm
+        log_likelihood = squared_errors.cumsum_(-2).mul_(-0.5 / max(noise**2, MIN_VARIANCE))
         chunk_log_evidence = log_likelihood.logsumexp(-1)
-        mean = mean.lerp(
-            (log_likelihood.softmax(-1) * predictions).sum(-1), (chunk_log_evidence - log_evidence).sigmoid()
-        )
+        chunk_mean = (log_likelihood.softmax(-1) * predictions).sum(-1)
+        chunk_weight = (chunk_log_evidence - log_evidence).sigmoid()
+        mean = mean.lerp(chunk_mean, chunk_weight)
         log_evidence = log_evidence.logaddexp(chunk_log_evidence)
     return mean

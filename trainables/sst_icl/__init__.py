@@ -37,9 +37,10 @@ class Stack(Classification[Config, Sequences]):
     @classmethod
     def interface(cls, config: Config) -> Interface:
         task = config.task
-        return Interface(
-            data.FIRST_TOKEN + task.vocabulary, task.reviews * (task.longest + 2) - 1, 3, ids=True
-        )
+        length = (
+            task.reviews * (task.longest + 2) - 1
+        )  # each review has an arrow, and all but the last a label
+        return Interface(data.FIRST_TOKEN + task.vocabulary, length, outputs=3, ids=True)
 
     def __init__(self, configs: Sequence[Config], trials: Sequence[sweeper.Trial]) -> None:
         super().__init__(configs, trials)
@@ -53,14 +54,17 @@ class Stack(Classification[Config, Sequences]):
     def sequences(
         self, stream: Stream, rows: Tensor, held_out: bool, step: Tensor | None = None
     ) -> Sequences:
-        reviews, taken = self.test if held_out else self.train, self._pools.bits_per_draw
-        choices, picks = stream.bits(rows, taken + self.config.task.reviews).tensor_split([taken], -1)
-        picks = picks % len(reviews.ids)
-        labels = self._pools.draw(choices, step)[1].gather(2, reviews.sentiments[picks])
-        return Sequences(torch.cat([reviews.ids[picks], labels[..., None]], -1).flatten(2)[..., :-1], labels)
+        reviews = self.test if held_out else self.train
+        bit_counts = [self._pools.bits_per_draw, self.config.task.reviews]
+        mapping_bits, review_bits = stream.bits(rows, sum(bit_counts)).split(bit_counts, -1)
+        picks = review_bits % len(reviews.ids)
+        _, mapping = self._pools.draw(mapping_bits, step)
+        labels = mapping.gather(2, reviews.sentiments[picks])
+        tokens = torch.cat([reviews.ids[picks], labels[..., None]], -1).flatten(2)
+        return Sequences(tokens[..., :-1], labels)
 
     def measure(self, step: int, last: bool) -> dict[str, Tensor]:
-        """`seen_accuracy`, on new sequences of training reviews, tells in-context learning from sentiment."""
+        """Add `seen_accuracy`, on new sequences of training reviews, to tell in-context learning from sentiment."""
         _, seen = self.scores(LAST, held_out=False, count=self.test_size(last))
         return super().measure(step, last) | {"seen_accuracy": seen[:, 0]}
 
@@ -70,11 +74,18 @@ class Stack(Classification[Config, Sequences]):
 
 
 def needs(config: Config) -> dict[str, sweeper.Need]:
-    def embedding(c: Config) -> dict[str, Any]:
-        sizes = {f"task.{name}": getattr(c.task, name) for name in ("reviews", "longest", "vocabulary")}
-        return sizes | {"task.trees": c.task.trees.sha256, "task.tokenizer": c.task.tokenizer.fingerprint()}
+    return donor_need(__name__, config, _embedding_fields)
 
-    return donor_need(__name__, config, embedding)
+
+def _embedding_fields(config: Config) -> dict[str, Any]:
+    task = config.task
+    return {
+        "task.reviews": task.reviews,
+        "task.longest": task.longest,
+        "task.vocabulary": task.vocabulary,
+        "task.trees": task.trees.sha256,
+        "task.tokenizer": task.tokenizer.fingerprint(),
+    }
 
 
 def plateau(config: Config) -> sweeper.Plateau:

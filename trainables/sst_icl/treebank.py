@@ -21,10 +21,11 @@ class Review(NamedTuple):
 
 
 def read(path: Path, split: str) -> list[Review]:
-    """`path` is the published archive, or a folder that holds its trees."""
+    """Return a split's reviews. `path` is the published archive, or a folder that holds its trees."""
     try:
         root = path if path.is_dir() else zipfile.Path(path)
-        file = next(f for f in (root / f"{split}.txt", root / "trees" / f"{split}.txt") if f.exists())
+        candidates = root / f"{split}.txt", root / "trees" / f"{split}.txt"
+        file = next(candidate for candidate in candidates if candidate.exists())
         lines = file.read_text(encoding="utf-8-sig").split("\n")
     except (StopIteration, zipfile.BadZipFile, UnicodeError):
         raise ValueError(

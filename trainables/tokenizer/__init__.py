@@ -24,15 +24,17 @@ LOG_EVERY = 50
 
 
 def load_tokens(outputs: Path) -> Tensor:
-    """Every image's token (480000, latent), by row."""
+    """Return every image's token (480000, latent), by row."""
     return load_file(outputs / TOKENS)["tokens"]
 
 
 def source(config: Config) -> str:
-    """The label that results carry, so that those on rendered images are never taken for the paper's."""
+    """Return the label that results carry, so that those on rendered images are never taken for the paper's."""
     if config.images is None:
         return RENDERED
-    return "shapes3d" if config.images.sha256 == shapes3d.DOWNLOAD["sha256"] else config.images.path.name
+    if config.images.sha256 == shapes3d.DOWNLOAD["sha256"]:
+        return "shapes3d"
+    return config.images.path.name
 
 
 class Stack(sweeper.Stack[Config]):
@@ -40,27 +42,34 @@ class Stack(sweeper.Stack[Config]):
 
     def __init__(self, configs: Sequence[Config], trials: Sequence[sweeper.Trial]) -> None:
         super().__init__(configs, trials)
-        (self.config,), (self.trial,) = configs, trials
-        config, device, side = self.config, self.trial.device, SIDES[self.config.network]
-        self.images: Images = (
-            FileImages(config.images.path, side, device) if config.images else RenderedImages(side, device)
-        )
+        (self.config,) = configs
+        (self.trial,) = trials
+        config = self.config
+        device = self.trial.device
+        side = SIDES[config.network]
+        self.images: Images
+        if config.images:
+            self.images = FileImages(config.images.path, side, device)
+        else:
+            self.images = RenderedImages(side, device)
         with torch.random.fork_rng(devices=[]):
             torch.default_generator.manual_seed(int(Stream("vae/init", [config.seed]).bits(0, 1)))
             self.encoder, self.decoder = getattr(networks, config.network)(config.latent)
         self.vae = nn.ModuleList([self.encoder, self.decoder]).to(device)
         self.optimizer = torch.optim.Adam(self.vae.parameters(), config.lr, fused=True)
-        self._rows, self._noise = (Stream(f"vae/{purpose}", [config.seed]) for purpose in ("rows", "noise"))
+        self._image_stream = Stream("vae/rows", [config.seed])
+        self._noise_stream = Stream("vae/noise", [config.seed])
         self.trial.info["images"] = source(config)
 
     def advance(self, start: int, stop: int) -> None:
         config = self.config
         for step in range(start, stop):
-            images = self.images.sample(self._rows.bits(step, config.batch)[0])
-            noise = normal(self._noise.bits(step, config.batch * config.latent)).view(config.batch, -1)
+            images = self.images.sample(self._image_stream.bits(step, config.batch)[0])
+            noise = normal(self._noise_stream.bits(step, config.batch * config.latent)).view(config.batch, -1)
             with deterministic(self.trial.device):
                 mean, log_variance = self.encoder(images - 0.5).chunk(2, 1)
-                logits = self.decoder(mean + noise.to(mean) * (log_variance / 2).exp())
+                latent = mean + noise.to(mean) * (log_variance / 2).exp()
+                logits = self.decoder(latent)
                 reconstruction = F.binary_cross_entropy_with_logits(logits, images, reduction="sum")
                 kl = (mean**2 + log_variance.exp() - log_variance - 1).sum() / 2
                 loss = (reconstruction + config.beta * kl) / config.batch
@@ -73,7 +82,8 @@ class Stack(sweeper.Stack[Config]):
                 self.trial.report({"train_loss": loss.item(), "pixel_error": error.item()}, step + 1)
 
     def finish(self) -> None:
-        tokens, done = torch.empty(shapes3d.COUNT, self.config.latent), 0
+        tokens = torch.empty(shapes3d.COUNT, self.config.latent)
+        done = 0
         with torch.no_grad(), deterministic(self.trial.device):
             for chunk in self.images.chunks():
                 tokens[done : done + len(chunk)] = self.encoder(chunk - 0.5)[:, : self.config.latent]

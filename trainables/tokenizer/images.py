@@ -15,37 +15,44 @@ CHUNK = 1000
 
 
 class Images(Protocol):
-    """Images are (n, side, side, 3), from 0 to 1."""
+    """A source of images (n, side, side, 3), with values from 0 to 1."""
 
     def sample(self, bits: Tensor) -> Tensor:
-        """A training image for each random number."""
+        """Return a training image for each random number."""
 
     def chunks(self) -> Iterator[Tensor]:
-        """All the images in order, in pieces."""
+        """Yield all the images in order, in chunks."""
 
 
 class RenderedImages:
     def __init__(self, side: int, device: str) -> None:
-        self._render, self._rows = Renderer(side, device), shapes3d.split()[0]
+        self._render = Renderer(side, device)
+        self._train_rows, _ = shapes3d.split()
 
     def sample(self, bits: Tensor) -> Tensor:
-        return self._render(self._rows[bits % len(self._rows)])
+        return self._render(self._train_rows[bits % len(self._train_rows)])
 
     def chunks(self) -> Iterator[Tensor]:
         return map(self._render, torch.arange(shapes3d.COUNT).split(CHUNK))
 
 
 class FileImages:
-    """The file unpacks to 5.9 GB and can't be read by row, so training uses a random part of the training
-    images that fits in memory: 64,000 at full size, and all of them at 16×16."""
+    """Images from the Shapes3D file.
+
+    The file unpacks to 5.9 GB and can't be read by row, so training uses a random part of the training images
+    that fits in memory: 64,000 at full size, and all of them at 16×16.
+    """
 
     def __init__(self, path: Path, side: int, device: str) -> None:
-        self._path, self._side, self._device = path, side, device
-        rows = shapes3d.split()[0][: MAX_CACHED_BYTES // (3 * side**2)]
+        self._path = path
+        self._side = side
+        self._device = device
+        train_rows, _ = shapes3d.split()
+        rows = train_rows[: MAX_CACHED_BYTES // (3 * side**2)]
         self._cached = torch.empty(len(rows), side, side, 3, dtype=torch.uint8)
         for number, block in enumerate(shapes3d.read(path, side)):
-            inside = rows // shapes3d.BLOCK == number
-            self._cached[inside] = block[rows[inside] % shapes3d.BLOCK]
+            in_block = rows // shapes3d.BLOCK == number
+            self._cached[in_block] = block[rows[in_block] % shapes3d.BLOCK]
 
     def sample(self, bits: Tensor) -> Tensor:
         return self._cached[bits % len(self._cached)].to(self._device) / 255

@@ -4,6 +4,7 @@ from collections.abc import Iterable
 
 from torch import Tensor, nn
 
+# Input channels, output channels and stride.
 CONVOLUTIONS = [(3, 32, 2), (32, 32, 1), (32, 64, 2), (64, 64, 1), (64, 64, 2), (64, 128, 1), (128, 128, 2)]
 
 
@@ -17,7 +18,7 @@ class Permute(nn.Module):
 
 
 def conv(latent: int) -> tuple[nn.Module, nn.Module]:
-    """The paper's: seven convolutions and three linear layers each way."""
+    """Return the paper's encoder and decoder: seven convolutions and three linear layers each way."""
     down = [nn.Conv2d(i, o, 2 + stride, stride, 1) for i, o, stride in CONVOLUTIONS]
     up = [nn.ConvTranspose2d(o, i, 2 + stride, stride, 1) for i, o, stride in reversed(CONVOLUTIONS)]
     for layer in down:
@@ -32,8 +33,10 @@ def conv(latent: int) -> tuple[nn.Module, nn.Module]:
 
 
 def mlp(latent: int) -> tuple[nn.Module, nn.Module]:
+    """Return an encoder and a decoder of three linear layers each, for 16×16 images."""
     encoder = nn.Sequential(nn.Flatten(), _three_layers(768, 2 * latent))
-    return encoder, nn.Sequential(_three_layers(latent, 768), nn.Unflatten(1, (16, 16, 3)))
+    decoder = nn.Sequential(_three_layers(latent, 768), nn.Unflatten(1, (16, 16, 3)))
+    return encoder, decoder
 
 
 def _three_layers(inputs: int, outputs: int) -> nn.Module:
@@ -41,5 +44,8 @@ def _three_layers(inputs: int, outputs: int) -> nn.Module:
 
 
 def _chain(layers: Iterable[nn.Module]) -> nn.Module:
-    """The layers, with a ReLU between each two."""
-    return nn.Sequential(*[module for layer in layers for module in (layer, nn.ReLU())][:-1])
+    """Return the layers in sequence, with a ReLU between each two."""
+    modules: list[nn.Module] = []
+    for layer in layers:
+        modules += [layer, nn.ReLU()]
+    return nn.Sequential(*modules[:-1])

@@ -19,23 +19,24 @@ COLOURS = [*(colorsys.hsv_to_rgb(hue / 10, 1, 1) for hue in range(10)), (0.6, 0.
 
 class Renderer:
     def __init__(self, side: int, device: str) -> None:
-        """Scenes are traced on the CPU, so that the images are the same whatever `device` colours them."""
+        """Trace the scenes on the CPU, so that the images are the same whatever `device` colours them."""
         traced = [_trace(scenes, side) for scenes in torch.arange(SCENES).split(2**15 // side**2)]
         self._surface, self._light = (torch.cat(part).to(device) for part in zip(*traced, strict=True))
         self._colours = torch.tensor(COLOURS, device=device)
         self._side = side
 
     def __call__(self, rows: Tensor) -> Tensor:
-        """The images (n, side, side, 3), from 0 to 1."""
+        """Return the images (n, side, side, 3), from 0 to 1."""
         rows = rows.to(self._colours.device)
-        palette = self._colours[F.pad(factors_of(rows)[:, :SKY], (0, 1), value=len(COLOURS) - 1)]
+        hues = factors_of(rows)[:, :SKY]
+        palette = self._colours[F.pad(hues, (0, 1), value=len(COLOURS) - 1)]  # the last colour is the sky's
         scene = rows % SCENES
         pixels = palette.gather(1, self._surface[scene, :, None].expand(-1, -1, 3))
         return pixels.mul_(self._light[scene, :, None]).view(-1, self._side, self._side, 3)
 
 
 def _trace(scenes: Tensor, side: int) -> tuple[Tensor, Tensor]:
-    """The surface that each pixel shows, and how brightly it is lit: both (scenes, pixels)."""
+    """Return the surface that each pixel shows, and how brightly it is lit: both (scenes, pixels)."""
     scale, shape, orientation = factors_of(scenes)[:, 3:].T
     size = torch.linspace(0.75, 1.25, 8)[scale, None]
     eye, ray = _camera(torch.linspace(-30, 30, 15).deg2rad()[orientation], side)
@@ -57,7 +58,7 @@ def _trace(scenes: Tensor, side: int) -> tuple[Tensor, Tensor]:
 
 
 def _camera(angle: Tensor, side: int) -> tuple[Tensor, Tensor]:
-    """The eye (3, scenes, 1), which circles the object, and its rays (3, scenes, pixels)."""
+    """Return the eye (3, scenes, 1), which circles the object, and its rays (3, scenes, pixels)."""
     eye = torch.stack([5.2 * angle.sin(), torch.full_like(angle, 2.3), -5.2 * angle.cos()])[..., None]
     forward = F.normalize(torch.tensor([0, 1.1, 0])[:, None, None] - eye, dim=0)
     right = F.normalize(torch.stack([forward[2], torch.zeros_like(forward[1]), -forward[0]]), dim=0)
@@ -69,12 +70,14 @@ def _camera(angle: Tensor, side: int) -> tuple[Tensor, Tensor]:
 
 
 def _distances(point: Tensor, size: Tensor, shape: Tensor) -> Tensor:
-    """Signed distances (3, scenes, pixels) from each point to the floor, the walls and the object."""
+    """Return the signed distances (3, scenes, pixels) from each point to the floor, the walls and the object."""
     x, y, z = point
-    height, radius = y - size, (x * x + z * z).sqrt()
+    height = y - size
+    radius = (x * x + z * z).sqrt()
     cube = x.abs().maximum(z.abs()).maximum(0.9 * height.abs()) - 0.85 * size
     cylinder = (radius - 0.85 * size).maximum(height.abs() - size)
     sphere = radius.hypot(height) - size
     capsule = radius.hypot(((y - 1.3 * size).abs() - 0.6 * size).clamp(min=0)) - 0.7 * size
     solid = torch.stack([cube, cylinder, sphere, capsule]).take_along_dim(shape[None], 0)[0]
-    return torch.stack([y, (6 - x.abs().maximum(z)).maximum(y - 2.6), solid])
+    walls = (6 - x.abs().maximum(z)).maximum(y - 2.6)
+    return torch.stack([y, walls, solid])

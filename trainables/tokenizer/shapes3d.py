@@ -25,14 +25,14 @@ BLOCK = 15_000  # the rows of a chunk in the published file
 
 
 def factors_of(rows: Tensor) -> Tensor:
-    """(..., 6): the index of each factor's value. The last factor changes fastest."""
+    """Return the index (..., 6) of each factor's value. The last factor changes fastest."""
     sizes = list(FACTORS.values())
     return torch.stack([rows // math.prod(sizes[i + 1 :]) % size for i, size in enumerate(sizes)], -1)
 
 
 @cache
 def split() -> tuple[Tensor, Tensor]:
-    """The rows of the training images (80%) and of the test images, shuffled. Every trial has the same."""
+    """Return the rows of the training images (80%) and of the test images, in one fixed shuffled order."""
     shuffled = Stream("split", [0]).bits(0, COUNT)[0].argsort()
     return shuffled[: COUNT * 4 // 5], shuffled[COUNT * 4 // 5 :]
 
@@ -42,15 +42,16 @@ def check_layout(path: Path) -> None:
     try:
         with h5py.File(path) as file:
             images = file.get("images")
-            found = (images.shape, str(images.dtype)) if isinstance(images, h5py.Dataset) else None
+            actual = (images.shape, str(images.dtype)) if isinstance(images, h5py.Dataset) else None
     except OSError as error:
         raise ValueError(f"is not a whole HDF5 file ({error}). Was its download cut short?") from None
-    if found != (wanted := ((COUNT, SIDE, SIDE, 3), "uint8")):
-        raise ValueError(f"is not 3dshapes.h5: its `images` should be {wanted}, and are {found}.")
+    expected = (COUNT, SIDE, SIDE, 3), "uint8"
+    if actual != expected:
+        raise ValueError(f"is not 3dshapes.h5: its `images` should be {expected}, and are {actual}.")
 
 
 def read(path: Path, side: int) -> Iterator[Tensor]:
-    """Every image in order, as blocks (n, side, side, 3) of uint8.
+    """Yield every image in order, as blocks (n, side, side, 3) of uint8.
 
     A chunk of the file holds a few pixels of 15,000 images, so reading one image costs as much as a block.
     """

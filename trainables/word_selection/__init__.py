@@ -45,6 +45,7 @@ class Config(transformer.Config):
     @field_validator("seeds")
     @classmethod
     def _no_pool(cls, seeds: Seeds) -> Seeds:
+        """Drop the pool's seed, which has no effect on this task."""
         return seeds.model_copy(update={"pool": None})
 
 
@@ -55,9 +56,9 @@ class Stack(Classification[Config, Sequences]):
     def interface(cls, config: Config) -> Interface:
         task = config.task
         length = (task.examples + 1) * (CHOICES + 2) - 1
-        return Interface(
-            task.words + 1, length, None, ids=True, extra_heads={"weights_head": CHOICES * task.words}
-        )
+        vocabulary = task.words + 1  # and the arrow
+        extra_heads = {"weights_head": CHOICES * task.words}
+        return Interface(vocabulary, length, outputs=None, ids=True, extra_heads=extra_heads)
 
     def __init__(self, configs: Sequence[Config], trials: Sequence[sweeper.Trial]) -> None:
         super().__init__(configs, trials)
@@ -67,8 +68,10 @@ class Stack(Classification[Config, Sequences]):
     def sequences(
         self, stream: Stream, rows: Tensor, held_out: bool, step: Tensor | None = None
     ) -> Sequences:
-        words, arrow = self._vocabulary[:-1], self._vocabulary[-1:]
-        return draw(stream, rows, self.config.task.examples, words, arrow, end=arrow[:0])
+        words = self._vocabulary[:-1]
+        arrow = self._vocabulary[-1:]
+        no_tokens = self._vocabulary[:0]
+        return draw(stream, rows, self.config.task.examples, words, arrow, end=no_tokens)
 
     def extra_loss(self, states: Tensor, batch: Sequences) -> Tensor | None:
         if not any(config.task.weights_loss for config in self.configs):
@@ -82,13 +85,15 @@ class Stack(Classification[Config, Sequences]):
 
 
 def needs(config: Config) -> dict[str, sweeper.Need]:
-    return donor_need(
-        __name__, config, lambda c: {"task.words": c.task.words, "task.examples": c.task.examples}
-    )
+    return donor_need(__name__, config, _embedding_fields)
+
+
+def _embedding_fields(config: Config) -> dict[str, int]:
+    return {"task.words": config.task.words, "task.examples": config.task.examples}
 
 
 def plateau(config: Config) -> sweeper.Plateau:
-    """The plateau is at copying any of the four words."""
+    """Return the rule that ends the plateau, on which the model copies any of the four words."""
     return above_chance(1 / CHOICES, 1.4, config.train.eval_size)
 
 

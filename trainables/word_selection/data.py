@@ -17,15 +17,15 @@ class Sequences(NamedTuple):
 
 
 def draw(stream: Stream, rows: Tensor, examples: int, words: Tensor, arrow: Tensor, end: Tensor) -> Sequences:
-    """`words`, `arrow` and `end` are token ids. The four words of an example differ."""
-    position, bits = stream.bits(rows, 1 + (examples + 1) * CHOICES).tensor_split([1], -1)
-    picks = list(bits.unflatten(-1, (-1, CHOICES)).unbind(-1))
+    """Draw a sequence for each row, from the token ids `words`, `arrow` and `end`. An example's words differ."""
+    position_bits, word_bits = stream.bits(rows, 1 + (examples + 1) * CHOICES).tensor_split([1], -1)
+    picks = list(word_bits.unflatten(-1, (-1, CHOICES)).unbind(-1))
     for i in range(CHOICES):
         picks[i] = picks[i] % (len(words) - i)
     for i in reversed(range(CHOICES)):  # a Lehmer code: each later pick steps over this one
         picks[i + 1 :] = [later + (later >= picks[i]) for later in picks[i + 1 :]]
     chosen = words[torch.stack(picks, -1)]
-    answers = chosen.take_along_dim(position[..., None] % CHOICES, -1)
+    answers = chosen.take_along_dim(position_bits[..., None] % CHOICES, -1)
     arrows, ends = (ids.expand(*chosen.shape[:3], -1) for ids in (arrow, end))
     tokens = torch.cat([chosen, arrows, answers, ends], -1).flatten(2)
     return Sequences(tokens[..., : -1 - len(end)], answers[..., 0], chosen)
