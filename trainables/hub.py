@@ -45,9 +45,9 @@ class Tokenizer(sweeper.Input):
             if self.revision == "main" and not revision_folder.is_dir():
                 revision_folder = folder
             if not self._is_complete(revision_folder):
-                required = (
-                    "tokenizer.json, config.json or the weights" if self.has_weights else "tokenizer.json"
-                )
+                required = "tokenizer.json"
+                if self.has_weights:
+                    required += ", config.json or the weights"
                 raise ValueError(f"is not whole: {revision_folder} lacks {required}.")
             self._local = sweeper.File.model_validate(revision_folder.resolve())
         elif re.fullmatch(r"\w[\w.-]*(/\w[\w.-]*)?", self.name):

@@ -66,9 +66,8 @@ class GraphedStep:
         random_before = random_state()
         losses = self._trainer.train_step()
         self._watched_steps += 1
-        self._trainer.record_graph_status(
-            "it ended before its step was captured"
-        )  # a later step replaces this
+        # A capture or a fallback replaces this status.
+        self._trainer.record_graph_status("it ended before its step was captured")
         if random_state() != random_before:
             self._fall_back_to_eager("the step draws random numbers")
         elif self._watched_steps == WATCHED_STEPS:

@@ -137,9 +137,8 @@ def shuffle(bits: Tensor, labels: Tensor) -> Tensor:
 def pool(task: MappedTask, seed: int, count: int) -> Tensor:
     """Return the seed's first `count` distinct mappings, as (count, factors, V): the label of each value."""
     stream = Stream("mappings", [seed])
-    used = (
-        torch.arange(max(task.ranges)) < torch.tensor(task.sizes)[:, None]
-    )  # the values that each factor has
+    # (factors, V): which values each factor has
+    used = torch.arange(max(task.ranges)) < torch.tensor(task.sizes)[:, None]
     drawn = np.empty((0, used.numel()), np.uint8)
     distinct = np.empty(0, np.int64)
     while len(distinct) < count:

@@ -37,9 +37,8 @@ class Stack(Classification[Config, Sequences]):
     @classmethod
     def interface(cls, config: Config) -> Interface:
         task = config.task
-        length = (
-            task.reviews * (task.longest + 2) - 1
-        )  # each review has an arrow, and all but the last a label
+        # Each review is followed by an arrow, and each but the last by its label.
+        length = task.reviews * (task.longest + 2) - 1
         return Interface(data.FIRST_TOKEN + task.vocabulary, length, outputs=3, ids=True)
 
     def __init__(self, configs: Sequence[Config], trials: Sequence[sweeper.Trial]) -> None:

@@ -17,7 +17,7 @@ from trainables.transformer.config import Model
 from trainables.transformer.parameters import Interface
 from trainables.transformer.transfer import WEIGHTS
 
-# Is given each activation with its name, and returns the activation to go on with.
+# A hook takes an activation's name and value, and returns the activation to go on with.
 Hook = Callable[[str, Tensor], Tensor]
 Replacements = Mapping[str, Tensor | float | Callable[[Tensor], Tensor]]
 BLOCK_ACTIVATIONS = (

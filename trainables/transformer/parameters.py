@@ -85,7 +85,8 @@ class Layout(FlatLayout):
 
     def flops(self) -> int:
         """Return the usual count of FLOPs to train on one sequence: all positions, forward and backward."""
-        model, interface = self.model, self.interface
+        model = self.model
+        interface = self.interface
         input_features = 0 if interface.ids else interface.inputs
         output_features = interface.outputs or interface.inputs
         per_block = 12 * model.width + 2 * interface.length

@@ -76,9 +76,8 @@ def _fit(features: Tensor, labels: Tensor, sizes: Sequence[int]) -> Tensor:
     count = features.shape[2]
     rate = 1 / (0.5 + PENALTY)
     one_hot = F.one_hot(labels, max(sizes)).flatten(2).mT.to(features.dtype)
-    target_term = (
-        one_hot @ features.mT / count
-    )  # the part of the gradient that does not depend on the weights
+    # The part of the gradient that does not depend on the weights.
+    target_term = one_hot @ features.mT / count
     weights = lookahead = torch.zeros_like(target_term)
     for i in range(ITERATIONS):
         probabilities = _logits(lookahead, features, sizes).softmax(2).flatten(1, 2)

@@ -220,7 +220,8 @@ def weight_grad(
     ACROSS: tl.constexpr = (D + SIDE - 1) // SIDE
     i, i_mask = span(piece // ACROSS * SIDE, D, SIDE)
     j, j_mask = span(piece % ACROSS * SIDE, D, SIDE)
-    dw, db = tl.zeros([SIDE, SIDE], tl.float32), tl.zeros([ROWS, SIDE], tl.float32)
+    dw = tl.zeros([SIDE, SIDE], tl.float32)
+    db = tl.zeros([ROWS, SIDE], tl.float32)
     for start in range(split * ROWS, M, splits * ROWS):
         member_rows = start + tl.arange(0, ROWS)[:, None]
         z = tl.load(Z + (k * M + member_rows) * z_widths * D + j, (member_rows < M) & j_mask, 0.0)
