@@ -82,7 +82,7 @@ def test_only_matrices_decay_if_so_asked(tmp_path):
     settings = [{"train.weight_decay": 0}, {"train.weight_decay": 1, "train.decay": "matrices"}]
     stack = make_stack(regression, settings, tmp_path, TINY_REGRESSION)
     stack.train_step()
-    plain, decayed = map(stack.layout.named, stack.model.flat)
+    plain, decayed = map(stack.layout.named_views, stack.model.flat)
     moved = {name.rpartition(".")[2] for name in plain if not torch.equal(plain[name], decayed[name])}
     assert moved == {"weight", "positions"}
 
