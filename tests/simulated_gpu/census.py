@@ -23,6 +23,7 @@ from benchmarks import gpu as benchmark
 from sweeper.analysis.wording import table
 from tests.simulated_gpu.device import simulated
 from tests.simulated_gpu.state import tensors
+from trainables.transformer import blocks
 from trainables.transformer.kernels import check
 from trainables.transformer.parameters import Layout
 
@@ -94,7 +95,12 @@ def census(shape, settings):
         stack = benchmark.full_stack(shape, benchmark.PAPER, Path(folder), settings)
         patch.setattr(stack, "export", lambda member, folder: None)
         gpu.stand_in = _shapes_only
-        yield Census(gpu, stack)
+        try:
+            yield Census(gpu, stack)
+        finally:
+            # Constants that were cached during the census have no values, and a later test would reuse them.
+            blocks._identity.cache_clear()
+            blocks.causal.cache_clear()
 
 
 def _shapes_only(func, *args, **kwargs):
