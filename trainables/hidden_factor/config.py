@@ -16,6 +16,7 @@ from pydantic import (
 
 import sweeper
 from sweeper import FieldError
+from sweeper.nn import Varies
 from trainables import transformer
 from trainables.classification import MappedTask, Train
 from trainables.tokenizer import Config as Tokenizer
@@ -54,8 +55,12 @@ class Task(MappedTask):
     labels: Literal["own", "shared"] = Field(
         "own", description="A mapping permutes each factor's own range, or is one-to-one into the largest."
     )
-    weights_loss: NonNegativeFloat = Field(0, description="Weight of a loss on each image's factors (Eq. 5).")
-    context_loss: NonNegativeFloat = Field(0, description="Weight of a loss on the hidden factor (Eq. 6).")
+    weights_loss: Annotated[NonNegativeFloat, Varies] = Field(
+        0, description="Weight of a loss on each image's factors (Eq. 5)."
+    )
+    context_loss: Annotated[NonNegativeFloat, Varies] = Field(
+        0, description="Weight of a loss on the hidden factor (Eq. 6)."
+    )
 
     @property
     def sizes(self) -> list[int]:
@@ -78,19 +83,21 @@ class Probe(sweeper.Config):
 
 class Config(transformer.Config):
     train: Train = Train()
-    task: Annotated[Task, AfterValidator(Task.normal)] = Task()
+    task: Annotated[Task, AfterValidator(Task.normalised)] = Task()
     probe: Probe = Probe()
     tokenizer: Tokenizer = Tokenizer()
 
     @field_validator("probe")
     @classmethod
     def _normal_probe(cls, probe: Probe, info: ValidationInfo) -> Probe:
+        """Check the probes' layers, and write the default layer as None, so that such configs are one trial."""
         if "model" not in info.data:
             return probe
         layers = info.data["model"].layers
         for name in ("weights_layer", "context_layer"):
-            if getattr(probe, name) == layers // 2:
+            layer = getattr(probe, name)
+            if layer == layers // 2:
                 probe = probe.model_copy(update={name: None})
-            elif (getattr(probe, name) or 0) >= layers:
+            elif layer is not None and layer >= layers:
                 raise FieldError(name, f"is past the last block, {layers - 1}.")
         return probe

@@ -6,11 +6,13 @@ from pydantic import AfterValidator, Field, NonNegativeFloat, PositiveInt, model
 
 import sweeper
 from sweeper import FieldError
+from sweeper.nn import Varies
 from trainables import transformer
 from trainables.transformer.config import Activation, Fraction
 
-LISTED = 2**20  # the largest pool that is gone through task by task: for a batch, or for its posterior
-LARGEST = 2**32  # the rows of a stream
+# The largest pool that is gone through task by task: for a batch, or for its posterior.
+MAX_ENUMERATED_POOL = 2**20
+MAX_POOL = 2**32  # the rows of a stream
 
 
 class Task(sweeper.Config):
@@ -18,20 +20,20 @@ class Task(sweeper.Config):
 
     dim: PositiveInt = Field(10, description="Size of x.")
     pairs: PositiveInt = Field(50, description="Examples in a sequence.")
-    pool: PositiveInt | Literal["all"] = Field(
+    pool: Annotated[PositiveInt | Literal["all"], Varies] = Field(
         1024, description="Training tasks. Pools are nested. With `all`, every sequence has a new task."
     )
-    prior: Literal["sphere", "gaussian"] = Field(
+    prior: Annotated[Literal["sphere", "gaussian"], Varies] = Field(
         "sphere", description="Of w: uniform on the unit sphere, or standard normal."
     )
-    replacement: bool = Field(False, description="Whether a batch may hold a task twice.")
-    noise: NonNegativeFloat = Field(0, description="σ, the noise's deviation.")
+    replacement: Annotated[bool, Varies] = Field(False, description="Whether a batch may hold a task twice.")
+    noise: Annotated[NonNegativeFloat, Varies] = Field(0, description="σ, the noise's deviation.")
     references: bool = Field(
         False, description="At each evaluation, compare with ridge and with the pool's posterior mean."
     )
 
-    def normal(self) -> Self:
-        """Without a pool there is nothing to put back."""
+    def normalised(self) -> Self:
+        """Return the task in a normal form: without a pool, `replacement` has no effect."""
         return self.model_copy(update={"replacement": True}) if self.pool == "all" else self
 
     @property
@@ -41,13 +43,13 @@ class Task(sweeper.Config):
 
     @property
     def penalty(self) -> float:
-        """Ridge's best: the noise's variance over that of a coordinate of w."""
+        """The optimal ridge penalty: the noise's variance over that of a coordinate of w."""
         return self.dim / self.signal * self.noise**2
 
     @property
     def has_posterior(self) -> bool:
-        """Whether the posterior mean can be had: as a sum over the pool, or as ridge."""
-        return self.prior == "gaussian" if self.pool == "all" else self.pool <= LISTED
+        """Whether the posterior mean can be computed: as a sum over the pool, or as ridge."""
+        return self.prior == "gaussian" if self.pool == "all" else self.pool <= MAX_ENUMERATED_POOL
 
 
 class Model(transformer.Model):
@@ -67,18 +69,22 @@ class Train(transformer.Train):
 class Config(transformer.Config):
     model: Model = Model()
     train: Train = Train()
-    task: Annotated[Task, AfterValidator(Task.normal)] = Task()
+    task: Annotated[Task, AfterValidator(Task.normalised)] = Task()
 
     @model_validator(mode="after")
     def _pool_fills_a_batch(self) -> Self:
-        pool, batch, fix = self.task.pool, self.train.batch, "Set task.replacement to true."
+        pool = self.task.pool
+        batch = self.train.batch
+        fix = "Set task.replacement to true."
         if pool == "all":
             return self
-        if pool > LARGEST:
-            raise FieldError("task.pool", f"is more than {LARGEST:,}. Try all.")
+        if pool > MAX_POOL:
+            raise FieldError("task.pool", f"is more than {MAX_POOL:,}. Try all.")
         if not self.task.replacement and pool < batch:
             rule = f"is less than train.batch, {batch}, and a batch holds no task twice. {fix}"
             raise FieldError("task.pool", rule)
-        if not self.task.replacement and pool > LISTED:
-            raise FieldError("task.pool", f"is more than the {LISTED:,} that a step can shuffle. {fix}")
+        if not self.task.replacement and pool > MAX_ENUMERATED_POOL:
+            raise FieldError(
+                "task.pool", f"is more than the {MAX_ENUMERATED_POOL:,} that a step can shuffle. {fix}"
+            )
         return self

@@ -17,9 +17,10 @@ from trainables.transformer.config import Model
 from trainables.transformer.parameters import Interface
 from trainables.transformer.transfer import WEIGHTS
 
-Tap = Callable[[str, Tensor], Tensor]  # hears each activation by name, and returns the one to go on with
+# A hook takes an activation's name and value, and returns the activation to go on with.
+Hook = Callable[[str, Tensor], Tensor]
 Replacements = Mapping[str, Tensor | float | Callable[[Tensor], Tensor]]
-IN_A_BLOCK = (
+BLOCK_ACTIVATIONS = (
     "queries",
     "keys",
     "values",
@@ -36,35 +37,46 @@ IN_A_BLOCK = (
 class Block(nn.Module):
     def __init__(self, model: Model, name: str) -> None:
         super().__init__()
-        self.model, self.name, width = model, name, model.width
-        self.norm1, self.norm2 = nn.LayerNorm(width), nn.LayerNorm(width)
-        self.qkv, self.project = nn.Linear(width, 3 * width, model.qkv_bias), nn.Linear(width, width)
-        self.up, self.down = nn.Linear(width, 4 * width), nn.Linear(4 * width, width)
+        self.model = model
+        self.name = name
+        width = model.width
+        self.norm1 = nn.LayerNorm(width)
+        self.norm2 = nn.LayerNorm(width)
+        self.qkv = nn.Linear(width, 3 * width, bias=model.qkv_bias)
+        self.project = nn.Linear(width, width)
+        self.up = nn.Linear(width, 4 * width)
+        self.down = nn.Linear(4 * width, width)
 
-    def forward(self, x: Tensor, tap: Tap | None = None) -> Tensor:
-        def at(site: str, value: Tensor) -> Tensor:
-            return tap(f"{self.name}.{site}", value) if tap else value
+    def forward(self, x: Tensor, hook: Hook | None = None) -> Tensor:
+        def hooked(site: str, value: Tensor) -> Tensor:
+            return hook(f"{self.name}.{site}", value) if hook else value
 
         dropout = self.model.dropout if self.training else 0
         q, k, v = self.qkv(self.norm1(x)).unflatten(2, (3, self.model.heads, -1)).permute(2, 0, 3, 1, 4)
-        q, k, v = at("queries", q), at("keys", k), at("values", v)  # each (B, H, T, D / H)
-        if tap:
+        q = hooked("queries", q)  # (B, H, T, D / H), as are k and v
+        k = hooked("keys", k)
+        v = hooked("values", v)
+        if hook:
             scores = q @ k.mT / q.shape[3] ** 0.5 + causal(x.shape[1], q.dtype, q.device)
-            mixed = F.dropout(at("pattern", scores.softmax(-1)), dropout) @ v
+            pattern = hooked("pattern", scores.softmax(-1))
+            attended = F.dropout(pattern, dropout) @ v
         else:  # faster, as it never forms the pattern
-            mixed = F.scaled_dot_product_attention(q, k, v, is_causal=True, dropout_p=dropout)
-        attention = at("attention", self.project(at("heads", mixed).transpose(1, 2).flatten(2)))
-        x = at("middle", x + F.dropout(attention, dropout))
-        hidden = at("hidden", ACTIVATIONS[self.model.activation](self.up(self.norm2(x))))
-        return at("output", x + F.dropout(at("mlp", self.down(hidden)), dropout))
+            attended = F.scaled_dot_product_attention(q, k, v, is_causal=True, dropout_p=dropout)
+        heads = hooked("heads", attended)
+        attention = hooked("attention", self.project(heads.transpose(1, 2).flatten(2)))
+        x = hooked("middle", x + F.dropout(attention, dropout))
+        hidden = hooked("hidden", ACTIVATIONS[self.model.activation](self.up(self.norm2(x))))
+        mlp = hooked("mlp", self.down(hidden))
+        return hooked("output", x + F.dropout(mlp, dropout))
 
 
 class GPT(nn.Module):
-    """Tokens (B, T, features) or ids (B, T), to predictions (B, T, outputs)."""
+    """Maps tokens (B, T, features) or ids (B, T) to predictions (B, T, outputs)."""
 
     def __init__(self, model: Model, interface: Interface) -> None:
         super().__init__()
-        self.input = (nn.Embedding if interface.ids else nn.Linear)(interface.inputs, model.width)
+        input_layer = nn.Embedding if interface.ids else nn.Linear
+        self.input = input_layer(interface.inputs, model.width)
         self.positions = nn.Parameter(torch.zeros(interface.length, model.width))
         self.blocks = nn.Sequential(*(Block(model, f"blocks.{i}") for i in range(model.layers)))
         self.norm = nn.LayerNorm(model.width)
@@ -73,64 +85,79 @@ class GPT(nn.Module):
             self.head.weight = self.input.weight
 
     def forward(self, tokens: Tensor, read: slice = EVERY, replace: Replacements | None = None) -> Tensor:
-        """`replace` gives activations by name: a value that broadcasts, or a function of the model's own."""
-        x = self._stream(tokens, self._replacing(replace) if replace else None)
+        """Return the predictions at the positions `read`.
+
+        `replace` maps an activation's name to a value that broadcasts, or to a function of the activation.
+        """
+        hook = self._replacement_hook(replace) if replace else None
+        x = self._residual_stream(tokens, hook)
         predictions: Tensor = self.head(self.norm(x[:, read]))
         return predictions
 
     def activations(self, tokens: Tensor, replace: Replacements | None = None) -> dict[str, Tensor]:
-        """Every activation by name, in the order computed and after any replacement."""
-        found, replacing = {}, self._replacing(replace or {})
+        """Return every activation by name, in the order computed and after any replacement."""
+        recorded = {}
+        apply_replacements = self._replacement_hook(replace or {})
 
         def record(name: str, value: Tensor) -> Tensor:
-            found[name] = replacing(name, value)
-            return found[name]
+            recorded[name] = apply_replacements(name, value)
+            return recorded[name]
 
-        self._stream(tokens, record)
-        return found
+        self._residual_stream(tokens, record)
+        return recorded
 
-    def _stream(self, tokens: Tensor, tap: Tap | None) -> Tensor:
-        x: Tensor = self.input(tokens.to(self.positions.dtype) if tokens.is_floating_point() else tokens)
+    def _residual_stream(self, tokens: Tensor, hook: Hook | None) -> Tensor:
+        if tokens.is_floating_point():
+            tokens = tokens.to(self.positions.dtype)
+        x: Tensor = self.input(tokens)
         x = x + self.positions[: tokens.shape[1]]
-        x = tap("embeddings", x) if tap else x
+        if hook:
+            x = hook("embeddings", x)
         for block in self.blocks:
-            x = block(x, tap)
+            x = block(x, hook)
         return x
 
-    def _replacing(self, replace: Replacements) -> Tap:
+    def _replacement_hook(self, replace: Replacements) -> Hook:
         layers = range(len(self.blocks))
-        names = {"embeddings", *(f"blocks.{i}.{site}" for i in layers for site in IN_A_BLOCK)}
-        if unknown := replace.keys() - names:
+        names = {"embeddings", *(f"blocks.{i}.{site}" for i in layers for site in BLOCK_ACTIVATIONS)}
+        unknown = replace.keys() - names
+        if unknown:
             raise ValueError(
                 f"There is no activation {min(unknown)}. They are embeddings and blocks.N.NAME,"
-                f" with N from 0 to {layers[-1]} and NAME one of {', '.join(IN_A_BLOCK)}."
+                f" with N from 0 to {layers[-1]} and NAME one of {', '.join(BLOCK_ACTIVATIONS)}."
             )
 
-        def tap(name: str, value: Tensor) -> Tensor:
+        def hook(name: str, value: Tensor) -> Tensor:
             if name not in replace:
                 return value
-            given = replace[name]
-            new = given(value.clone()) if callable(given) else given  # a copy, which it may edit in place
-            return torch.as_tensor(new, dtype=value.dtype, device=value.device).expand_as(value)
+            replacement = replace[name]
+            if callable(replacement):
+                replacement = replacement(value.clone())  # a copy, which it may edit in place
+            return torch.as_tensor(replacement, dtype=value.dtype, device=value.device).expand_as(value)
 
-        return tap
+        return hook
 
 
 def from_weights(model: Model, weights: dict[str, Tensor]) -> GPT:
-    """`weights` are one member's, as `Layout.named` gives them."""
-    ids, head = "embeddings.tokens" in weights, weights.get("head.bias")
+    """Build a `GPT` from one member's weights, as `Layout.named_views` gives them."""
+    ids = "embeddings.tokens" in weights
     inputs = len(weights["embeddings.tokens" if ids else "embeddings.input.weight"])
+    outputs = len(weights["head.bias"]) if "head.bias" in weights else None
     positions = weights["embeddings.positions"]
-    module = GPT(model, Interface(inputs, len(positions), None if head is None else len(head), ids))
+    module = GPT(model, Interface(inputs, len(positions), outputs, ids))
     state = {}
     for name, weight in weights.items():
-        own = name.removeprefix("embeddings.").replace("tokens", "input.weight")
-        state[own.replace("gain", "weight").replace("shift", "bias")] = (
-            weight.T if name.endswith("weight") else weight
-        )
+        is_matrix = name.endswith("weight")  # (in, out) in a stack, and (out, in) in `nn.Linear`
+        state[_state_dict_key(name)] = weight.T if is_matrix else weight
     state.setdefault("head.weight", state["input.weight"])
     module.to(positions.dtype).load_state_dict({name: state[name] for name in module.state_dict()})
     return module.eval()
+
+
+def _state_dict_key(name: str) -> str:
+    """Return the name that `GPT` has for one of the layout's parameters."""
+    name = name.removeprefix("embeddings.").replace("tokens", "input.weight")
+    return name.replace("gain", "weight").replace("shift", "bias")
 
 
 def load(config: dict[str, Any], outputs: Path) -> GPT:

@@ -7,7 +7,7 @@ from tests.support import TINY_REGRESSION, curves, make_stack, record, values
 from tests.trainables.transformer.reference import Reference
 from trainables import regression
 from trainables.transformer import linear
-from trainables.transformer.blocks import blocks, keep
+from trainables.transformer.blocks import blocks, dropout_mask
 
 DOUBLE = TINY_REGRESSION | {"train.precision": "float64"}
 VARIED = [
@@ -29,7 +29,7 @@ def test_each_member_follows_torchs_own_layers_and_adamw_step_for_step(tmp_path,
     base = DOUBLE | {"model.dropout": 0, "model.activation": activation, "model.qkv_bias": bias}
     stack = make_stack(regression, VARIED, tmp_path, base)
     models = [
-        Reference(c.model, stack.layout.named(row))
+        Reference(c.model, stack.layout.named_views(row))
         for c, row in zip(stack.configs, stack.model.flat, strict=True)
     ]
     optimizers = [
@@ -48,7 +48,7 @@ def test_each_member_follows_torchs_own_layers_and_adamw_step_for_step(tmp_path,
             optimizer.step()
             assert losses[k].item() == pytest.approx(loss.item(), rel=1e-10)
     for model, row in zip(models, stack.model.flat, strict=True):
-        for name, weight in stack.layout.named(row).items():
+        for name, weight in stack.layout.named_views(row).items():
             theirs = model.as_named()[name]
             torch.testing.assert_close(
                 weight, theirs.t() if name.endswith("weight") else theirs, rtol=0, atol=1e-8
@@ -118,7 +118,7 @@ def test_bf16_is_near_float32_and_not_the_same(tmp_path):
 def test_dropout_drops_its_share_independently():
     index = torch.arange(200_000, dtype=torch.int32)
     masks = torch.cat(
-        [keep(torch.tensor([5, 6], dtype=torch.int32), site, index, 0.1) for site in (0, 1)]
+        [dropout_mask(torch.tensor([5, 6], dtype=torch.int32), site, index, 0.1) for site in (0, 1)]
     ).double()
     assert masks.mean(1).tolist() == pytest.approx([0.9] * 4, abs=0.003)
     assert (torch.cat([masks, masks[:1].roll(1, 1)]).corrcoef() - torch.eye(5)).abs().max() < 0.01
@@ -162,7 +162,7 @@ def test_a_gpus_stack_is_sized_by_what_autograd_keeps(dropout, tmp_path):
         return stack.config, sum(storage.nbytes() for storage in found.values()) - weights
 
     (config, two), (_, one) = saved(2), saved(1)
-    assert regression.Stack.kept(config) == pytest.approx((two - one) / (32 * 15), rel=0.1)
+    assert regression.Stack.activation_bytes(config) == pytest.approx((two - one) / (32 * 15), rel=0.1)
 
 
 def test_a_stack_of_the_papers_models_fits_the_smallest_mig_instance():

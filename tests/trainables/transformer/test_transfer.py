@@ -26,7 +26,7 @@ def same_as_donor(stack, member, needs):
     """The components whose every weight is the donor's, given that no other weight is."""
     donor, own = (
         load_file(needs["donor"] / "weights.safetensors"),
-        stack.layout.named(stack.model.flat[member]),
+        stack.layout.named_views(stack.model.flat[member]),
     )
     same = {}
     for name, weight in own.items():
@@ -47,7 +47,7 @@ def test_each_arm_copies_exactly_the_components_that_the_paper_names(tmp_path):
     for member, (_, expected) in enumerate(arms):
         copied = same_as_donor(stack, member, needs)
         assert {part.replace("blocks.", "L").replace("embeddings", "emb") for part in copied} == set(expected)
-    assert not stack.optimizer.mean.any() and not stack.optimizer.square.any()
+    assert not stack.optimizer.exp_avg.any() and not stack.optimizer.exp_avg_sq.any()
 
 
 def test_frozen_weights_keep_their_bits_under_weight_decay_beside_members_that_train_them(tmp_path):
@@ -99,7 +99,7 @@ def test_a_recipient_has_its_own_weights_and_batches_but_its_donors_pool_and_tes
     for donors, recipients in (heads, batches):
         assert not torch.equal(donors[0], recipients[0])
         assert torch.equal(recipients[0], recipients[1])  # arms with one seed are paired
-    assert torch.equal(*(stack.pools.listed(torch.arange(32)[None])[0] for stack in (first, second)))
+    assert torch.equal(*(stack.pools.tasks_at(torch.arange(32)[None])[0] for stack in (first, second)))
     assert torch.equal(first.tests["new"].tokens[0], second.tests["new"].tokens[0])
 
 

@@ -6,15 +6,21 @@ from torch import Tensor
 
 from trainables.transformer.kernels.gpu.tiles import FUSE
 
-SPAN = 1024
+BLOCK = 1024
 
 
 def update(
-    flat: Tensor, grad: Tensor, mean: Tensor, square: Tensor, paces: Tensor, decays: Tensor, rates: Tensor
+    flat: Tensor,
+    grad: Tensor,
+    exp_avg: Tensor,
+    exp_avg_sq: Tensor,
+    lr_scale: Tensor,
+    decays: Tensor,
+    coefficients: Tensor,
 ) -> None:
     members, size = flat.shape
-    adamw[triton.cdiv(size, SPAN), members](
-        flat, grad, mean, square, paces, decays, rates, members, size, SPAN, **FUSE
+    adamw[triton.cdiv(size, BLOCK), members](
+        flat, grad, exp_avg, exp_avg_sq, lr_scale, decays, coefficients, members, size, BLOCK, **FUSE
     )
 
 
@@ -22,24 +28,36 @@ def update(
 def adamw(
     Flat: tl.tensor,
     Grad: tl.tensor,
-    Mean: tl.tensor,
-    Square: tl.tensor,
-    Paces: tl.tensor,
+    ExpAvg: tl.tensor,
+    ExpAvgSq: tl.tensor,
+    LrScale: tl.tensor,
     Decays: tl.tensor,
-    Rates: tl.tensor,
+    Coefficients: tl.tensor,
     K: int,
     size: int,
-    SPAN: tl.constexpr,
+    BLOCK: tl.constexpr,
 ) -> None:
-    k, own = tl.program_id(1), tl.program_id(0) * SPAN + tl.arange(0, SPAN)
-    at, ok = k.to(tl.int64) * size + own, own < size
-    lr, rate1, rate2 = tl.load(Rates + k), tl.load(Rates + K + k), tl.load(Rates + 2 * K + k)
-    step_size, eps = tl.load(Rates + 3 * K + k), tl.load(Rates + 4 * K + k)
-    flat, grad = tl.load(Flat + at, ok, 0.0), tl.load(Grad + at, ok, 0.0)
-    mean, square = tl.load(Mean + at, ok, 0.0), tl.load(Square + at, ok, 0.0)
-    pace, decay = tl.load(Paces + at, ok, 0.0), tl.load(Decays + at, ok, 0.0)
-    mean += (grad - mean) * rate1
-    square += (grad * grad - square) * rate2
-    tl.store(Mean + at, mean, ok)
-    tl.store(Square + at, square, ok)
-    tl.store(Flat + at, flat - flat * lr * decay - mean * step_size * pace / (tl.sqrt_rn(square) + eps), ok)
+    k = tl.program_id(1)
+    element = tl.program_id(0) * BLOCK + tl.arange(0, BLOCK)
+    offsets = k.to(tl.int64) * size + element
+    mask = element < size
+    lr = tl.load(Coefficients + k)
+    one_minus_beta1 = tl.load(Coefficients + K + k)
+    one_minus_beta2 = tl.load(Coefficients + 2 * K + k)
+    step_size = tl.load(Coefficients + 3 * K + k)
+    eps = tl.load(Coefficients + 4 * K + k)
+    flat = tl.load(Flat + offsets, mask, 0.0)
+    grad = tl.load(Grad + offsets, mask, 0.0)
+    exp_avg = tl.load(ExpAvg + offsets, mask, 0.0)
+    exp_avg_sq = tl.load(ExpAvgSq + offsets, mask, 0.0)
+    scale = tl.load(LrScale + offsets, mask, 0.0)
+    decay = tl.load(Decays + offsets, mask, 0.0)
+    exp_avg += (grad - exp_avg) * one_minus_beta1
+    exp_avg_sq += (grad * grad - exp_avg_sq) * one_minus_beta2
+    tl.store(ExpAvg + offsets, exp_avg, mask)
+    tl.store(ExpAvgSq + offsets, exp_avg_sq, mask)
+    tl.store(
+        Flat + offsets,
+        flat - flat * lr * decay - exp_avg * step_size * scale / (tl.sqrt_rn(exp_avg_sq) + eps),
+        mask,
+    )

@@ -12,16 +12,16 @@ import torch
 
 Launch = dict[str, int]
 FUSE: Launch = {"enable_fp_fusion": True}  # a product and a sum in one instruction; not Triton 3.10's default
-LEAST = 16  # the shortest side of a product on the tensor cores
-HELD = 128 * 128  # numbers in the largest tile that a program holds
+MIN_SIDE = 16  # the shortest side of a product on the tensor cores
+MAX_TILE = 128 * 128  # numbers in the largest tile that a program holds
 
 
-class Chip(NamedTuple):
+class DeviceProperties(NamedTuple):
     shared: int  # bytes of shared memory that a program may take
     processors: int
 
 
-H100 = Chip(227 * 1024, 132)
+H100 = DeviceProperties(227 * 1024, 132)
 
 
 class Tiles(NamedTuple):
@@ -37,31 +37,34 @@ class Tiles(NamedTuple):
 
 
 @cache
-def chip(device: torch.device) -> Chip:
+def properties_of(device: torch.device) -> DeviceProperties:
     if device.type != "cuda":  # Triton's interpreter
         return H100
-    found = torch.cuda.get_device_properties(device)
-    shared = found.shared_memory_per_block_optin  # type: ignore[attr-defined]
-    return Chip(shared, found.multi_processor_count)
+    properties = torch.cuda.get_device_properties(device)
+    shared = properties.shared_memory_per_block_optin  # type: ignore[attr-defined]
+    return DeviceProperties(shared, properties.multi_processor_count)
 
 
-def choose(length: int, width: int, heads: int, dtype: torch.dtype, chip: Chip) -> Tiles:
-    """The launches of a block whose matrix products take operands of this type."""
-    tiles = (
-        _for_float32(length, width, heads)
-        if dtype == torch.float32
-        else _for_bf16(length, width, heads, chip)
-    )
+def choose(length: int, width: int, heads: int, dtype: torch.dtype, gpu: DeviceProperties) -> Tiles:
+    """Return the launch options of a block whose matrix products take operands of this type."""
+    if dtype == torch.float32:
+        return _with_fusion(_for_float32(length, width, heads))
+    return _with_fusion(_for_bf16(length, width, heads, gpu))
+
+
+def _with_fusion(tiles: Tiles) -> Tiles:
     return Tiles(*(launch | FUSE for launch in tiles))
 
 
 def _for_float32(length: int, width: int, heads: int) -> Tiles:
-    """An operand is held as two TF32 halves, which take four times bf16's room, so the tiles are smaller."""
-    wide, head = padded(width), padded(width // heads)
-    side, warps = min(wide, 32), 8 if wide > 32 else 4
+    """Return smaller tiles than bf16's: an operand is held as two TF32 halves, which take four times the room."""
+    wide = padded(width)
+    head = padded(width // heads)
+    side = min(wide, 32)
+    warps = 8 if wide > 32 else 4
     qkv = {"WIDE": wide, "ROWS": 64, "SIDE": side, "num_warps": warps, "num_stages": 1}
     mlp = qkv | {"ROWS": 32, "UNITS": 32}
-    keys = min(1024 // head, padded(-(-length // 2)))
+    keys = min(1024 // head, padded(math.ceil(length / 2)))
     return Tiles(
         norm_qkv=qkv,
         attend={"HEAD": head, "ROWS": 32, "num_warps": 2 if head == 16 else 4, "num_stages": 2},
@@ -73,19 +76,21 @@ def _for_float32(length: int, width: int, heads: int) -> Tiles:
     )
 
 
-def _for_bf16(length: int, width: int, heads: int, chip: Chip) -> Tiles:
-    wide, head = padded(width), padded(width // heads)
-    side = min(wide, HELD // wide)  # of a slice of a matrix whose other side is whole
-    units = math.gcd(4 * width, HELD // 2 // max(wide, 128))
-    rows, warps = min(128, HELD // wide), 4 if wide <= 128 else 8
+def _for_bf16(length: int, width: int, heads: int, gpu: DeviceProperties) -> Tiles:
+    wide = padded(width)
+    head = padded(width // heads)
+    side = min(wide, MAX_TILE // wide)  # of a slice of a matrix whose other side is whole
+    units = math.gcd(4 * width, MAX_TILE // 2 // max(wide, 128))
+    rows = min(128, MAX_TILE // wide)
+    warps = 4 if wide <= 128 else 8
 
     def stages(held_rows: int) -> int:
-        """Slices of the MLP's two matrices in flight, beside the rows that stay. A number has 2 bytes."""
-        return max(1, min(3, (chip.shared // (2 * wide) - held_rows) // (2 * units)))
+        """Return how many slices of the MLP's two matrices fit beside the rows that stay, at 2 bytes a number."""
+        return max(1, min(3, (gpu.shared // (2 * wide) - held_rows) // (2 * units)))
 
     qkv = {"WIDE": wide, "ROWS": 64, "SIDE": side, "num_warps": warps, "num_stages": 1}
     mlp = {"WIDE": wide, "SIDE": side, "UNITS": units}
-    keys = min(64, padded(-(-length // 2)))
+    keys = min(64, padded(math.ceil(length / 2)))
     return Tiles(
         norm_qkv=qkv,
         attend={"HEAD": head, "ROWS": 32, "num_warps": 2 if head <= 64 else 4, "num_stages": 2},
@@ -102,15 +107,15 @@ def _for_bf16(length: int, width: int, heads: int, chip: Chip) -> Tiles:
     )
 
 
-def splits(programs: int, tokens: int, chip: Chip) -> int:
-    """Into how many parts the tokens are cut, so that a few models' weight gradients still fill the chip.
+def splits(programs: int, tokens: int, gpu: DeviceProperties) -> int:
+    """Return how many parts to cut the tokens into, so that a few models' weight gradients still fill the chip.
 
     Every part is written out and summed, which is why there are not more.
     """
-    filling = max(2, 3 * chip.processors // (2 * programs))
-    return min(filling, 8, -(-tokens // 64))
+    filling = max(2, 3 * gpu.processors // (2 * programs))
+    return min(filling, 8, math.ceil(tokens / 64))
 
 
 def padded(size: int) -> int:
-    """A tile's sides are powers of two."""
-    return max(LEAST, 1 << (size - 1).bit_length())
+    """Round a size up to a tile's side, which is a power of two."""
+    return max(MIN_SIDE, 1 << (size - 1).bit_length())
