@@ -223,7 +223,8 @@ class Scheduler:
                 self._make_ready(QueuedStack(unfinished))
             case results.Regrouped(groups):
                 for group in groups:
-                    self._make_ready(QueuedStack(tuple(m for m in unfinished if m.trial in group)))
+                    if members := tuple(member for member in unfinished if member.trial in group):
+                        self._make_ready(QueuedStack(members))
             case results.Pruned(step):
                 self._move(unfinished, State.READY)
                 stack_size = self._stack_sizes.get(unfinished[0].shape, 1)

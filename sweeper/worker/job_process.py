@@ -5,9 +5,10 @@ import os
 import signal
 import sys
 import traceback
+from collections.abc import Callable
 from contextlib import suppress
 from multiprocessing.connection import Connection
-from threading import Lock, Thread
+from threading import Event, Lock, Thread
 from typing import NoReturn
 
 from sweeper.contract.secrets import ScrubbedStream
@@ -46,9 +47,16 @@ def _run(connection: Connection) -> None:
     preload.reseed()
     preloaded = set(sys.modules)
 
-    runner, sending = JobRunner(job), Lock()
-    Thread(target=_keep_reporting, args=(connection, runner, sending), name="status", daemon=True).start()
-    status = runner.run()
+    runner = JobRunner(job)
+    sending = Lock()
+
+    def send_status() -> None:
+        with sending:
+            connection.send(runner.status())
+
+    Thread(target=_keep_reporting, args=(connection, send_status, runner.stopping), daemon=True).start()
+    # The time limit starts with this status, which a trainable that holds the interpreter would never let out.
+    status = runner.run(before_training=send_status)
     if os.getpid() != process_id:  # a process that the trainable forked, and that has come back through it
         os._exit(1)
     sending.acquire()  # for good, as this status is the last
@@ -56,15 +64,14 @@ def _run(connection: Connection) -> None:
     connection.send(status)
 
 
-def _keep_reporting(connection: Connection, runner: JobRunner, sending: Lock) -> None:
+def _keep_reporting(connection: Connection, send_status: Callable[[], None], stopping: Event) -> None:
     """Send the status again and again, and listen for a request to stop. The job does not outlive its supervisor."""
     try:
         while True:
             if connection.poll(STATUS_SECONDS):
                 connection.recv()
-                runner.stopping.set()
-            with sending:
-                connection.send(runner.status())
+                stopping.set()
+            send_status()
     except (EOFError, OSError):
         os.killpg(0, signal.SIGKILL)
 

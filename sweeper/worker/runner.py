@@ -5,7 +5,7 @@ import os
 import pickle
 import time
 import traceback
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -52,9 +52,9 @@ class JobRunner:
         self._trials: list[RecordedTrial] = []
         self._meter = GpuMeter() if job.reservation.measures else None
 
-    def run(self) -> JobStatus:
+    def run(self, before_training: Callable[[], None] = lambda: None) -> JobStatus:
         """Train until the job ends, and return its last status. That has the result, however it ended."""
-        result = self._result()
+        result = self._result(before_training)
         if isinstance(result, results.Completed | results.Paused | results.Pruned):
             self._measure_gpu(last=True)
         return replace(self.status(), result=result)
@@ -78,7 +78,7 @@ class JobRunner:
             if last or self._meter.has_settled(self._trials):
                 self._status.gpu_memory = self._meter.memory
 
-    def _result(self) -> results.JobResult:
+    def _result(self, before_training: Callable[[], None]) -> results.JobResult:
         try:
             self._store = open_shared_store(self.job.store, self.job.driver, patient=True)
         except Exception as error:
@@ -87,7 +87,7 @@ class JobRunner:
         try:
             with scratch.folder(self.job.scratch) as folder:
                 self._store.commits.check_files = partial(_check_folder, folder)
-                return self._train(folder)
+                return self._train(folder, before_training)
         except BaseException as error:
             return self._classify(error)
 
@@ -112,7 +112,7 @@ class JobRunner:
             return results.OutOfMemory(_failure(shortfall))
         return results.Raised(_failure(describe_error(error)))
 
-    def _train(self, folder: Path) -> results.JobResult:
+    def _train(self, folder: Path, before_training: Callable[[], None]) -> results.JobResult:
         job = self.job
         trainable = job.trainable.with_texts(self._stored_texts)
         stack = trainable.stack  # imports the user's code, which the configs' classes are in
@@ -121,6 +121,7 @@ class JobRunner:
         planned_paths = {name: file.path for name, file in job.files[job.members[0].trial].items()}
         fetching.fetch_inputs([configs, job.files], self._store, folder)
         self._trials = [self._trial(member, folder) for member in job.members]
+        before_training()
 
         if stack:
             return StackLoop(job, self._trials, self._status, self.stopping).run(stack, configs)

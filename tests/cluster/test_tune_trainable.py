@@ -35,7 +35,7 @@ def fit(trainable, space, scheduler=None, **options):
     class Listener(tune.Callback):
         def on_trial_result(self, iteration, trials, trial, result, **_):
             numbers = {name: value for name, value in result.items() if isinstance(value, int | float)}
-            history.setdefault(trial.trial_id, []).append(numbers | trial.config)
+            history.setdefault(trial.trial_id, []).append(numbers | result["config"])
 
     config = tune.TuneConfig(scheduler=scheduler, **options)
     run = tune.RunConfig(storage_path=str(Path("tune").resolve()), verbose=0, callbacks=[Listener()])
@@ -54,12 +54,13 @@ with session.private(Slots(count=2, cpu=1, gpu=0, hardware="CPU", stack=None)):
     from ray.tune.schedulers import ASHAScheduler, PopulationBasedTraining
 
     regression = sweeper.tune_trainable("trainables.regression", REGRESSION)
+    descent = sweeper.tune_trainable("descent.py")
     rates = {"train.lr": tune.grid_search([1e-2, 1e-7])}
     asha = ASHAScheduler("step", "test_loss", "min", max_t=1000, grace_period=20, reduction_factor=2)
     answers = {
         "asha": fit(regression, rates, asha, max_concurrent_trials=1, reuse_actors=True),
         "pbt": fit(regression, rates, pbt("test_loss", "train.lr", 1e-2), reuse_actors=True),
-        "function": fit(sweeper.tune_trainable("descent.py"), {"lr": tune.grid_search([0.5, 0])}, pbt("loss", "lr", 0.5), reuse_actors=True),
+        "function": fit(descent, {"lr": tune.grid_search([0.5, 0])}, pbt("loss", "lr", 0.5), reuse_actors=True),
         "need": fit(sweeper.tune_trainable("counter.py", {"parent": 3}), {"rate": tune.grid_search([1, 2])}),
         "mistake": fit(regression, {"train.learning_rate": 1}),
     }

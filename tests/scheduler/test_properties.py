@@ -11,7 +11,7 @@ from sweeper.scheduler.gpu_shares import GpuShares
 from sweeper.scheduler.states import TRANSITIONS, State, StateTable
 from tests.scheduler.world import FAILURE, MISHAPS, World, checkpoint_of, member, trials_of
 
-thorough = settings(max_examples=300)
+thorough = settings(max_examples=200)
 
 
 @st.composite

@@ -3,6 +3,7 @@
 import os
 import signal
 import time
+from contextlib import suppress
 
 import psutil
 import pytest
@@ -21,7 +22,9 @@ def run(project, code, text="", between=lambda: None):
                 if dispatcher.outbox:
                     job = dispatcher.outbox.popleft()
                     supervisor.start(job)
-                    dispatcher.update(job.number, supervisor.wait(120))
+                    status = supervisor.wait(100)
+                    assert status.result, "the job has not ended"
+                    dispatcher.update(job.number, status)
                     between()
         finally:
             supervisor.close()
@@ -120,7 +123,8 @@ def test_a_crash_a_hang_and_a_leaked_process_end_with_their_job(project):
 
 def test_a_killed_server_is_replaced(project):
     def kill_server():
-        os.kill(int((project.folder / "server").read_text()), signal.SIGKILL)
+        with suppress(ProcessLookupError):  # a job that met the dead one has ended too
+            os.kill(int((project.folder / "server").read_text()), signal.SIGKILL)
 
     code = (
         "import os\ndef train(config, trial):\n    with open('server', 'w') as f: f.write(str(os.getppid()))"
