@@ -7,7 +7,7 @@ import os
 import re
 import sys
 import sysconfig
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -48,7 +48,7 @@ class Snapshot:
                 sys.modules.pop(name, None)
         _installed[:] = [*compatible, self]
 
-        modules = {name: str(path) for snapshot in _installed for name, path in snapshot.paths.items()}
+        modules = {name: str(path) for name, path in installed_modules().items()}
         texts = {modules[name]: text for snapshot in _installed for name, text in snapshot.texts.items()}
         others = [finder for finder in sys.meta_path if not isinstance(finder, TextFinder)]
         sys.meta_path[:] = [TextFinder(texts, modules), *others]
@@ -94,15 +94,16 @@ def text_digests(texts: Mapping[str, str]) -> dict[str, str]:
     return {name: hashlib.sha256(text.encode()).hexdigest() for name, text in sorted(texts.items()) if text}
 
 
-def installed_files() -> set[str]:
-    """The paths of the user's files that this process imports from a snapshot."""
-    return {str(path) for snapshot in _installed for path in snapshot.paths.values()}
+def installed_modules() -> dict[str, Path]:
+    """The user's modules that this process imports from a snapshot, each with its path."""
+    return {name: path for snapshot in _installed for name, path in snapshot.paths.items()}
 
 
-def unhashed_modules(root: Path) -> list[Path]:
-    """The user's modules below `root` that this process has imported, and that no snapshot has."""
+def unhashed_modules(names: Iterable[str], root: Path) -> list[Path]:
+    """The files of those imported modules that are the user's, below `root`, and that no snapshot has."""
     files = []
-    for name, module in sys.modules.copy().items():
+    for name in names:
+        module = sys.modules.get(name)
         spec = vars(module).get("__spec__") if type(module) is ModuleType else None
         if not (spec and spec.origin and spec.origin.startswith(f"{root}{os.sep}")):
             continue

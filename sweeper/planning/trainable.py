@@ -18,7 +18,7 @@ from sweeper.contract.config import Config
 from sweeper.contract.errors import InputError
 from sweeper.contract.stack import Stack
 from sweeper.planning.script import Script
-from sweeper.planning.snapshot import LIBRARY, Snapshot, installed_files, take
+from sweeper.planning.snapshot import LIBRARY, Snapshot, installed_modules, take
 from sweeper.store.codec import decode_state
 from sweeper.store.contents import STATE
 
@@ -177,7 +177,7 @@ def describe_error(error: BaseException) -> str:
     """An exception in one line, with the last place in a user's code that it passed."""
     what = f"{type(error).__name__}: {error}".removesuffix(": ")
     frames = traceback.extract_tb(error.__traceback__)
-    user_files = installed_files()
+    user_files = set(map(str, installed_modules().values()))
     places = [f"{frame.filename}:{frame.lineno}" for frame in frames if frame.filename in user_files]
     return f"{what} ({places[-1]})" if places else what
 

@@ -187,5 +187,7 @@ def _best_curves(best: Sequence[Candidate], metrics: Sequence[str]) -> Chart:
         for name in metrics:
             if name in sample.outcome.curves:
                 values += sample.outcome.curves[name].values
-    figure = Figure.model_validate({"curves": metrics, "colour": ["point"], "log": _log_axes(y=values or [0])})
+    figure = Figure.model_validate(
+        {"curves": metrics, "colour": ["point"], "log": _log_axes(y=values or [0])}
+    )
     return replace(curves.chart("best", figure, samples), title="The best points' curves")

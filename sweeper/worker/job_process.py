@@ -6,14 +6,13 @@ import signal
 import sys
 import traceback
 from collections.abc import Callable
-from contextlib import suppress
 from multiprocessing.connection import Connection
 from threading import Event, Lock, Thread
 from typing import NoReturn
 
 from sweeper.contract.secrets import ScrubbedStream
-from sweeper.host import signals
-from sweeper.script.sweeper_code import TextLoader
+from sweeper.host import imports, signals
+from sweeper.planning.snapshot import installed_modules
 from sweeper.worker import preload
 from sweeper.worker.runner import JobRunner
 
@@ -44,8 +43,8 @@ def _run(connection: Connection) -> None:
     tracebacks = os.open(traceback_file, os.O_WRONLY | os.O_APPEND)
     faulthandler.enable(tracebacks)
     faulthandler.register(DUMP_SIGNAL, tracebacks)
-    preload.reseed()
-    preloaded = set(sys.modules)
+    preload.after_fork()
+    last_preloaded = imports.latest()
 
     runner = JobRunner(job)
     sending = Lock()
@@ -60,7 +59,7 @@ def _run(connection: Connection) -> None:
     if os.getpid() != process_id:  # a process that the trainable forked, and that has come back through it
         os._exit(1)
     sending.acquire()  # for good, as this status is the last
-    connection.send(_imported_since(preloaded))
+    connection.send(_libraries_among(imports.since(last_preloaded)))
     connection.send(status)
 
 
@@ -76,11 +75,7 @@ def _keep_reporting(connection: Connection, send_status: Callable[[], None], sto
         os.killpg(0, signal.SIGKILL)
 
 
-def _imported_since(preloaded: set[str]) -> list[str]:
-    """The libraries' modules that this job had to import, and that the server could import for the next."""
-    names = []
-    for name in preload.fork_safe(list(sys.modules)):
-        with suppress(Exception):  # a lazy module may raise anything
-            if name not in preloaded and not isinstance(sys.modules[name].__spec__.loader, TextLoader):  # type: ignore[union-attr]
-                names.append(name)
-    return names
+def _libraries_among(modules: list[str]) -> list[str]:
+    """Those of these modules that are not the user's, and that the server could import for the next job."""
+    users = installed_modules()
+    return [name for name in preload.fork_safe(modules) if name not in users]

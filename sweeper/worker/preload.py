@@ -2,12 +2,13 @@
 
 import os
 import sys
+import weakref
 from collections.abc import Iterable
 from contextlib import suppress
 from importlib import import_module
 
 from sweeper.store.commits import Journal
-from sweeper.store.records import Code, Commit, Heartbeat, Result
+from sweeper.store.records import Code, Commit, Heartbeat, Result, Speed
 from sweeper.store.store import Format
 from sweeper.worker import device
 
@@ -23,7 +24,7 @@ NVML_CHECK = "PYTORCH_NVML_BASED_CUDA_CHECK"
 
 def engine() -> None:
     """Do once what every job would otherwise do for itself."""
-    for record in (Code, Commit, Format, Heartbeat, Journal, Result):
+    for record in (Code, Commit, Format, Heartbeat, Journal, Result, Speed):
         record.model_rebuild()
     device.versions()
 
@@ -44,9 +45,13 @@ def libraries(modules: Iterable[str]) -> None:
         del os.environ[NVML_CHECK]
 
 
-def reseed() -> None:
-    """Give a forked process random states of its own, as a new one has. Python's `random` does that by itself."""
+def after_fork() -> None:
+    """Give a forked process random states of its own, as a new one has, and leave the server's objects to it."""
+    # Python's `random` reseeds by itself.
     if numpy_random := sys.modules.get("numpy.random"):
         numpy_random.seed()
     if torch := sys.modules.get("torch"):
         torch.default_generator.seed()
+    # Or each job's exit would remove a library's temporary folders, and spend 40 ms on torch's operators.
+    for finalizer in list(weakref.finalize._registry):  # type: ignore[attr-defined]
+        finalizer.atexit = False

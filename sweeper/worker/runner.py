@@ -15,7 +15,7 @@ from typing import Any
 from sweeper.contract import reporting
 from sweeper.contract.errors import FastPathError, InputError, RunError
 from sweeper.contract.secrets import scrub
-from sweeper.host import scratch
+from sweeper.host import imports, scratch
 from sweeper.planning.snapshot import Snapshot, text_digests, unhashed_modules
 from sweeper.planning.trainable import Trainable, describe_error, load_weights
 from sweeper.scheduler import results
@@ -114,6 +114,7 @@ class JobRunner:
 
     def _train(self, folder: Path, before_training: Callable[[], None]) -> results.JobResult:
         job = self.job
+        last_import = imports.latest()
         trainable = job.trainable.with_texts(self._stored_texts)
         stack = trainable.stack  # imports the user's code, which the configs' classes are in
         device.prepare(job.slots)
@@ -129,7 +130,7 @@ class JobRunner:
         if trainable.script:
             return loop.run(partial(script_process.run, trainable.script, configs[0], planned_paths))
         with reporting.to(self._trials[0]):
-            return loop.run(partial(_call_train, trainable, configs[0]))
+            return loop.run(partial(_call_train, trainable, configs[0], last_import))
 
     def _stored_texts(self, snapshot: Snapshot) -> Mapping[str, str]:
         texts = self._store.code(snapshot.digest)
@@ -164,13 +165,13 @@ class JobRunner:
         return load_weights(trainable and trainable.with_texts(self._stored_texts), config, outputs)
 
 
-def _call_train(trainable: Trainable, config: Any, trial: RecordedTrial) -> object:
+def _call_train(trainable: Trainable, config: Any, last_import: str, trial: RecordedTrial) -> object:
     """Call a function, and warn of any of the user's modules that it imported and that its id does not cover."""
     try:
         return trainable.module.train(config, trial)
     finally:
         if trainable.snapshot and not trainable.versioned_file:
-            for path in unhashed_modules(trainable.snapshot.root):
+            for path in unhashed_modules(imports.since(last_import), trainable.snapshot.root):
                 if not any(map(path.is_relative_to, trial.inputs.values())):
                     trial.warnings.append(
                         f"An edit to {path.name} would go unnoticed. List it under `inputs:`."
