@@ -1,7 +1,10 @@
 """The docs' examples work, and their links lead somewhere."""
 
+import os
 import re
 import runpy
+import subprocess
+import sys
 
 import jsonschema
 import pytest
@@ -63,6 +66,23 @@ def test_the_example_script_and_analysis_run(examples):
     small = "{model: {layers: 1, width: 8}, train: {steps: 4, batch: 2, test_sequences: 2}, task.pairs: 2}"
     examples.train(examples.write("a.yaml", analysis), f"needs.model.set={small}", "seed=0")
     assert list(sweeper.results("a", curves=True).step) == [0, 1, 2, 3, 4]
+
+
+def test_the_example_of_population_based_training_runs(examples):
+    program = """if True:
+        import runpy
+        from sweeper.cluster import session
+        from sweeper.planning.slots import Slots
+
+        with session.private(Slots(count=2, cpu=1, gpu=0, hardware="CPU", stack=None)):
+            grid = runpy.run_path("population.py")["grid"]
+        print([result.metrics["step"] for result in grid], grid.errors)
+    """
+    environment = os.environ | {"HOME": str(examples.folder)}  # Tune writes its results there
+    done = subprocess.run(
+        [sys.executable, "-c", program], env=environment, capture_output=True, text=True, timeout=600
+    )
+    assert done.stdout.splitlines()[-1:] == ["[60, 60] []"], done.stderr
 
 
 @pytest.mark.parametrize(

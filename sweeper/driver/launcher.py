@@ -159,7 +159,7 @@ class Launcher:
             store=self._store.location,
             scratch=self._scratch,
             trainable=self._store_code(trials[0].trainable),
-            libraries=trials[0].trainable.libraries(),
+            libraries=trials[0].trainable.libraries,
             members=members,
             until=until,
             specs={id: graph[id] for id in (*needs, *(trial.id for trial in trials))},

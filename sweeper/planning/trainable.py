@@ -7,7 +7,7 @@ import sys
 import traceback
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
-from functools import lru_cache
+from functools import cached_property, lru_cache
 from pathlib import Path
 from types import ModuleType
 from typing import TYPE_CHECKING, Any
@@ -80,14 +80,21 @@ class Trainable:
                 digests[name if "." in name else snapshot.paths[name].name] = digest
         return digests
 
-    def libraries(self) -> list[str]:
-        """The modules, other than the user's, that a job's process is known to import."""
+    @cached_property
+    def libraries(self) -> list[str] | None:
+        """The modules that a job's process is known to import, and that may be imported before its code runs.
+
+        It is None if none may be, as its code may set a variable that one of them reads as it is imported.
+        """
         if self.script:
             return []
         bases = [base.__module__ for base in self.stack.__mro__] if self.stack else []
-        if not self.snapshot:
+        if not self.snapshot and self.name.partition(".")[0] in LIBRARY:
             return [self.name, *bases]
-        return [name for name in (*self.snapshot.libraries, *bases) if name not in self.snapshot.paths]
+        snapshot = self.snapshot or take(self.name, _root(self.module))
+        if snapshot.sets_environment:
+            return None
+        return [name for name in (*snapshot.libraries, *bases) if name not in snapshot.paths]
 
     def ask(self, question: str, config: Any, default: Any) -> Any:
         """The answer of one of the module's optional functions."""

@@ -24,7 +24,7 @@ class Job:
     scratch: Path | None  # None on a cluster, whose nodes each have their own
 
     trainable: Trainable
-    libraries: list[str]  # that the trainable is known to import
+    libraries: list[str] | None  # to import before the fork, or None if no library may be
     members: Members
     until: int | None  # the step at which it ends, if that is before its trials do
 

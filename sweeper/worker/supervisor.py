@@ -38,15 +38,13 @@ class Supervisor:
         self._status = JobStatus(0)
 
     def start(self, job: Job) -> None:
-        libraries = preload.fork_safe(job.libraries)
-        if self._process:
+        preloads = job.libraries is not None
+        libraries = preload.fork_safe(job.libraries or [])
+        if preloads and self._process:
             libraries += self._process.imported
-        preloads = not any(snapshot.sets_environment for snapshot in job.trainable.snapshots)
         try:
             self._folder = self._folder or self._exits.enter_context(scratch.folder(job.scratch))
-            self._process = JobProcess(
-                job, self._folder, self._server(preloads), libraries if preloads else []
-            )
+            self._process = JobProcess(job, self._folder, self._server(preloads), libraries)
         except OSError as error:
             self._process = None
             failure = Failure(error=f"A worker can't start a process: {error}")

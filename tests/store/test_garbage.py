@@ -49,6 +49,24 @@ def test_what_is_given_up_goes_and_the_rest_still_runs_and_continues(project, sp
     assert not list(project.folder.glob("sweeps/files/*"))
 
 
+def test_code_stays_while_a_trial_was_trained_by_it_even_under_one_version(project):
+    space = project.write("f.yaml", "trainable: f.py")
+    for comment in ("first", "second"):
+        project.write("f.py", f"version = 1  # {comment}\ndef train(config, trial): ...")
+        project.train(space, f"n={comment if comment == 'first' else '[first, second]'}")
+    gc("--earlier", "--yes")
+    assert len(list(project.folder.glob("sweeps/code/*"))) == 2
+    gc("--forget", "f", "--yes")
+    assert not list(project.folder.glob("sweeps/code/*"))
+
+
+def test_a_file_managers_hidden_files_are_passed_over(project, space):
+    for folder in [path for path in (project.folder / "sweeps").rglob("*") if path.is_dir()]:
+        (folder / ".DS_Store").touch()
+    project.train(space, "rate=2", "steps=12")
+    assert list(sweeper.results("counting").loss) == [54]
+
+
 class Death(BaseException):
     pass
 
