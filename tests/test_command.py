@@ -106,7 +106,7 @@ def test_bad_input_is_one_line_and_status_2_and_nothing_is_written(project, argu
     assert not list(project.folder.iterdir())
 
 
-def test_a_crash_or_an_error_stops_no_other_trial_and_actors_are_reused(project):
+def test_a_crash_or_an_error_stops_no_other_trial_and_each_job_has_its_own_process(project):
     counter_space(project, "sweep: {fault: ['', crash, raise, diverge], seed: [0]}")
     done = project.sweeper("run", "counting.yaml", "--set", "resources.cpu=1", status=1)
     assert [row["status"] for row in project.rows("counting")] == ["done", "failed", "failed", "diverged"]
@@ -118,7 +118,7 @@ def test_a_crash_or_an_error_stops_no_other_trial_and_actors_are_reused(project)
     )
     steps = counted_steps(project)
     assert len(steps) == 39 * 10
-    assert len({process for *_, process in steps}) <= min(20, 2 * os.cpu_count())
+    assert len({process for *_, process in steps}) == 39
 
 
 BROKEN_GPU = """
@@ -134,7 +134,7 @@ def train(config, trial):
 """
 
 
-def test_a_worker_whose_gpu_is_broken_is_replaced_whatever_its_trial_raised(project):
+def test_a_broken_gpu_harms_no_later_trial_whatever_its_own_raised(project):
     project.write("broken.py", BROKEN_GPU)
     project.write("s.yaml", "trainable: broken.py\nsweep: {x: {range: 4}}\nresources: {slots: 1, gpu: 0}")
     project.sweeper("run", "s.yaml", status=1)

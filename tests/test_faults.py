@@ -7,7 +7,9 @@ import subprocess
 import sys
 import textwrap
 import time
+from contextlib import suppress
 
+import psutil
 import pytest
 
 import sweeper
@@ -193,35 +195,25 @@ def test_a_trial_whose_folder_is_cleared_away_under_it_is_not_stored_without_its
     assert "outputs/weights" in plan.store.result(plan.points[0].trial).files
 
 
-KILLS_BOTH = """
+KILLS_ITS_ACTOR = """
     def advance(self, start, stop):
-        if self.configs[0].pause and not self.configs[0].seed and not os.path.exists("killed"):
-            while len(list(Path("sweeps").glob("trials/*.json"))) < 6:
-                time.sleep(0.1)
-            time.sleep(2)  # the other stacks have ended, and their worker is kept for the next
-            idle = int(open("steps.log").read().split()[-1])
-            os.kill(idle, signal.SIGSTOP)  # so that Ray goes on taking it for alive
-            Path("killed").touch()
-            os._exit(1)
+        if not os.path.exists("killed"):
+            Path("killed").write_text(str(os.getpid()))
+            psutil.Process().parent().parent().kill()
+            time.sleep(600)
 """
 
 
-def test_a_stack_is_not_halved_for_the_death_of_a_worker_that_never_began_it(project):
-    space = counter_space(project, "sweep: {pause: [0, 0.01], seed: {range: 4}}\nresources: {slots: 2}")
+def test_a_job_ends_with_its_actor_and_its_stack_goes_on_whole(project):
+    space = counter_space(project, "sweep: {seed: {range: 4}}\nresources: {slots: 1}")
     source = project.folder / "counter.py"
-    edited = source.read_text().replace("\n    def advance(self, start, stop):\n", KILLS_BOTH)
-    source.write_text(f"import signal\n{edited}")
-    process = project.start("run", space)
-    while not (project.folder / "killed").exists():
-        assert process.poll() is None, process.communicate()
-        time.sleep(0.05)
-    idle = int(counted_steps(project)[-1][2])
-    time.sleep(3)  # the stack is handed to it
-    os.kill(idle, signal.SIGKILL)
-    process.communicate(timeout=300)
-    assert process.returncode == 0
+    edited = source.read_text().replace("\n    def advance(self, start, stop):\n", KILLS_ITS_ACTOR)
+    source.write_text(f"import psutil\n{edited}")
+    assert "A worker has died" in project.sweeper("run", space).stderr
     plan = project.plan(space)
-    assert [plan.store.result(point.trial).info["stack_size"] for point in plan.points] == ["2"] * 8
+    assert [plan.store.result(point.trial).info["stack_size"] for point in plan.points] == ["4"] * 4
+    with suppress(psutil.NoSuchProcess):
+        assert psutil.Process(int((project.folder / "killed").read_text())).status() == psutil.STATUS_ZOMBIE
 
 
 def test_damage_that_is_found_before_any_stack_starts_does_not_stall_the_run(project):
