@@ -61,7 +61,7 @@ def _add_notes(chart: Chart, figure: Figure, results: Results, known: set[str]) 
 
 def _names_read(figure: Figure) -> list[str]:
     """The names of the metrics, values and settings that a figure draws."""
-    names = list(figure.curves or figure.show or [str(figure.heat)])
+    names = list(figure.curves or figure.values)
     names += figure.against or ()
     names += [source for source in figure.lines.values() if isinstance(source, str)]
     if figure.level:
@@ -71,7 +71,7 @@ def _names_read(figure: Figure) -> list[str]:
 
 def _diverged_note(figure: Figure, results: Results) -> str:
     """A sentence, after a space, on how the figure treats diverged trials."""
-    values = () if figure.curves else figure.show or (str(figure.heat),)
+    values = figure.values
     ranked = [name for name in values if worst_end(name, results.sweep.report.values)]
     if not ranked:
         return " Diverged ones are not drawn."

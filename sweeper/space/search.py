@@ -18,6 +18,10 @@ from sweeper.space.axes import MAX_POINTS
 from sweeper.space.report import Names, as_list
 from sweeper.store.settings import Goal, SearchSettings, StopRules
 
+# Every other key of `stop:` is a rule that reads the metric.
+STOP_OPTIONS = {"metric", "goal", "improvement"}
+RULES_WITHOUT_METRIC = {"after_plateau", "seconds", "steps", "flops"}
+
 
 def goal_of(metric: str) -> Goal | None:
     """Whether a metric is best at its `min` or its `max`, if its name tells.
@@ -155,9 +159,10 @@ class Stop(Config):
     def rules(self, search: Search) -> StopRules:
         """These rules as they are stored and applied, with their metric and goal filled in."""
         rules = StopRules.convert(self)
-        if self.target is None and not self.patience and not self.halving:
-            if all(getattr(self, rule) is None for rule in ("after_plateau", "seconds", "steps", "flops")):
-                raise FieldError("stop", "has no rule. Give it one, such as target or patience.")
+        active = {key for key, value in self if value is not None} - STOP_OPTIONS
+        if not active:
+            raise FieldError("stop", "has no rule. Give it one, such as target or patience.")
+        if active <= RULES_WITHOUT_METRIC:
             return rules.model_copy(update={"metric": None, "goal": None})
         metric = self.metric or next(iter(search.metric), None)
         if metric is None:

@@ -135,6 +135,11 @@ class Figure(Setting):
     y_label: str = ""
     title: str = ""
 
+    @property
+    def values(self) -> Names:
+        """The values that it draws, one number for each point. A figure of curves has none."""
+        return (self.heat,) if self.heat else self.show or ()
+
 
 class Claim(Setting):
     says: str = ""
