@@ -10,7 +10,7 @@ from pydantic_core import to_json
 import sweeper
 from sweeper.space.report import Claim, Figure, Value
 from sweeper.space.search import Search, Stop
-from sweeper.space.sections import Resources, Source
+from sweeper.space.sections import NeedSource, Resources
 from trainables import hidden_factor, pythia, regression, sst_icl, transformer, word_selection
 
 PAGE = Path(__file__).with_suffix(".md")
@@ -19,7 +19,7 @@ SECTIONS: dict[str, type[BaseModel]] = {
     "search": Search,
     "stop": Stop,
     "keep": sweeper.Steps,
-    "needs.NAME": Source,
+    "needs.NAME": NeedSource,
     "resources": Resources,
     "report.values.NAME": Value,
     "report.figures.NAME": Figure,

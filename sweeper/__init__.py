@@ -71,11 +71,11 @@ def report(sweep: str, /) -> Path: ...
 def report(
     metrics: Mapping[str, SupportsFloat] = ..., /, step: int | None = None, **more: SupportsFloat
 ) -> None: ...
-def report(given: Any = (), /, step: int | None = None, **more: Any) -> Path | None:
+def report(metrics_or_name: Any = (), /, step: int | None = None, **more: Any) -> Path | None:
     """Add metrics to the running trial's curves. Or, given a sweep's name, write its report's page."""
-    if isinstance(given, str):
-        return Path(import_module("sweeper.api").report(given))
-    reporting.report(dict(given, **more), step)
+    if isinstance(metrics_or_name, str):
+        return Path(import_module("sweeper.api").report(metrics_or_name))
+    reporting.report(dict(metrics_or_name, **more), step)
     return None
 
 

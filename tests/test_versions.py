@@ -15,7 +15,7 @@ from safetensors.torch import load_file, save_file
 import sweeper
 from sweeper.nn import Loop
 from sweeper.nn.module import stack_of
-from sweeper.nn.source import Source
+from sweeper.nn.source import ModuleFile
 from tests.support import TINY_REGRESSION, make_stack, values
 from tests.trainables.language.tiny import save_checkpoint, save_treebank
 from trainables import construction, hidden_factor, pythia, regression, sst_icl, tokenizer, word_selection
@@ -248,7 +248,7 @@ def test_a_users_module_gives_the_results_of_the_loops_revision(
     mode, dropout, members, tmp_path, monkeypatch
 ):
     module = import_user_file(USER_MODULE, monkeypatch)
-    module.Stack = stack_of(Source(module))
+    module.Stack = stack_of(ModuleFile(module))
     trials = train_members(module, members, tmp_path, {"train": USER_TRAIN, "dropout": dropout})
     assert trials[0].info["stacked"] == mode
     check_revision(f"module {mode}", trials)

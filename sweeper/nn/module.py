@@ -23,7 +23,7 @@ from sweeper.nn.loop import Loop
 from sweeper.nn.member import Member
 from sweeper.nn.optimizer import Optimizer
 from sweeper.nn.python_state import globals_of
-from sweeper.nn.source import WEIGHTS, Source, reseed
+from sweeper.nn.source import WEIGHTS, ModuleFile, reseed
 from sweeper.nn.stacking import StackingStrategy, describe_vmap_error
 
 LEFT_OUT_OF_PREFIXES = ("train.steps", "train.schedule", "train.final_fraction")
@@ -34,7 +34,7 @@ MAX_PARAMETERS_TIMES_BATCH = {"cpu": 2**25, "cuda": 2**35}
 
 
 @cache
-def stack_of(source: Source) -> type["ModuleStack"]:
+def stack_of(source: ModuleFile) -> type["ModuleStack"]:
     """Return the `Stack` class of a file that has `model`, `batch` and `loss`."""
     return type("Stack", (ModuleStack,), {"source": source})
 
@@ -42,7 +42,7 @@ def stack_of(source: Source) -> type["ModuleStack"]:
 class ModuleStack(Loop[Config]):
     """A stack of the modules that a user's file builds, one for each member."""
 
-    source: ClassVar[Source]
+    source: ClassVar[ModuleFile]
 
     def __init__(self, configs: Sequence[Config], trials: Sequence[Trial]) -> None:
         super().__init__(configs, trials)

@@ -34,7 +34,7 @@ class ModelSize(NamedTuple):
     buffer_bytes: int
 
 
-class Source:
+class ModuleFile:
     """A user's file that has `model`, `batch` and `loss`. It calls each function with the arguments it takes."""
 
     def __init__(self, module: ModuleType) -> None:
@@ -129,7 +129,7 @@ class Source:
         return module.to(Loop.weights_dtype(config))
 
 
-source_of = cache(Source)
+source_of = cache(ModuleFile)
 
 
 def _named_parameters(function: Any) -> dict[str, inspect.Parameter]:

@@ -23,7 +23,7 @@ from sweeper.store.codec import decode_state
 from sweeper.store.contents import STATE
 
 if TYPE_CHECKING:
-    from sweeper.nn.source import Source
+    from sweeper.nn.source import ModuleFile
 
 NO_MODULE = ModuleType("command")
 
@@ -48,7 +48,7 @@ class Trainable:
         return f"{self.name} {self.code}"
 
     @property
-    def source(self) -> "Source | None":
+    def source(self) -> "ModuleFile | None":
         return _parts(self.module)[0]
 
     @property
@@ -108,7 +108,7 @@ class Trainable:
 
 
 @lru_cache
-def _parts(module: ModuleType) -> tuple["Source | None", type[Stack[Any]] | None]:
+def _parts(module: ModuleType) -> tuple["ModuleFile | None", type[Stack[Any]] | None]:
     """Its functions, if it is a plain `nn.Module` with a loss, and its `Stack`. Only the first imports torch."""
     names = {name for name, value in vars(module).items() if callable(value)}
     if names & {"model", "batch", "loss"} and not names & {"train", "Stack"}:

@@ -34,7 +34,7 @@ def as_name(text: str) -> str:
     return name[:100].rstrip(" .")
 
 
-class Source(Config):
+class NeedSource(Config):
     """Another search space, whose trials this one's start from. Its axes become this one's too."""
 
     file: str = Field(alias="from", description="Its path, relative to this file, or a shipped one's name.")
@@ -86,7 +86,7 @@ class Sections(Config):
         None, description="In place of a trainable: a script, which gets the config as arguments."
     )
     inputs: dict[str, File] = Field({}, description="Data files and folders, whose content enters the id.")
-    needs: dict[str, Source] = Field({}, description="By name.")
+    needs: dict[str, NeedSource] = Field({}, description="By name.")
     keep: Steps | None = Field(None, description="The steps whose weights are kept.")
     plateau: Plateau | None = Field(None, description="Where a plateau ends; by default the trainable says.")
     report: Report = Report()

@@ -46,21 +46,24 @@ Replaceable = TypeVar("Replaceable", Code, Speed, GpuMemory)
 
 class Store:
     def __init__(self, location: str | None = None, create: bool = False, patient: bool = False) -> None:
-        """Unless asked to `create` it, one that is not there reads as empty. If `patient`, it is known to exist."""
+        """Open a store. One that is not there reads as empty, unless it is to be created.
+
+        If `patient`, it is known to exist, so even its first failure is waited out.
+        """
         location = location or os.environ.get("SWEEPER_STORE") or "sweeps"
         self.location = location if "://" in location else str(Path(location).expanduser().resolve())
         try:
             self.objects = Objects(self.location, create)
             self.objects.patient = patient
-            found = self.objects.get("format.json", Format)
-            if create and not found:
+            marker = self.objects.get("format.json", Format)
+            if create and not marker:
                 self.objects.create("format.json", Format(format=FORMAT))
         except (BaseError, OSError, ValueError, RunError) as error:
             reason = str(error).splitlines()[0].removeprefix(f"The store {self.location} has failed: ")
             raise InputError(f"The store {self.location} can't be opened: {reason}") from None
-        if found and found.format > FORMAT:
+        if marker and marker.format > FORMAT:
             raise InputError(
-                f"The store {self.location} has format {found.format}, and this sweeper reads up to {FORMAT}."
+                f"The store {self.location} has format {marker.format}, and this sweeper reads up to {FORMAT}."
                 " Upgrade sweeper, or set SWEEPER_STORE to another place."
             )
         self.objects.patient = True
@@ -84,11 +87,11 @@ class Store:
         return Stops(self.commits, key)
 
     def ending(self, trial: str, stop_key: str | None) -> Result | None:
-        """How it ended for a sweep whose stopped trials are under this key."""
+        """A trial's result for a sweep whose stopped trials are under this key."""
         return (self.stops(stop_key).result(trial) if stop_key else None) or self.result(trial)
 
     def endings(self, trial: str) -> list[Result]:
-        """Its result if it has one, then each way in which a sweep has stopped it."""
+        """A trial's result if it has one, then each way in which a sweep has stopped it."""
         keys = (
             name.partition("/")[0]
             for name in self.objects.names("stopped")
@@ -129,7 +132,7 @@ class Store:
         contents.fetch_outputs(self.commits, commit, folder)
 
     def weights(self, spec: Spec, step: int) -> Commit | None:
-        """What holds a trial's outputs as they were at a step, if that was kept."""
+        """The commit that holds a trial's outputs as they were at a step, if that was kept."""
         if step != spec.steps and (kept := self.history.at(spec, step)) and kept.files:
             return kept
         result = self.result(spec.id)
@@ -160,8 +163,8 @@ class Store:
         self.objects.put(f"searches/{key}.json", searched)
 
     def origin(self, key: str) -> Path | None:
-        found = self.objects.get(f"origins/{key}.json", Origin)
-        return found.file if found else None
+        origin = self.objects.get(f"origins/{key}.json", Origin)
+        return origin.file if origin else None
 
     def save_origin(self, key: str, file: Path) -> None:
         self.objects.put(f"origins/{key}.json", Origin(file=file))
@@ -174,7 +177,7 @@ class Store:
         return driver
 
     def drivers(self, sweep: str | None = None) -> list[Heartbeat]:
-        """The live ones of this sweep, or else of any."""
+        """The heartbeats of this sweep's live drivers, or else of any sweep's."""
         return [beat for beat in lease.drivers(self.objects) if sweep in (None, beat.sweep)]
 
     def running(self, sweep: str | None = None) -> set[str]:
@@ -202,11 +205,11 @@ class Store:
 
     def share(self, file: File) -> None:
         if file.is_here() and not self.objects.get(path := f"inputs/{file.sha256}.json", Commit):
-            shown = {OUTPUTS + ("data" / at).as_posix(): own for at, own in file.contents().items()}
-            self.commits.commit(path, Commit(step=0, time=0, info={}, warnings=[]), shown)
+            files = {OUTPUTS + ("data" / name).as_posix(): source for name, source in file.contents().items()}
+            self.commits.commit(path, Commit(step=0, time=0, info={}, warnings=[]), files)
 
     def fetch_input(self, file: File, folder: Path) -> Path | None:
-        """Where a copy now is, if the driver shared one."""
+        """Fetch a data file that the driver has shared, and return where its copy is."""
         if commit := self.objects.get(f"inputs/{file.sha256}.json", Commit):
             self.fetch_outputs(commit, folder)
             return (folder / "data").rename(folder / file.path.name)

@@ -12,7 +12,7 @@ from torch import nn
 import sweeper
 from sweeper.nn import reseed
 from sweeper.nn.module import stack_of
-from sweeper.nn.source import Source
+from sweeper.nn.source import ModuleFile
 
 STEPS = 20
 
@@ -83,7 +83,7 @@ def file(**changes):
 def stack(module, settings, folder, device="cpu"):
     configs = [module.Config.model_validate(sweeper.Config.nest(own)) for own in settings]
     trials = [sweeper.Trial(Path(tempfile.mkdtemp(dir=folder)), device=device) for _ in configs]
-    return stack_of(Source(module))(configs, trials)
+    return stack_of(ModuleFile(module))(configs, trials)
 
 
 def trained(module, settings, folder, device="cpu"):
