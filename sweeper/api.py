@@ -187,13 +187,13 @@ def tune_trainable(trainable: str, fixed_config: Mapping[str, Any] | None = None
     from sweeper.cluster.tune_trainable import for_function, for_stack
 
     project, store = Path.cwd(), Store().location
+    loaded = load_trainable(trainable, project, "tune_trainable")
     fixed = Config.nest(fixed_config or {})
 
     def prepare(config: Mapping[str, Any], slot: slots.Slots, folder: Path) -> tuple[PlannedTrial, Trial]:
-        return single_trial.prepare(trainable, project, store, Config.nest(config, fixed), slot, folder)
+        return single_trial.prepare(loaded, project, store, Config.nest(config, fixed), slot, folder)
 
-    is_stacked = load_trainable(trainable, project, "tune_trainable").stack
-    return for_stack(prepare) if is_stacked else for_function(prepare)
+    return for_stack(prepare) if loaded.stack else for_function(prepare)
 
 
 def outputs(trial: str, folder: str | Path, *, step: int | None = None, sweep: str | None = None) -> Path:

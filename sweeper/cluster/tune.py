@@ -52,6 +52,17 @@ class TuneTrial:
     node: str | None = None  # once it has answered
     ended_at: float | None = None  # when its job did
 
+    @property
+    def has_answered(self) -> bool:
+        return self.node is not None
+
+    @property
+    def is_overdue(self) -> bool:
+        """Whether it has taken longer to start than its actor would need."""
+        return time.monotonic() - self.suggested_at > (
+            START_SECONDS if self.needs_new_actor else REUSE_SECONDS
+        )
+
 
 class JobSearcher(Searcher, tune.Stopper):
     """Suggests the source's jobs to Tune, passes their statuses back, and says when each Tune trial ends.
@@ -77,7 +88,9 @@ class JobSearcher(Searcher, tune.Stopper):
             self._tick()
         if self.stop_all() or self._source.is_done:
             return Searcher.FINISHED
-        if len(self._source.outbox) <= (0 if has_free_actor else self._idle_actors()):
+        # A job waits for an idle actor's trial to end, which is far quicker than starting another actor.
+        jobs_without_actor = len(self._source.outbox) - self._idle_actors()
+        if not self._source.outbox or not (has_free_actor or jobs_without_actor > 0):
             return None  # Tune asks again
         job = self._source.outbox.popleft()
         resources = session.request(self._slots, job.reservation.share)
@@ -103,20 +116,16 @@ class JobSearcher(Searcher, tune.Stopper):
     def _keeps_actor(self, idle: TuneTrial, idle_seconds: float) -> bool:
         """Whether a Tune trial whose job has ended should stay open."""
         source = self._source
-        for other in self._trials.values():
-            if other.node:
-                continue
-            waited = time.monotonic() - other.suggested_at
-            if other.resources != idle.resources:
-                return False  # it may be waiting for these very resources
-            # Tune would hand it this actor and kill the one that it is starting, so short jobs would never get two.
-            if other.needs_new_actor and waited < START_SECONDS:
-                return bool(source.outbox or source.jobs_to_come)
-            if waited > REUSE_SECONDS:
-                return False
-        return (
-            not source.outbox and self._idle_actors() <= source.jobs_to_come and idle_seconds < IDLE_SECONDS
-        )
+        starting = [trial for trial in self._trials.values() if not trial.has_answered]
+        # One of those may be waiting for the resources that this one holds.
+        if any(trial.resources != idle.resources or trial.is_overdue for trial in starting):
+            return False
+        # Tune would hand it this actor and kill the one that it is starting, so short jobs would never get two.
+        if any(trial.needs_new_actor for trial in starting):
+            return bool(source.outbox or source.jobs_to_come)
+        if source.outbox:
+            return False
+        return self._idle_actors() <= source.jobs_to_come and idle_seconds < IDLE_SECONDS
 
     def _idle_actors(self) -> int:
         return sum(trial.ended_at is not None for trial in self._trials.values())

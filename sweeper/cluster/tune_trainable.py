@@ -15,7 +15,6 @@ from sweeper.contract import reporting
 from sweeper.contract.trial import Checkpoint, Trial
 from sweeper.planning.slots import Slots
 from sweeper.planning.trials import PlannedTrial
-from sweeper.search.stopping import cut
 from sweeper.store import codec
 from sweeper.store.contents import CURVES, STATE
 from sweeper.worker import device
@@ -56,8 +55,7 @@ def for_stack(prepare: Prepare) -> type[tune.Trainable]:
             return _latest_metrics(self._trial) | {"step": self._step, "done": done}
 
         def save_checkpoint(self, checkpoint_dir: str) -> None:
-            state = codec.encode_state(Checkpoint(self._step, self._stack.state(0)))
-            _write_checkpoint(Path(checkpoint_dir), self._trial, state)
+            _write_checkpoint(Path(checkpoint_dir), self._trial, Checkpoint(self._step, self._stack.state(0)))
             self._stack.export(0, Path(checkpoint_dir, OUTPUTS))
 
         def load_checkpoint(self, checkpoint: Any) -> None:
@@ -78,7 +76,7 @@ def for_function(prepare: Prepare) -> Callable[[dict[str, Any]], None]:
             returned = planned.trainable.module.train(planned.config, trial)
             if isinstance(returned, Mapping):
                 trial.report(returned)
-        trial.send(with_checkpoint=True)
+        trial.finish()
 
     return function_trainable
 
@@ -86,25 +84,31 @@ def for_function(prepare: Prepare) -> Callable[[dict[str, Any]], None]:
 class ReportingTrial(Trial):
     """Passes a function's reports to Tune.
 
-    Tune takes a checkpoint only with a result, and a function checkpoints after it reports. So a step's metrics are
-    sent with its checkpoint, or else once the next step is reported.
+    Tune takes a checkpoint only with a result. A function reports and checkpoints in any order, so all that it does
+    at one step is sent together, once it goes on to a later step or ends.
     """
 
-    _has_unsent_metrics = False
-    _state: bytes | None = None  # of its latest checkpoint
+    _has_unsent_metrics = False  # of the latest step that was reported
+    _checkpoint_step: int | None = None  # of the checkpoint that waits to be sent
+
+    @property
+    def _folder(self) -> Path:
+        return self.outputs.with_name("checkpoint")
 
     def report(self, metrics: Mapping[str, SupportsFloat], step: int | None = None) -> None:
-        if self._has_unsent_metrics and (step is None or step > self.step):
-            self.send(with_checkpoint=False)
+        if step is None or step > self.step:
+            self._send()
         super().report(metrics, step)
         self._has_unsent_metrics = True
         if self.diverged:
             raise StopTraining
 
     def checkpoint(self, state: Any, step: int) -> None:
-        self._state = codec.encode_state(Checkpoint(int(step), state))
-        if self._has_unsent_metrics:
-            self.send(with_checkpoint=True)
+        if step > self.step:
+            self._send()
+        shutil.rmtree(self._folder, ignore_errors=True)
+        _write_checkpoint(self._folder, self, Checkpoint(int(step), state))
+        self._checkpoint_step = int(step)
 
     def restore(self) -> Checkpoint | None:
         if not (checkpoint := tune.get_checkpoint()):
@@ -112,15 +116,23 @@ class ReportingTrial(Trial):
         with checkpoint.as_directory() as folder:
             return _read_checkpoint(Path(folder), self)
 
-    def send(self, with_checkpoint: bool) -> None:
-        result = _latest_metrics(self) | {"step": self.step}
-        self._has_unsent_metrics = False
-        if not with_checkpoint:
-            tune.report(result)
+    def finish(self) -> None:
+        """Send the last result with the outputs, and with a state only if that is of the last step."""
+        if self._checkpoint_step != self.step:
+            shutil.rmtree(self._folder, ignore_errors=True)
+        shutil.copytree(self.outputs, self._folder / OUTPUTS, dirs_exist_ok=True)
+        self._has_unsent_metrics = True
+        self._checkpoint_step = self.step
+        self._send()
+
+    def _send(self) -> None:
+        if not self._has_unsent_metrics:
             return
-        with tempfile.TemporaryDirectory() as folder:
-            _write_checkpoint(Path(folder), self, self._state)
-            tune.report(result, checkpoint=tune.Checkpoint.from_directory(folder))
+        self._has_unsent_metrics = False
+        checkpoint = (
+            tune.Checkpoint.from_directory(self._folder) if self._checkpoint_step == self.step else None
+        )
+        tune.report(_latest_metrics(self) | {"step": self.step}, checkpoint=checkpoint)
 
 
 def _start(prepare: Prepare, config: dict[str, Any], trial_folder: Path) -> tuple[PlannedTrial, Trial]:
@@ -136,14 +148,13 @@ def _start(prepare: Prepare, config: dict[str, Any], trial_folder: Path) -> tupl
 
 
 def _latest_metrics(trial: Trial) -> dict[str, Any]:
-    return {name: curve.values[-1] for name, curve in trial.curves.items()}
+    return {str.__str__(name): curve.values[-1] for name, curve in trial.curves.items()}
 
 
-def _write_checkpoint(folder: Path, trial: Trial, state: bytes | None) -> None:
+def _write_checkpoint(folder: Path, trial: Trial, checkpoint: Checkpoint) -> None:
     shutil.copytree(trial.outputs, folder / OUTPUTS)
     (folder / CURVES).write_bytes(codec.encode_curves(trial.curves))
-    if state:
-        (folder / STATE).write_bytes(state)
+    (folder / STATE).write_bytes(codec.encode_state(checkpoint))
 
 
 def _read_checkpoint(folder: Path, trial: Trial) -> Checkpoint | None:
@@ -152,6 +163,6 @@ def _read_checkpoint(folder: Path, trial: Trial) -> Checkpoint | None:
         return None
     checkpoint = Checkpoint(*codec.decode_state((folder / STATE).read_bytes()))
     shutil.copytree(folder / OUTPUTS, trial.outputs, dirs_exist_ok=True)
-    trial.curves = cut(codec.decode_curves((folder / CURVES).read_bytes()), checkpoint.step)
+    trial.curves = codec.decode_curves((folder / CURVES).read_bytes())
     trial.step = max((curve.steps[-1] for curve in trial.curves.values()), default=-1)
     return checkpoint

@@ -66,7 +66,7 @@ class Dispatcher:
         )
         self._jobs: dict[int, Job] = {}
         self._statuses: dict[int, JobStatus] = {}  # the latest of each job that has sent one
-        self._events = 0  # that the scheduler has been told, ticks apart
+        self._has_new_events = False  # since the scheduler's last tick
         self._add_stacks(events.StacksAdded(placement.stacks, placement.stack_sizes))
 
     @property
@@ -85,9 +85,10 @@ class Dispatcher:
 
     def tick(self, slots: int) -> None:
         """Fill the outbox with all the jobs that can now start on so many slots."""
-        events_before = -1
-        while events_before < self._events and not signals.stop_requested():
-            events_before = self._events
+        # Carrying out an action may bring new events, such as a stack that the store turns out to have.
+        self._has_new_events = True
+        while self._has_new_events and not signals.stop_requested():
+            self._has_new_events = False
             if self._search.end_if_due():
                 self._tell(events.SearchEnded(self._search.sweep.trials.keys()))
             for action in self._scheduler.handle(events.Tick(time.monotonic(), {DEFAULT_SLOT: slots})):
@@ -139,7 +140,7 @@ class Dispatcher:
                     self._show(member.trial, State.RUNNING)
 
     def _tell(self, event: events.Event) -> None:
-        self._events += 1
+        self._has_new_events = True
         for action in self._scheduler.handle(event):
             self._carry_out(action)
 

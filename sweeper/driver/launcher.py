@@ -142,8 +142,12 @@ class Launcher:
         """
         if len({member.resume_step for member in segments}) > 1:
             shared = set.intersection(*({saved.step for saved in member.checkpoints} for member in segments))
-            rewound = (None if member.replay else self._resume(member, None, shared) for member in segments)
-            segments = dict(new or old for new, old in zip(rewound, segments.items(), strict=True))
+            rewound = {}
+            for member, until in segments.items():
+                if not member.replay:
+                    member, until = self._resume(member, None, shared) or (member, until)
+                rewound[member] = until
+            segments = rewound
         groups: dict[tuple[int, int | None], list[Member]] = defaultdict(list)
         for member, until in segments.items():
             groups[member.resume_step, until].append(member)
@@ -159,7 +163,7 @@ class Launcher:
             store=self._store.location,
             scratch=self._scratch,
             trainable=self._store_code(trials[0].trainable),
-            libraries=trials[0].trainable.libraries,
+            preloading=trials[0].trainable.preloading,
             members=members,
             until=until,
             specs={id: graph[id] for id in (*needs, *(trial.id for trial in trials))},

@@ -15,7 +15,7 @@ from sweeper.driver.search_controller import SearchController
 from sweeper.planning.placement import place
 from sweeper.planning.plan import Plan, make_plan
 from sweeper.planning.slots import Slots
-from sweeper.planning.trainable import load_weights
+from sweeper.planning.trainable import Trainable, load_weights
 from sweeper.planning.trials import PlannedTrial
 from sweeper.space.load import from_mapping
 from sweeper.store.store import Store
@@ -27,19 +27,19 @@ POLL_SECONDS = 0.5
 
 
 def prepare(
-    trainable: str, project: Path, store: str, config: Mapping[str, Any], slots: Slots, folder: Path
+    trainable: Trainable, project: Path, store: str, config: Mapping[str, Any], slots: Slots, folder: Path
 ) -> tuple[PlannedTrial, Trial]:
     """Validate a config, train any needs that the store lacks, and fetch them into `folder`.
 
     It returns the planned trial, and the `Trial` to hand its trainable. The trial itself is never stored.
     """
     os.chdir(project)  # as under `sweeper run`
-    space = from_mapping({"trainable": trainable, "config": config}, project / "tune_trainable")
-    plan = make_plan(space, Store(store))
+    space = from_mapping({"trainable": trainable.name, "config": config}, project / "tune_trainable")
+    plan = make_plan(space, Store(store), trainable)
     for data in (data for trial in plan.trials.values() for data in trial.inputs if data.wanted()):
         data.fetch()
     if plan.provisional:
-        plan = make_plan(space, Store(store))
+        plan = make_plan(space, Store(store), trainable)
     planned = plan.trials[plan.points[0].trial]
     if needs := [member for member in plan.members if member.trial != planned.id]:
         # None may wait for the trial itself to train the steps that they share.

@@ -121,8 +121,9 @@ class Plan:
         }
 
 
-def make_plan(space: SearchSpace, store: Store) -> Plan:
-    planner = Planner(space, store)
+def make_plan(space: SearchSpace, store: Store, trainable: Trainable | None = None) -> Plan:
+    """Plan a sweep. Its trainable is read from the disk, unless it is given as it was loaded earlier."""
+    planner = Planner(space, store, trainable)
     trials = dict(planner.graph.trials)
     trainables = list({trial.trainable for trial in trials.values()})
     origins = checks.origins(space, trainables, store)

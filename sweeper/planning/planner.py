@@ -7,6 +7,7 @@ from sweeper.planning import checks, report, sources
 from sweeper.planning.identity import digest
 from sweeper.planning.resolver import Resolver
 from sweeper.planning.sources import Start
+from sweeper.planning.trainable import Trainable
 from sweeper.search.sampler import Proposal, Sampler
 from sweeper.space import resolved
 from sweeper.space.document import Node
@@ -23,9 +24,9 @@ Repeats = list[SweepPoint]  # the points of one proposal
 class Planner:
     """Resolves the points that are known at the start. A search adds later ones with `add`."""
 
-    def __init__(self, space: SearchSpace, store: Store) -> None:
+    def __init__(self, space: SearchSpace, store: Store, trainable: Trainable | None = None) -> None:
         self._space = space
-        self.resolver = Resolver(space, store)
+        self.resolver = Resolver(space, store, trainables={trainable.name: trainable} if trainable else {})
         self.graph = self.resolver.graph
         model = self.resolver.main.model
         self._fields = set(field_names(model, "")) if model else set()

@@ -38,7 +38,7 @@ class Resolver:
     store: Store
     graph: TrialGraph = field(default_factory=TrialGraph)
     unhashed_files: dict[str, str] = field(default_factory=dict)  # that fields name, by field
-    _trainables: dict[str, Trainable] = field(default_factory=dict)
+    trainables: dict[str, Trainable] = field(default_factory=dict)  # those that are loaded, by reference
     _resolved_needs: dict[Hashable, PlannedTrial] = field(default_factory=dict)
 
     @cached_property
@@ -80,11 +80,11 @@ class Resolver:
 
     def _trainable(self, reference: str) -> Trainable:
         """Load a trainable once, however its file is referred to."""
-        if reference not in self._trainables:
+        if reference not in self.trainables:
             loaded = load(reference, self.space.file.parent, self.space.written["trainable"].where)
-            same = (known for known in self._trainables.values() if known.key == loaded.key)
-            self._trainables[reference] = next(same, loaded)
-        return self._trainables[reference]
+            same = (known for known in self.trainables.values() if known.key == loaded.key)
+            self.trainables[reference] = next(same, loaded)
+        return self.trainables[reference]
 
     def _resolve(
         self,

@@ -4,7 +4,6 @@ import ast
 import hashlib
 import importlib.util
 import os
-import re
 import sys
 import sysconfig
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -16,7 +15,6 @@ from types import ModuleType
 from sweeper.script.sweeper_code import TextFinder, TextLoader
 
 LIBRARY = ("sweeper", "trainables")  # what ids know by version
-SETS_ENVIRONMENT = re.compile(r"environ(\[.*\] *\+?=[^=]|\.setdefault|\.update|\.pop| *\|=)|putenv|dotenv")
 
 
 @dataclass(frozen=True)
@@ -31,7 +29,6 @@ class Snapshot:
         str, str
     ]  # of each text alone: moving a file, or changing its line ends, changes nothing
     libraries: tuple[str, ...]  # the other modules that they import
-    sets_environment: bool  # whether they may set a variable that a library reads as it is imported
 
     @cached_property
     def digest(self) -> str:
@@ -41,6 +38,7 @@ class Snapshot:
         """Make imports find these texts, and no longer the disk's or those of a snapshot that disagrees."""
         if self in _installed:
             return
+        # A module that is imported already stays only if it came from a snapshot that agrees with this one.
         compatible = [other for other in _installed if self._agrees_with(other)]
         still_valid = {name for other in compatible for name in other.paths}
         for snapshot in (self, *_installed):
@@ -74,20 +72,21 @@ def take(module: str, root: Path, file: Path | None = None, more_roots: Sequence
         if name in paths:
             continue
         top, parent = name.partition(".")[0], name.rpartition(".")[0]
+        is_sweepers = top in LIBRARY and not module.startswith(f"{top}.")
+        is_inside_library = bool(parent) and parent not in paths
         path = None
         if file and name == module:
             path = file
-        elif (top not in LIBRARY or module.startswith(f"{top}.")) and (not parent or parent in paths):
+        elif not (is_sweepers or is_inside_library):
             # If the module's own package is installed, its neighbours are not the user's.
             path = _find(name, [root] if top == module.partition(".")[0] else user_roots)
         if path:
             paths[name] = path
             texts[name] = importlib.util.decode_source(path.read_bytes()) if path.is_file() else ""
-            names.extend(_imports(name, path, texts[name]))
+            names.extend(imported_names(name, path, ast.parse(texts[name], path)))
         elif top not in paths:
             libraries[name] = None
-    sets_environment = any(map(SETS_ENVIRONMENT.search, texts.values()))
-    return Snapshot(root, file, paths, texts, text_digests(texts), tuple(libraries), sets_environment)
+    return Snapshot(root, file, paths, texts, text_digests(texts), tuple(libraries))
 
 
 def text_digests(texts: Mapping[str, str]) -> dict[str, str]:
@@ -143,10 +142,10 @@ def _is_free(name: str) -> bool:
     return spec is None or spec.origin is None or isinstance(spec.loader, TextLoader)
 
 
-def _imports(name: str, path: Path, text: str) -> Iterator[str]:
-    """Every name that the text's import statements could load as a module."""
+def imported_names(name: str, path: Path, tree: ast.AST) -> Iterator[str]:
+    """Every name that the import statements in a module's tree, or in part of it, could load."""
     package = name if path.name == "__init__.py" else name.rpartition(".")[0]
-    for node in ast.walk(ast.parse(text, path)):
+    for node in ast.walk(tree):
         if isinstance(node, ast.Import):
             for alias in node.names:
                 yield from _with_parents(alias.name)

@@ -17,6 +17,7 @@ from pydantic import BaseModel
 from sweeper.contract.config import Config
 from sweeper.contract.errors import InputError
 from sweeper.contract.stack import Stack
+from sweeper.planning.preloading import Preloading, preloading
 from sweeper.planning.script import Script
 from sweeper.planning.snapshot import LIBRARY, Snapshot, installed_modules, take
 from sweeper.store.codec import decode_state
@@ -81,20 +82,16 @@ class Trainable:
         return digests
 
     @cached_property
-    def libraries(self) -> list[str] | None:
-        """The modules that a job's process is known to import, and that may be imported before its code runs.
-
-        It is None if none may be, as its code may set a variable that one of them reads as it is imported.
-        """
+    def preloading(self) -> Preloading:
+        """The libraries that a job's process is known to import, and whether they may be imported ahead."""
         if self.script:
-            return []
-        bases = [base.__module__ for base in self.stack.__mro__] if self.stack else []
+            return Preloading()
         if not self.snapshot and self.name.partition(".")[0] in LIBRARY:
-            return [self.name, *bases]
-        snapshot = self.snapshot or take(self.name, _root(self.module))
-        if snapshot.sets_environment:
-            return None
-        return [name for name in (*snapshot.libraries, *bases) if name not in snapshot.paths]
+            return Preloading(early=(self.name,))
+        users = preloading(self.snapshot or take(self.name, _root(self.module)), self.name)
+        if users.late is None or not self.stack:
+            return users
+        return users._replace(late=(*users.late, *(base.__module__ for base in self.stack.__mro__[1:])))
 
     def ask(self, question: str, config: Any, default: Any) -> Any:
         """The answer of one of the module's optional functions."""

@@ -212,13 +212,14 @@ class Scheduler:
 
     def _end_job(self, job: RunningJob, result: results.JobResult) -> None:
         unfinished = tuple(member for member in job.order.members if self.states.is_open(member.trial))
+        if isinstance(result, results.StoreFailed):
+            self._actions.append(Abort(f"Training can't go on. {result.failure.error}"))
+            return
+        if not unfinished:
+            if isinstance(result, results.Completed):
+                self._job_succeeded(job, result.speed.most_members if result.speed else None)
+            return
         match result:
-            case results.StoreFailed(failure):
-                self._actions.append(Abort(f"Training can't go on. {failure.error}"))
-            case results.Completed(speed) if not unfinished:
-                self._job_succeeded(job, speed.most_members if speed else None)
-            case _ if not unfinished:
-                pass
             case results.Completed() | results.Paused() | results.CheckpointDamaged():
                 self._make_ready(QueuedStack(unfinished))
             case results.Regrouped(groups):

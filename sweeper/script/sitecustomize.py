@@ -1,4 +1,4 @@
-"""Python runs this as a script starts. Its imports then get the hashed text, and its MLflow calls are heard."""
+"""Python runs this as it starts in a trial. Imports get the hashed text, and a script's MLflow calls are heard."""
 
 import atexit
 import inspect
@@ -98,8 +98,9 @@ def _copy(source: Path, place: Path) -> None:
 
 
 sys.meta_path.insert(0, TextFinder(hashed()["texts"]))
-SourceFileLoader.exec_module = exec_module  # type: ignore[method-assign,assignment]
-atexit.register(send_lack_of_memory)
+if "SWEEPER_REPORTS" in os.environ:  # a function's child processes have nowhere to report to
+    SourceFileLoader.exec_module = exec_module  # type: ignore[method-assign,assignment]
+    atexit.register(send_lack_of_memory)
 
 # The environment's own sitecustomize, which this one hides
 _spec = PathFinder.find_spec(

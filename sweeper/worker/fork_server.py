@@ -9,11 +9,11 @@ import signal
 import socket
 import subprocess
 import sys
-from collections.abc import Sequence
 from contextlib import suppress
 from multiprocessing.connection import Connection, Pipe
 
 from sweeper.host import signals
+from sweeper.planning.preloading import Preloading
 
 START, REAP = "start", "reap"
 # The server's path is its worker's, which Ray has made the driver's.
@@ -39,14 +39,14 @@ class ForkServer:
     def is_alive(self) -> bool:
         return self._process.poll() is None
 
-    def fork(self, libraries: Sequence[str]) -> Connection:
-        """Ask for a process that has these libraries too, without waiting for it.
+    def fork(self, preloading: Preloading) -> Connection:
+        """Ask for a process that has these libraries, without waiting for it.
 
         It returns the connection to that process, which first sends its id and then waits for a job.
         """
         connection, childs_end = Pipe()
         with childs_end, suppress(OSError):  # if the server is dead, the connection is found closed
-            self._control.send((START, libraries))
+            self._control.send((START, preloading))
             with _as_socket(self._control) as control:
                 socket.send_fds(control, [b"."], [childs_end.fileno()])
         return connection
@@ -54,7 +54,7 @@ class ForkServer:
     def reap(self) -> int | None:
         """Kill the job's process with all that it started. It returns its exit code, unless the server is dead."""
         try:
-            self._control.send((REAP, ()))
+            self._control.send((REAP, None))
             return int(self._control.recv())
         except (EOFError, OSError):
             self._process.wait()
@@ -80,7 +80,7 @@ def serve(descriptor: int) -> None:
     child = 0
     with suppress(EOFError, OSError):
         while True:
-            request, libraries = control.recv()
+            request, preloading = control.recv()
             if request == REAP:
                 exit_code, child = _reap(child), 0
                 control.send(exit_code)
@@ -88,7 +88,8 @@ def serve(descriptor: int) -> None:
             with _as_socket(control) as incoming:
                 (job_descriptor,) = socket.recv_fds(incoming, 1, 1)[1]
             os.set_inheritable(job_descriptor, False)
-            preload.libraries(libraries)
+            if not preload.import_ahead(preloading):
+                break
             gc.freeze()  # or each child's collector would walk, and so copy, all of the server's objects
             child = os.fork()
             if not child:

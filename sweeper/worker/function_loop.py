@@ -47,7 +47,9 @@ class FunctionLoop(JobLoop):
         trial = self._trial
         if self._decision:
             trial.stop(self._decision, self.stops, self.seconds_each, overshot=False)
-        elif not trial.diverged or trial.member.replay:
+        elif (
+            not trial.diverged or trial.member.replay
+        ):  # a diverged result is never replayed, but a done one is
             self._record_skipped_steps()
         if self.job.until is not None and (self._reached_until or trial.member.replay):
             return results.Paused()
@@ -64,6 +66,7 @@ class FunctionLoop(JobLoop):
         trial, until = self._trial, self.job.until
         self.status.steps_trained += max(0, trial.step - self.status.step)
         self.status.step = trial.step
+        # A report at `until` itself is not the end, since its checkpoint may follow.
         self._reached_until = until is not None and trial.step > until
         if trial.stopper and not self._decision:
             self._decision = self.stop_decisions(trial.step).get(trial.id)

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from sweeper.contract.inputs import File
+from sweeper.planning.preloading import Preloading
 from sweeper.planning.slots import Slots
 from sweeper.planning.trainable import Trainable
 from sweeper.scheduler.gpu_shares import Reservation
@@ -24,7 +25,7 @@ class Job:
     scratch: Path | None  # None on a cluster, whose nodes each have their own
 
     trainable: Trainable
-    libraries: list[str] | None  # to import before the fork, or None if no library may be
+    preloading: Preloading
     members: Members
     until: int | None  # the step at which it ends, if that is before its trials do
 

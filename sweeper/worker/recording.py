@@ -53,7 +53,8 @@ class RecordedTrial(Trial):
     def report(self, metrics: Mapping[str, SupportsFloat], step: int | None = None) -> None:
         super().report(metrics, step)
         for name in metrics.keys() & self.curves.keys():
-            self.latest_metrics[name] = self.curves[name].values[-1]
+            # As plain text, since a name may be of a class of the user's, which only this process can unpickle.
+            self.latest_metrics[str.__str__(name)] = self.curves[name].values[-1]
         self.last_heard = time.monotonic()
         self.on_report()
 

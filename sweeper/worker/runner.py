@@ -15,7 +15,7 @@ from typing import Any
 from sweeper.contract import reporting
 from sweeper.contract.errors import FastPathError, InputError, RunError
 from sweeper.contract.secrets import scrub
-from sweeper.host import imports, scratch
+from sweeper.host import environment, imports, scratch
 from sweeper.planning.snapshot import Snapshot, text_digests, unhashed_modules
 from sweeper.planning.trainable import Trainable, describe_error, load_weights
 from sweeper.scheduler import results
@@ -63,7 +63,7 @@ class JobRunner:
         """Return a copy of the job's status as it is now."""
         self._measure_gpu(last=False)
         trials = self._trials
-        warnings = dict.fromkeys(text for trial in trials for text in trial.warnings)
+        warnings = dict.fromkeys(str(text) for trial in trials for text in trial.warnings)
         return replace(
             self._status,
             metrics={trial.id: dict(trial.latest_metrics) for trial in trials},
@@ -124,13 +124,16 @@ class JobRunner:
         self._trials = [self._trial(member, folder) for member in job.members]
         before_training()
 
-        if stack:
-            return StackLoop(job, self._trials, self._status, self.stopping).run(stack, configs)
-        loop = FunctionLoop(job, self._trials, self._status, self.stopping)
         if trainable.script:
+            loop = FunctionLoop(job, self._trials, self._status, self.stopping)
             return loop.run(partial(script_process.run, trainable.script, configs[0], planned_paths))
-        with reporting.to(self._trials[0]):
-            return loop.run(partial(_call_train, trainable, configs[0], last_import))
+        # Any Python that it starts, as joblib does, imports the hashed text too.
+        with environment.overridden(script_process.hashed_code_variables(trainable.snapshots, folder)):
+            if stack:
+                return StackLoop(job, self._trials, self._status, self.stopping).run(stack, configs)
+            loop = FunctionLoop(job, self._trials, self._status, self.stopping)
+            with reporting.to(self._trials[0]):
+                return loop.run(partial(_call_train, trainable, configs[0], last_import))
 
     def _stored_texts(self, snapshot: Snapshot) -> Mapping[str, str]:
         texts = self._store.code(snapshot.digest)

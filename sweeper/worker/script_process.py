@@ -6,7 +6,7 @@ import shutil
 import signal
 import subprocess
 import sys
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from importlib.util import decode_source
 from pathlib import Path
@@ -15,6 +15,7 @@ from typing import Any, BinaryIO
 from sweeper.contract.secrets import QUIET, scrub
 from sweeper.contract.trial import metric_name
 from sweeper.planning.script import PYTHON, Script
+from sweeper.planning.snapshot import Snapshot
 from sweeper.space.command import fill
 from sweeper.worker.recording import RecordedTrial
 
@@ -73,6 +74,24 @@ def run(
         raise _exit_error(exit_code, files["log"])
     if not trial.curves:
         trial.warnings.append("The command reported no metric. Call sweeper.report({...}) in it.")
+
+
+def hashed_code_variables(snapshots: Sequence[Snapshot], folder: Path) -> dict[str, str]:
+    """The variables under which a new Python imports these snapshots' texts, and is otherwise left alone."""
+    if not snapshots:
+        return {}
+    texts = {
+        os.path.realpath(snapshot.paths[name]): text
+        for snapshot in snapshots
+        for name, text in snapshot.texts.items()
+    }
+    file = folder / "sources.json"
+    file.write_text(json.dumps({"texts": texts}))
+    return {"PYTHONPATH": _python_path(SITE), "SWEEPER_SOURCES": str(file)}
+
+
+def _python_path(*folders: Path) -> str:
+    return os.pathsep.join(filter(None, (*map(str, folders), os.environ.get("PYTHONPATH"))))
 
 
 def _follow(child: "subprocess.Popen[bytes]", reports: BinaryIO, trial: RecordedTrial) -> int:
@@ -153,7 +172,7 @@ def _environment(files: Mapping[str, Path], trial: RecordedTrial) -> dict[str, s
     # A script's own runs go here, and not beside the sweep's. A new database takes seconds, so a worker has one.
     database = trial.outputs.parent.parent / "script.db"
     settings = {
-        "PYTHONPATH": os.pathsep.join(filter(None, (str(SITE), os.environ.get("PYTHONPATH")))),
+        "PYTHONPATH": _python_path(SITE, SITE / "stand_ins"),
         "PATH": os.pathsep.join((str(Path(sys.executable).parent), os.environ.get("PATH", os.defpath))),
         "PYTHONUNBUFFERED": "1",
         "MLFLOW_TRACKING_URI": f"sqlite:///{database}",

@@ -20,6 +20,13 @@ def train(config, trial):
         trial.checkpoint(x, step)
     (trial.outputs / "x").write_text(str(x))
 """
+EARLY = """
+def train(config, trial):
+    for step in range(1, 6):
+        (trial.outputs / "weights").write_text(str(step))
+        trial.checkpoint(step, step)
+        trial.report({"loss": abs(step - 3)}, step)
+"""
 PROGRAM = """
 import json, sys
 from pathlib import Path
@@ -64,6 +71,11 @@ with session.private(Slots(count=2, cpu=1, gpu=0, hardware="CPU", stack=None)):
         "need": fit(sweeper.tune_trainable("counter.py", {"parent": 3}), {"rate": tune.grid_search([1, 2])}),
         "mistake": fit(regression, {"train.learning_rate": 1}),
     }
+    early = sweeper.tune_trainable("early.py")
+    Path("early.py").write_text("an edit that must not be read")
+    run = tune.RunConfig(storage_path=str(Path("tune").resolve()), verbose=0)
+    best = tune.Tuner(early, run_config=run).fit()[0].get_best_checkpoint("loss", "min")
+    answers["best"] = Path(best.path, "outputs", "weights").read_text()
 Path("answers.json").write_text(json.dumps(answers))
 """
 
@@ -73,6 +85,7 @@ def tuned(tmp_path_factory):
     project = Project(tmp_path_factory.mktemp("tuned"))
     project.write("descent.py", DESCENT)
     project.write("counter.py", COUNTER)
+    project.write("early.py", EARLY)
     command = [sys.executable, "-c", PROGRAM, json.dumps(REGRESSION)]
     done = subprocess.run(command, cwd=project.folder, capture_output=True, text=True, timeout=900)
     assert done.returncode == 0, done.stderr
@@ -116,6 +129,10 @@ def test_pbt_moves_a_functions_checkpoint_and_its_outputs_end_in_the_last(tuned)
         n: 0.5**n for n in range(3, 9)
     }
     assert bad[2]["began_at"] == 2 and answer["files"] == [["x"], ["x"]] and not answer["errors"]
+
+
+def test_a_checkpoint_goes_with_its_own_steps_metrics_and_the_code_is_as_it_was_given(tuned):
+    assert tuned[1]["best"] == "3"
 
 
 def test_a_need_trains_once_for_all_of_tunes_trials(tuned):

@@ -2,6 +2,8 @@
 
 import os
 import signal
+import subprocess
+import sys
 import time
 from contextlib import suppress
 
@@ -83,16 +85,74 @@ def test_the_server_imports_safe_libraries_ahead_and_never_the_users_code(projec
     assert seen == [[1, 0, 0, 0], [1, 1, 0, 0]]
 
 
-def test_a_variable_that_is_set_before_a_library_is_imported_has_its_effect(project, monkeypatch):
+@pytest.mark.parametrize(
+    "setting", ["os.environ[\n'NUMBA_DISABLE_JIT'\n] = off", "env = os.environ; env |= {KEY: off}"]
+)
+def test_a_variable_that_is_set_before_a_library_is_imported_has_its_effect(project, monkeypatch, setting):
     monkeypatch.delenv("NUMBA_DISABLE_JIT", raising=False)
+    lines = [
+        "import os",
+        "KEY = 'NUMBA_DISABLE_JIT'",
+        "def train(config, trial):",
+        "    off = str(config['off'])",
+        f"    {setting}",
+        "    import numba",
+        "    return {'seen': numba.config.DISABLE_JIT}",
+    ]
+    assert list(run(project, "\n".join(lines), "sweep: {off: [1, 0]}").seen) == [1, 0]
+
+
+@pytest.mark.parametrize("statement", ["import sklearn.cluster", "__import__('sklearn.cluster')"])
+def test_an_import_that_draws_after_a_seed_gives_every_trial_what_it_gives_alone(project, statement):
+    code = f"import random\ndef train(config, trial):\n random.seed(0); {statement}; return {{'x': random.random()}}"
+    frame = run(project, code, "sweep: {n: {range: 3}}")
+    program = "import mine; print(mine.train(None, None)['x'])"
+    alone = float(subprocess.run([sys.executable, "-c", program], capture_output=True, check=True).stdout)
+    assert list(frame.x) == [alone] * 3
+
+
+ENDING = """
+import enum, threading, time
+from pathlib import Path
+
+class Metric(enum.StrEnum):
+    LOSS = "loss"
+
+log = open("log", "a")
+
+def save():
+    time.sleep(0.5)
+    Path("saved").touch()
+
+def train(config, trial):
+    log.write("unflushed")
+    threading.Thread(target=save).start()
+    if config["forever"]:
+        threading.Thread(target=time.sleep, args=[600]).start()
+    trial.report({Metric.LOSS: 1})
+"""
+
+
+@pytest.mark.parametrize("forever", [False, True])
+def test_a_job_ends_as_a_program_does_and_not_later_than_its_limit(project, monkeypatch, forever):
+    if forever:
+        monkeypatch.setattr("sweeper.worker.process_handle.EXIT_SECONDS", 3)
+    assert list(run(project, ENDING, f"config: {{forever: {forever:d}}}").loss) == [1]
+    assert (project.folder / "saved").exists()
+    assert forever or (project.folder / "log").read_text() == "unflushed"
+
+
+def test_a_python_that_the_trial_starts_imports_the_hashed_text_too(project, monkeypatch):
+    monkeypatch.syspath_prepend(project.folder)
     code = """
+        import joblib, helper
+
         def train(config, trial):
-            import os
-            os.environ["NUMBA_DISABLE_JIT"] = str(config["off"])
-            import numba
-            return {"seen": numba.config.DISABLE_JIT}
+            open("helper.py", "w").write("def value(): return 22")
+            return {"value": joblib.Parallel(2)([joblib.delayed(helper.value)()])[0]}
     """
-    assert list(run(project, code, "sweep: {off: [1, 0]}").seen) == [1, 0]
+    project.write("helper.py", "def value(): return 1")
+    assert list(run(project, code).value) == [1]
 
 
 TROUBLE = """

@@ -1,0 +1,1 @@
+"""Modules that take the place of a library within a `command:` trial."""
