@@ -30,25 +30,25 @@ class JobTrainable(tune.Trainable):
         self.reset_config(config)
 
     def reset_config(self, new_config: dict[str, Any]) -> bool:
-        self._job: Job = pickle.loads(new_config["job"])
-        self._ended_at: float | None = None
+        self._job: Job | None = pickle.loads(new_config["job"])  # None for a standby
+        self._result: dict[str, Any] = {"node": ray.get_runtime_context().get_node_id()}
+        self._idle_since = time.monotonic()
         return True
 
     def step(self) -> dict[str, Any]:
+        if not self._job:  # the driver keeps this actor for a job to come, and asks less and less often
+            time.sleep(min(STATUS_SECONDS, (time.monotonic() - self._idle_since) / 4))
+            return dict(self._result)
         # Only at the first step is the job surely this actor's: Tune may give a new one's to another.
         if self.iteration == 0:
             self._supervisor.start(self._job)
-        if self._ended_at:  # the driver keeps this actor for a job to come, and asks less and less often
-            time.sleep(min(STATUS_SECONDS, (time.monotonic() - self._ended_at) / 4))
         status = self._supervisor.wait(STATUS_SECONDS)
-        if status.result and not self._ended_at:
-            self._ended_at = time.monotonic()
-        return {
-            "step": status.step,
-            "trials": status.metrics,
-            "status": pickle.dumps(status),  # as bytes, which Tune does not flatten
-            "node": ray.get_runtime_context().get_node_id(),
-        }
+        # The status goes as bytes, which Tune does not flatten.
+        self._result |= {"step": status.step, "trials": status.metrics, "status": pickle.dumps(status)}
+        if status.result:
+            self._job = None
+            self._idle_since = time.monotonic()
+        return dict(self._result)
 
     def cleanup(self) -> None:
         self._supervisor.close(STOP_SECONDS)

@@ -22,7 +22,7 @@ from sweeper.scheduler import results
 from sweeper.worker.job import Job, JobStatus
 
 COUNT_NODES_SECONDS = 3
-IDLE_SECONDS = 120  # that an actor is kept for a job to come
+IDLE_SECONDS = 120  # that an actor on a cluster is kept for a job to come
 REUSE_SECONDS = 2  # that a trial takes at most to answer from a reused actor
 START_SECONDS = 20  # likewise from a new one, unless it is waiting for resources
 
@@ -45,12 +45,12 @@ class JobSource(Protocol):
 
 @dataclass
 class TuneTrial:
-    job: int
+    job: int | None  # None once that has ended, and for a standby
     resources: dict[str, float]
     needs_new_actor: bool
     suggested_at: float = field(default_factory=time.monotonic)
     node: str | None = None  # once it has answered
-    ended_at: float | None = None  # when its job did
+    idle_since: float = field(default_factory=time.monotonic)
 
     @property
     def has_answered(self) -> bool:
@@ -68,7 +68,8 @@ class JobSearcher(Searcher, tune.Stopper):
     """Suggests the source's jobs to Tune, passes their statuses back, and says when each Tune trial ends.
 
     Tune keeps only one idle actor, and a new one takes seconds to start. So a Tune trial whose job has ended stays
-    open, and holds its actor, until there is a next job for that actor or none is to come.
+    open, and holds its actor, until there is a next job for that actor or none is to come. While stacks wait
+    for their needs, a free slot gets a standby, which is such a trial from its start.
     """
 
     def __init__(self, source: JobSource, slots: Slots, is_private: bool) -> None:
@@ -76,6 +77,7 @@ class JobSearcher(Searcher, tune.Stopper):
         self.error: Exception | None = None
         self._source = source
         self._slots = slots
+        self._is_private = is_private
         self._home = str(Path.home()) if is_private else None
         self._trials: dict[str, TuneTrial] = {}
         self._has_free_actor = False  # whether a Tune trial has just ended, and left its actor for the next
@@ -90,31 +92,44 @@ class JobSearcher(Searcher, tune.Stopper):
             return Searcher.FINISHED
         # A job waits for an idle actor's trial to end, which is far quicker than starting another actor.
         jobs_without_actor = len(self._source.outbox) - self._idle_actors()
-        if not self._source.outbox or not (has_free_actor or jobs_without_actor > 0):
+        if self._source.outbox and (has_free_actor or jobs_without_actor > 0):
+            job = self._source.outbox.popleft()
+        elif self._wants_standby():
+            job = None
+        else:
             return None  # Tune asks again
-        job = self._source.outbox.popleft()
-        resources = session.request(self._slots, job.reservation.share)
-        self._trials[trial_id] = TuneTrial(job.number, resources, needs_new_actor=not has_free_actor)
+        resources = session.request(self._slots, job.reservation.share if job else 1)
+        trial = TuneTrial(job.number if job else None, resources, needs_new_actor=not has_free_actor)
+        self._trials[trial_id] = trial
         return {"job": pickle.dumps(job), "resources": resources, "home": self._home}
+
+    def _wants_standby(self) -> bool:
+        """Whether to start an actor for a job to come. On a cluster, others may want the slot meanwhile."""
+        has_free_slot = len(self._trials) < self._slots.count
+        has_whole_slots = self._slots.per_gpu == 1  # an actor serves only the very same request
+        is_wanted = not self._source.outbox and self._idle_actors() < self._source.jobs_to_come
+        return self._is_private and has_free_slot and has_whole_slots and is_wanted
 
     def __call__(self, trial_id: str, result: dict[str, Any]) -> bool:
         """Take in a Tune trial's result, and return whether that trial should end."""
         trial = self._trials[trial_id]
         trial.node = result["node"]
-        if not trial.ended_at:
-            status: JobStatus = pickle.loads(result["status"])
-            trial.ended_at = time.monotonic() if status.result else None
+        if trial.job is not None:
+            job, status = trial.job, pickle.loads(result["status"])
+            if status.result:
+                trial.job = None
+                trial.idle_since = time.monotonic()
             with self._keeping_errors():
-                self._source.update(trial.job, status)
+                self._source.update(job, status)
             self._tick()
-        if not trial.ended_at or self._keeps_actor(trial, idle_seconds=time.monotonic() - trial.ended_at):
+        if trial.job is not None or self._keeps_actor(trial):
             return False
         del self._trials[trial_id]
         self._has_free_actor = True
         return True
 
-    def _keeps_actor(self, idle: TuneTrial, idle_seconds: float) -> bool:
-        """Whether a Tune trial whose job has ended should stay open."""
+    def _keeps_actor(self, idle: TuneTrial) -> bool:
+        """Whether a Tune trial that has no job should stay open."""
         source = self._source
         starting = [trial for trial in self._trials.values() if not trial.has_answered]
         # One of those may be waiting for the resources that this one holds.
@@ -125,17 +140,18 @@ class JobSearcher(Searcher, tune.Stopper):
             return bool(source.outbox or source.jobs_to_come)
         if source.outbox:
             return False
-        return self._idle_actors() <= source.jobs_to_come and idle_seconds < IDLE_SECONDS
+        may_hold_slot = self._is_private or time.monotonic() - idle.idle_since < IDLE_SECONDS
+        return may_hold_slot and self._idle_actors() <= source.jobs_to_come
 
     def _idle_actors(self) -> int:
-        return sum(trial.ended_at is not None for trial in self._trials.values())
+        return sum(trial.job is None for trial in self._trials.values())
 
     def on_trial_complete(
         self, trial_id: str, result: dict[str, Any] | None = None, error: bool = False
     ) -> None:
         """End the job of a Tune trial whose actor has died."""
         trial = self._trials.pop(trial_id, None)
-        if trial and not trial.ended_at and not self.stop_all():
+        if trial and trial.job is not None and not self.stop_all():
             with self._keeping_errors():
                 node_is_alive = trial.node in session.nodes()
                 self._source.end(trial.job, results.Crashed() if node_is_alive else results.WorkerLost())
@@ -149,7 +165,7 @@ class JobSearcher(Searcher, tune.Stopper):
             if time.monotonic() > self._counted_at + COUNT_NODES_SECONDS:  # nodes join and leave
                 self._slots_present = self._slots.capacity(list(session.nodes().values()))
                 self._counted_at = time.monotonic()
-            if self._home and not self._slots_present:
+            if self._is_private and not self._slots_present:
                 raise RunError("Ray has died on this machine. It may have run out of memory.")
             self._source.tick(max(self._slots.count, self._slots_present))
 

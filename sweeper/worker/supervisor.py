@@ -19,7 +19,7 @@ class Supervisor:
     def __init__(self) -> None:
         self._exits = ExitStack()
         self._folder: Path | None = None
-        self._server: ForkServer | None = None
+        self._server = ForkServer()  # now, so that it is warm by the first job
         self._requested: Preloading | None = None  # by the jobs that the server is for
         self._preloading = Preloading()  # what the server is asked for: that, and what its jobs have imported
         self._process: ProcessHandle | None = None
@@ -29,7 +29,8 @@ class Supervisor:
         if (
             job.preloading != self._requested
         ):  # what was imported for other code might change this code's result
-            self._close_server()
+            if self._requested is not None:
+                self._server.close()
             self._requested = self._preloading = job.preloading
         elif self._process and self._preloading.late is not None:
             late = (*self._preloading.late, *self._process.imported)
@@ -40,8 +41,8 @@ class Supervisor:
         self._job = job
         try:
             self._folder = self._folder or self._exits.enter_context(scratch.folder(job.scratch))
-            if not (self._server and self._server.is_alive):
-                self._close_server()
+            if not self._server.is_alive:
+                self._server.close()
                 self._server = ForkServer()
             self._process = ProcessHandle(replace(job, scratch=self._folder), self._server, self._preloading)
         except OSError as error:
@@ -65,10 +66,5 @@ class Supervisor:
         """End all of its processes. A running job first has so many seconds to checkpoint."""
         if self._process:
             self._process.stop(seconds)
-        self._close_server()
+        self._server.close()
         self._exits.close()
-
-    def _close_server(self) -> None:
-        if self._server:
-            self._server.close()
-        self._server = None

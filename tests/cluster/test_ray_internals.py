@@ -105,7 +105,7 @@ fit = tune.fit
 
 def listening(*arguments, **options):
     grid = fit(*arguments, **options)
-    answer = [{"pid": each.metrics["pid"], "trials": each.metrics["trials"]} for each in grid]
+    answer = [{"pid": each.metrics["pid"], "trials": each.metrics.get("trials")} for each in grid]
     open("answer.json", "w").write(json.dumps(answer))
 
 tune.fit = listening
@@ -134,4 +134,11 @@ def test_each_stack_is_one_tune_trial_with_its_members_metrics(tune_results):
 def test_short_jobs_in_rounds_keep_both_their_actors(tune_results):
     search = "search: {method: tpe, trials: 16, batch: 2, metric: loss}"
     results = tune_results(f"sweep: {{rate: {{uniform: [0, 1]}}}}\n{search}\nresources: {{slots: 2, gpu: 0}}")
-    assert len(results) == 16 and len({each["pid"] for each in results}) == 2
+    assert sum(bool(each["trials"]) for each in results) == 16 and len({each["pid"] for each in results}) == 2
+
+
+def test_a_free_slots_actor_is_started_while_a_need_trains(tune_results):
+    results = tune_results("config: {parent: 3}\nsweep: {rate: [1, 2]}\nresources: {slots: 2, gpu: 0}")
+    need, standby, *points = results
+    assert need["trials"] and not standby["trials"] and need["pid"] != standby["pid"]
+    assert {each["pid"] for each in points if each["trials"]} <= {need["pid"], standby["pid"]}
