@@ -155,6 +155,23 @@ def test_a_python_that_the_trial_starts_imports_the_hashed_text_too(project, mon
     assert list(run(project, code).value) == [1]
 
 
+def test_no_job_finds_cuda_started_by_the_server_or_by_an_earlier_job(project, gpu_machine, monkeypatch):
+    for name, value in gpu_machine.items():
+        monkeypatch.setenv(name, value)
+    code = """
+        import torch
+        import trainables.regression
+
+        def train(config, trial):
+            before = torch.cuda.is_initialized()
+            import trainables.transformer.kernels.gpu
+            torch.ones(1, device="cuda")
+            return {"before": before, "after": torch.cuda.is_initialized()}
+    """
+    frame = run(project, code, "sweep: {n: {range: 2}}")
+    assert frame[["before", "after"]].to_numpy().tolist() == [[0, 1]] * 2
+
+
 TROUBLE = """
 import ctypes, os, re, subprocess, sys, time
 
