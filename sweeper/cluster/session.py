@@ -4,6 +4,7 @@ import gc
 import logging
 import os
 import secrets
+import shutil
 import signal
 import site
 import socket
@@ -44,11 +45,10 @@ PRIVATE = {
     "RAY_enable_worker_prestart": "0",  # Tune's actors never use those
     "RAY_prestart_worker_first_driver": "0",
     "RAY_worker_niceness": "0",  # beside other work, nice workers are many times slower
-    # On a busy machine, Ray's own 30 s for its server and 60 s for a worker are too few.
-    "RAY_gcs_server_port_wait_time_s": "120",
-    "RAY_worker_register_timeout_seconds": "300",
+    "RAY_worker_register_timeout_seconds": "300",  # on a busy machine, Ray's own 60 are too few
 }
-START_TRIES = 3
+START_SECONDS = (30, 60, 120)  # that each try waits for Ray's server
+MIN_FREE_BYTES = 2**20
 LONGEST_FOLDER = 23
 ACCELERATOR = "accelerator_type:"
 AUTOSCALER_SECONDS = 20  # it looks at what is wanted every 5
@@ -60,20 +60,24 @@ def private(slots: Slots) -> Iterator[None]:
     if len(os.fsencode(scratch.ray_temp_root())) > LONGEST_FOLDER:
         raise InputError(f"RAY_TMPDIR may have {LONGEST_FOLDER} bytes, as Ray puts sockets far below it.")
     gpus = {"CUDA_VISIBLE_DEVICES": ",".join(slots.devices)}  # Ray gives each worker one of these
+    variables = PRIVATE | WORKERS | device.environment(slots.cpu) | gpus
     with scratch.janitor(), ExitStack() as exits:
-        for tries_left in reversed(range(START_TRIES)):
+        for seconds in START_SECONDS:
             folder = exits.enter_context(scratch.folder(scratch.ray_temp_root()))
-            exits.enter_context(_session(PRIVATE | WORKERS | device.environment(slots.cpu) | gpus))
+            exits.enter_context(_session(variables | {"RAY_gcs_server_port_wait_time_s": str(seconds)}))
             try:
                 _start(slots, folder)
                 break
             except Exception as error:  # Ray raises a plain Exception when its node is slow to start
+                is_disk_full = shutil.disk_usage(folder).free < MIN_FREE_BYTES
                 scratch.kill_writers(folder)
                 exits.close()
-                if not tries_left or signals.stop_requested():
+                if is_disk_full:
+                    raise RunError(f"Ray can't start, as the disk of {folder.parent} is full.") from None
+                if seconds == START_SECONDS[-1] or signals.stop_requested():
                     raise RunError(
-                        f"Ray did not start on this machine in {START_TRIES} tries. The machine may be too busy, or"
-                        f" short of memory or disk. Ray's last error: {_first_line(error)}"
+                        f"Ray did not start on this machine in {len(START_SECONDS)} tries. The machine may be too"
+                        f" busy, or short of memory. Ray's last error: {_first_line(error)}"
                     ) from None
                 print("Ray did not start, so it is tried again.", file=sys.stderr, flush=True)
         yield
