@@ -100,6 +100,8 @@ def test_an_interrupted_run_ends_bit_for_bit_as_an_undisturbed_one(way, monkeypa
             runners[0].stopping.set()
         report(trial, metrics, step)
 
+    # The pieces are then of 1 and 4 steps on any machine. One that ran on to the end would leave nothing to resume.
+    monkeypatch.setattr("sweeper.worker.stack_loop.PIECE_SECONDS", 1e6)
     monkeypatch.setattr(RecordedTrial, "report", interrupting)
     monkeypatch.setattr(JobRunner, "__init__", lambda self, job: runners.append(self) or begin(self, job))
     stacks = way.train(way.file, "resources.slots=1").placement.stacks
