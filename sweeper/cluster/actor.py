@@ -14,7 +14,7 @@ from sweeper.worker import device
 from sweeper.worker.job import Job
 from sweeper.worker.supervisor import Supervisor
 
-STATUS_SECONDS = 0.5
+STEP_SECONDS = 0.5
 STOP_SECONDS = 6
 
 
@@ -37,12 +37,12 @@ class JobTrainable(tune.Trainable):
 
     def step(self) -> dict[str, Any]:
         if not self._job:  # the driver keeps this actor for a job to come, and asks less and less often
-            time.sleep(min(STATUS_SECONDS, (time.monotonic() - self._idle_since) / 4))
+            time.sleep(min(STEP_SECONDS, (time.monotonic() - self._idle_since) / 4))
             return dict(self._result)
         # Only at the first step is the job surely this actor's: Tune may give a new one's to another.
         if self.iteration == 0:
             self._supervisor.start(self._job)
-        status = self._supervisor.wait(STATUS_SECONDS)
+        status = self._supervisor.wait(STEP_SECONDS)
         # The status goes as bytes, which Tune does not flatten.
         self._result |= {"step": status.step, "trials": status.metrics, "status": pickle.dumps(status)}
         if status.result:

@@ -47,7 +47,7 @@ PRIVATE = {
     "RAY_worker_niceness": "0",  # beside other work, nice workers are many times slower
     "RAY_worker_register_timeout_seconds": "300",  # on a busy machine, Ray's own 60 are too few
 }
-START_SECONDS = (30, 60, 120)  # that each try waits for Ray's server
+SERVER_WAIT_SECONDS = (30, 60, 120)  # that each try waits for Ray's server
 MIN_FREE_BYTES = 2**20
 LONGEST_FOLDER = 23
 ACCELERATOR = "accelerator_type:"
@@ -62,7 +62,7 @@ def private(slots: Slots) -> Iterator[None]:
     gpus = {"CUDA_VISIBLE_DEVICES": ",".join(slots.devices)}  # Ray gives each worker one of these
     variables = PRIVATE | WORKERS | device.environment(slots.cpu) | gpus
     with scratch.janitor(), ExitStack() as exits:
-        for seconds in START_SECONDS:
+        for seconds in SERVER_WAIT_SECONDS:
             folder = exits.enter_context(scratch.folder(scratch.ray_temp_root()))
             exits.enter_context(_session(variables | {"RAY_gcs_server_port_wait_time_s": str(seconds)}))
             try:
@@ -74,9 +74,9 @@ def private(slots: Slots) -> Iterator[None]:
                 exits.close()
                 if is_disk_full:
                     raise RunError(f"Ray can't start, as the disk of {folder.parent} is full.") from None
-                if seconds == START_SECONDS[-1] or signals.stop_requested():
+                if seconds == SERVER_WAIT_SECONDS[-1] or signals.stop_requested():
                     raise RunError(
-                        f"Ray did not start on this machine in {len(START_SECONDS)} tries. The machine may be too"
+                        f"Ray did not start on this machine in {len(SERVER_WAIT_SECONDS)} tries. The machine may be too"
                         f" busy, or short of memory. Ray's last error: {_first_line(error)}"
                     ) from None
                 print("Ray did not start, so it is tried again.", file=sys.stderr, flush=True)

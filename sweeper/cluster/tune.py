@@ -23,8 +23,8 @@ from sweeper.worker.job import Job, JobStatus
 
 COUNT_NODES_SECONDS = 3
 IDLE_SECONDS = 120  # that an actor on a cluster is kept for a job to come
-REUSE_SECONDS = 2  # that a trial takes at most to answer from a reused actor
-START_SECONDS = 20  # likewise from a new one, unless it is waiting for resources
+REUSED_ACTOR_SECONDS = 2  # that a trial takes at most to answer from a reused actor
+NEW_ACTOR_SECONDS = 20  # likewise from a new one, unless it is waiting for resources
 
 
 class JobSource(Protocol):
@@ -59,9 +59,8 @@ class TuneTrial:
     @property
     def is_overdue(self) -> bool:
         """Whether it has taken longer to start than its actor would need."""
-        return time.monotonic() - self.suggested_at > (
-            START_SECONDS if self.needs_new_actor else REUSE_SECONDS
-        )
+        limit = NEW_ACTOR_SECONDS if self.needs_new_actor else REUSED_ACTOR_SECONDS
+        return time.monotonic() - self.suggested_at > limit
 
 
 class JobSearcher(Searcher, tune.Stopper):

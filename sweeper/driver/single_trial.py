@@ -36,8 +36,10 @@ def prepare(
     os.chdir(project)  # as under `sweeper run`
     space = from_mapping({"trainable": trainable.name, "config": config}, project / "tune_trainable")
     plan = make_plan(space, Store(store), trainable)
-    for data in (data for trial in plan.trials.values() for data in trial.inputs if data.wanted()):
-        data.fetch()
+    for planned in plan.trials.values():
+        for data in planned.inputs:
+            if data.wanted():
+                data.fetch()
     if plan.provisional:
         plan = make_plan(space, Store(store), trainable)
     planned = plan.trials[plan.points[0].trial]
@@ -59,9 +61,8 @@ def prepare(
     for name, id in planned.needs.items():
         if not (result := plan.store.result(id)) or result.status != "done":
             failure = plan.store.failure(id)
-            raise RunError(
-                f"The need {name} ({id}) did not finish. {failure.error if failure else ''}".strip()
-            )
+            reason = failure.error if failure else ""
+            raise RunError(f"The need {name} ({id}) did not finish. {reason}".strip())
     fetching.fetch_inputs(planned.config, plan.store, folder)
     fetching.fetch_needs(trial, planned.spec, plan.graph, plan.store, folder)
     return planned, trial

@@ -26,15 +26,15 @@ class Supervisor:
         self._status = JobStatus(0)
 
     def start(self, job: Job) -> None:
-        if (
-            job.preloading != self._requested
-        ):  # what was imported for other code might change this code's result
+        if job.preloading != self._requested:
+            # What a server has imported for other code might change this code's result.
             if self._requested is not None:
                 self._server.close()
             self._requested = self._preloading = job.preloading
         elif self._process and self._preloading.late is not None:
-            late = (*self._preloading.late, *self._process.imported)
-            self._preloading = self._preloading._replace(late=late)
+            # Each name once, as every job imports the same modules that can't be preloaded.
+            late = dict.fromkeys([*self._preloading.late, *self._process.imported])
+            self._preloading = self._preloading._replace(late=tuple(late))
         self._fork(job)
 
     def _fork(self, job: Job) -> None:
